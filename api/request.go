@@ -1,0 +1,69 @@
+// Package api is sandq's public vocabulary: jobs, results, limits, error codes
+// and the rules that a request must meet. It imports nothing else of sandq.
+package api
+
+// JobRequest asks for one command or program to be run. Exactly one of Argv,
+// Shell and Code must be set.
+type JobRequest struct {
+	ID       string `json:"id,omitempty" doc:"Idempotency key, per tenant: 1 to 64 of A-Z a-z 0-9 _ -. Generated when absent."`
+	Name     string `json:"name,omitempty" doc:"Free text, echoed in the job."`
+	Template string `json:"template,omitempty" doc:"The template to run in. Default: default."`
+	Image    string `json:"image,omitempty" doc:"Replaces the template's image, where its images patterns allow."`
+
+	Argv     []string `json:"argv,omitzero" doc:"A command and its arguments, run without a shell."`
+	Shell    *string  `json:"shell,omitzero" doc:"A script for bash, or sh where the image has no bash."`
+	Login    bool     `json:"login,omitzero" doc:"Run shell as a login shell, which reads the profile."`
+	Code     *string  `json:"code,omitzero" doc:"The source of a program in language."`
+	Language string   `json:"language,omitempty" doc:"The language of code. Default: python."`
+
+	Stdin       string            `json:"stdin,omitempty" doc:"Standard input as text."`
+	StdinBase64 []byte            `json:"stdin_base64,omitempty" doc:"Standard input as bytes."`
+	StdinBlob   string            `json:"stdin_blob,omitempty" doc:"Standard input as the digest of an uploaded blob."`
+	Env         map[string]string `json:"env,omitempty" doc:"Environment variables, with POSIX names."`
+	Cwd         string            `json:"cwd,omitempty" doc:"The folder to start in, absolute or relative to the working folder."`
+	User        string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
+	Files       map[string]File   `json:"files,omitempty" doc:"Files to write first, by path: absolute or relative to the working folder."`
+
+	Keep        Keep `json:"keep,omitempty" enum:"head,ends" doc:"What to keep of a stream that passes output_bytes. Default: head."`
+	MergeStderr bool `json:"merge_stderr,omitzero" doc:"Send stderr to stdout, for one ordered log."`
+
+	Labels       map[string]string `json:"labels,omitempty" doc:"Free pairs, echoed in the job."`
+	Idempotent   bool              `json:"idempotent,omitzero" doc:"Allow another start after a failure of sandq's own."`
+	Priority     Priority          `json:"priority,omitempty" enum:"high,normal,low" doc:"Default: normal."`
+	StartWithinS float64           `json:"start_within_s,omitzero" doc:"Expire the job if it has not started within this many seconds."`
+	Limits       Limits            `json:"limits,omitzero" doc:"Each absent limit takes the template's default."`
+}
+
+// File is the content of one input file. Exactly one of Text, Base64 and Blob
+// must be set.
+type File struct {
+	Text   *string `json:"text,omitzero" doc:"The content as text."`
+	Base64 []byte  `json:"base64,omitzero" doc:"The content as bytes."`
+	Blob   string  `json:"blob,omitempty" doc:"The digest of an uploaded blob."`
+	Mode   string  `json:"mode,omitempty" doc:"Permission bits in octal. Default: 0644."`
+}
+
+// Priority orders a job against others that wait.
+type Priority string
+
+// The priorities.
+const (
+	PriorityHigh   Priority = "high"
+	PriorityNormal Priority = "normal"
+	PriorityLow    Priority = "low"
+)
+
+// Keep says which part of a stream survives the output limit.
+type Keep string
+
+// The ways to cut a stream.
+const (
+	KeepHead Keep = "head"
+	KeepEnds Keep = "ends"
+)
+
+// DefaultTemplate is the template of a job that names none.
+const DefaultTemplate = "default"
+
+// DefaultLanguage is the language of code that names none.
+const DefaultLanguage = "python"

@@ -1,0 +1,46 @@
+package api
+
+import "time"
+
+// Me describes the caller.
+type Me struct {
+	Tenant  string   `json:"tenant"`
+	Scopes  []string `json:"scopes"`
+	NATSURL string   `json:"nats_url" doc:"Where to subscribe to results. It carries no credentials."`
+}
+
+// Blob describes uploaded content.
+type Blob struct {
+	Digest string `json:"digest"`
+	Size   int64  `json:"size"`
+}
+
+// Template describes an environment that jobs can name.
+type Template struct {
+	Name      string   `json:"name"`
+	Group     string   `json:"group" doc:"The group of workers that runs its jobs."`
+	Languages []string `json:"languages"`
+	Images    []string `json:"images" doc:"Patterns of the images that a job may ask for."`
+	Limits    Limits   `json:"limits" doc:"The defaults."`
+	MaxLimits Limits   `json:"max_limits" doc:"The ceilings."`
+}
+
+// TemplateList is every template, by name.
+type TemplateList struct {
+	Templates []Template `json:"templates"`
+}
+
+// Worker describes a live worker.
+type Worker struct {
+	ID        string    `json:"id"`
+	Group     string    `json:"group"`
+	Slots     int       `json:"slots"`
+	Jobs      int       `json:"jobs" doc:"Jobs that it is preparing or running."`
+	Draining  bool      `json:"draining"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+// WorkerList is every live worker, by id.
+type WorkerList struct {
+	Workers []Worker `json:"workers"`
+}
