@@ -1,0 +1,25 @@
+//go:build linux
+
+// Command sandq-guest is PID 1 of every sandbox. A worker mounts and starts it.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/sandq/sandq/internal/guest"
+)
+
+// The first thread must stay in the sandbox's namespaces: the thread that makes
+// cells finds its way back through it.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "sandq-guest runs only inside a sandbox. Keep it beside the worker, which starts it.")
+		os.Exit(2)
+	}
+	fmt.Fprintln(os.Stderr, "sandq-guest:", guest.Serve())
+	os.Exit(1)
+}

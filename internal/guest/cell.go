@@ -1,0 +1,225 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+const (
+	cellNamespaces = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWNET
+	// newRoot is where a cell's root is put together.
+	newRoot = wire.Home + "/root"
+	inert   = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+)
+
+// cell is a throw-away root with its own namespaces.
+type cell struct {
+	// init is 0 once it has been reaped. Its death ends every process of the cell.
+	init int
+	// job is set by stage and taken by the run.
+	job *stagedJob
+}
+
+// builder makes and destroys cells. Its methods run on the cell thread.
+type builder struct {
+	// sandbox is a pidfd of the guest's first thread.
+	sandbox int
+	// What this kernel has of the parts of /proc that Docker also guards.
+	hiddenFiles, hiddenDirs, readOnly []string
+}
+
+func newBuilder() (*builder, error) {
+	for _, dir := range []string{newRoot, "/dev/shm", "/dev/pts"} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	// Each cell borrows this /dev, so no job may leave anything in it.
+	if err := unix.Mount("", "/dev", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID, ""); err != nil {
+		return nil, fmt.Errorf("make /dev read-only: %w", err)
+	}
+	sandbox, err := unix.PidfdOpen(os.Getpid(), 0)
+	if err != nil {
+		return nil, fmt.Errorf("open a pidfd: %w", err)
+	}
+	return &builder{
+		sandbox: sandbox,
+		hiddenFiles: existing("/proc/kcore", "/proc/keys", "/proc/interrupts", "/proc/latency_stats",
+			"/proc/timer_list", "/proc/timer_stats", "/proc/sched_debug", "/proc/sysrq-trigger"),
+		hiddenDirs: existing("/proc/acpi", "/proc/asound", "/proc/scsi"),
+		readOnly:   existing("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys"),
+	}, nil
+}
+
+func existing(paths ...string) (found []string) {
+	for _, p := range paths {
+		if _, err := os.Lstat(p); err == nil {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// build moves this thread into a new cell whose writes go to disk.
+func (b *builder) build(disk string) (*cell, error) {
+	if err := unix.Unshare(cellNamespaces); err != nil {
+		return nil, fmt.Errorf("make namespaces: %w", err)
+	}
+	if err := mountRoot(disk); err != nil {
+		return nil, err
+	}
+	pid, err := startInit()
+	if err != nil {
+		return nil, err
+	}
+	if err := startLoopback(); err != nil {
+		return nil, fmt.Errorf("start the loopback interface: %w", err)
+	}
+	if err := b.maskProc(); err != nil {
+		return nil, err
+	}
+	if err := enterRoot(); err != nil {
+		return nil, fmt.Errorf("enter the cell's root: %w", err)
+	}
+	return &cell{init: pid}, nil
+}
+
+// destroy ends the cell's processes and takes this thread back to the sandbox.
+// The thread is the last user of the namespaces, so the root is unmounted by
+// the time that it returns.
+func (b *builder) destroy(c *cell) error {
+	if err := c.endProcesses(); err != nil {
+		return err
+	}
+	if err := unix.Setns(b.sandbox, cellNamespaces); err != nil {
+		return fmt.Errorf("leave the cell: %w", err)
+	}
+	return nil
+}
+
+type mount struct {
+	source, target, kind string
+	flags                uintptr
+	options              string
+}
+
+func mountAll(mounts []mount) error {
+	for _, m := range mounts {
+		if err := unix.Mount(m.source, newRoot+m.target, m.kind, m.flags, m.options); err != nil {
+			return fmt.Errorf("mount %s on the cell's %s: %w", m.source, m.target, err)
+		}
+	}
+	return nil
+}
+
+func mountRoot(disk string) error {
+	upper, work := disk+"/upper", disk+"/work"
+	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
+		return err
+	}
+	return mountAll([]mount{
+		{"overlay", "/", "overlay", unix.MS_NODEV, "lowerdir=/,upperdir=" + upper + ",workdir=" + work + ",userxattr,volatile"},
+		{"/dev", "/dev", "", unix.MS_MOVE, ""},
+		{"/sys", "/sys", "", unix.MS_MOVE, ""},
+		{"shm", "/dev/shm", "tmpfs", inert, "mode=1777"},
+		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=64"},
+	})
+}
+
+func (b *builder) maskProc() error {
+	var mounts []mount
+	for _, p := range b.hiddenFiles {
+		mounts = append(mounts, mount{newRoot + "/dev/null", p, "", unix.MS_BIND, ""})
+	}
+	for _, p := range b.hiddenDirs {
+		mounts = append(mounts, mount{"tmpfs", p, "tmpfs", inert | unix.MS_RDONLY, ""})
+	}
+	for _, p := range b.readOnly {
+		mounts = append(mounts,
+			mount{newRoot + p, p, "", unix.MS_BIND, ""},
+			mount{"", p, "", inert | unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY, ""})
+	}
+	return mountAll(mounts)
+}
+
+// enterRoot also moves the init, whose root and working folder are the old root.
+func enterRoot() error {
+	if err := unix.Chdir(newRoot); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
+}
+
+// startLoopback gives the cell a localhost on which, as under Docker, any user
+// may bind any port.
+func startLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer wire.CloseAll(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
+		return err
+	}
+	setting, err := unix.Open(newRoot+"/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer wire.CloseAll(setting)
+	_, err = unix.Write(setting, []byte("0"))
+	return err
+}
+
+// endProcesses kills all that is left in the cell and waits until it is gone.
+func (c *cell) endProcesses() error {
+	if c.init == 0 {
+		return nil
+	}
+	if err := unix.Kill(c.init, unix.SIGKILL); err != nil {
+		return fmt.Errorf("kill the cell's init: %w", err)
+	}
+	_, err := c.await(c.init, nil)
+	return err
+}
+
+// await reaps children until pid has ended. A job can give the guest children
+// that it did not start, with CLONE_PARENT, and the init cannot end before
+// those are reaped. It can also ask to be traced, which makes its stops visible.
+func (c *cell) await(pid int, usage *unix.Rusage) (unix.WaitStatus, error) {
+	for {
+		var status unix.WaitStatus
+		got, err := unix.Wait4(-1, &status, unix.WALL, usage)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil:
+			return 0, fmt.Errorf("wait for process %d: %w", pid, err)
+		case status.Stopped():
+			continue
+		}
+		if got == c.init {
+			c.init = 0
+		}
+		if got == pid {
+			return status, nil
+		}
+	}
+}

@@ -1,0 +1,137 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// script is a list of system calls for a forked child. Between fork and exec a
+// child has no Go runtime, so all that it will do is worked out beforehand.
+type script struct {
+	calls []call
+	// pinned keeps alive, and on the heap, all that the calls point to.
+	pinned []any
+}
+
+type call struct {
+	name string
+	trap uintptr
+	args [6]uintptr
+}
+
+func (s *script) add(name string, trap uintptr, args ...uintptr) {
+	c := call{name: name, trap: trap}
+	copy(c.args[:], args)
+	s.calls = append(s.calls, c)
+}
+
+// ref returns the address of a value for use as an argument.
+//
+//go:noinline
+func ref[T any](s *script, value *T) uintptr {
+	s.pinned = append(s.pinned, value)
+	return uintptr(unsafe.Pointer(value))
+}
+
+// text returns the address of a C string.
+func (s *script) text(value string) uintptr {
+	return ref(s, &append([]byte(value), 0)[0])
+}
+
+// texts returns the address of a null-terminated array of C strings.
+func (s *script) texts(values []string) uintptr {
+	addresses := make([]uintptr, len(values)+1)
+	for i, value := range values {
+		addresses[i] = s.text(value)
+	}
+	return ref(s, &addresses[0])
+}
+
+// callError is the failure of one call of a script. The child has exited.
+type callError struct {
+	name  string
+	errno syscall.Errno
+}
+
+func (e *callError) Error() string { return e.name + ": " + e.errno.Error() }
+
+// cloneArgs is the kernel's struct clone_args.
+type cloneArgs struct {
+	flags, _, _, _, exitSignal, _, _, _, _, _, cgroup uint64
+}
+
+const (
+	noCgroup     = -1
+	sigsetBytes  = 8
+	lastFD       = 1<<32 - 1
+	failedScript = 125
+)
+
+// start forks a child that runs the script with every signal blocked, in the
+// unified cgroup if one is given. It returns once the child has run a program
+// or closed its descriptors. With a *callError it returns the child's pid too.
+func (s *script) start(cgroup int) (int, error) {
+	var report [2]int
+	if err := unix.Pipe2(report[:], unix.O_CLOEXEC); err != nil {
+		return 0, err
+	}
+	defer wire.CloseAll(report[0])
+	args := &cloneArgs{exitSignal: uint64(unix.SIGCHLD)}
+	if cgroup != noCgroup {
+		args.flags, args.cgroup = unix.CLONE_INTO_CGROUP, uint64(cgroup)
+	}
+
+	var all, before unix.Sigset_t
+	all.Val[0] = ^all.Val[0]
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before) // fails only for a bad address
+	pid, errno := fork(args, s.calls, uintptr(report[1]))
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	runtime.KeepAlive(s)
+	wire.CloseAll(report[1])
+	if errno != 0 {
+		return 0, fmt.Errorf("fork: %w", errno)
+	}
+
+	var failure [2]byte
+	n, err := unix.Read(report[0], failure[:])
+	for errors.Is(err, unix.EINTR) {
+		n, err = unix.Read(report[0], failure[:])
+	}
+	if n == len(failure) {
+		err = &callError{name: s.calls[failure[0]].name, errno: syscall.Errno(failure[1])}
+	}
+	return int(pid), err
+}
+
+// fork returns only in the parent. The child must not grow its stack, allocate
+// or be preempted. On a failure it reports the call's index and errno.
+//
+//go:norace
+//go:nosplit
+//go:noinline
+func fork(args *cloneArgs, calls []call, report uintptr) (uintptr, syscall.Errno) {
+	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE3, uintptr(unsafe.Pointer(args)), unsafe.Sizeof(*args), 0, 0, 0, 0)
+	if errno != 0 || pid != 0 {
+		return pid, errno
+	}
+	for i := range calls {
+		a := &calls[i].args
+		if _, _, errno = syscall.RawSyscall6(calls[i].trap, a[0], a[1], a[2], a[3], a[4], a[5]); errno != 0 {
+			failure := [2]byte{byte(i), byte(errno)}
+			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failure)), uintptr(len(failure)), 0, 0, 0)
+			break
+		}
+	}
+	for {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, failedScript, 0, 0, 0, 0, 0)
+	}
+}

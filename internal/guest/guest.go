@@ -1,0 +1,173 @@
+//go:build linux
+
+// Package guest is what runs inside a sandbox: it makes a fresh cell for each
+// job, writes the job's files there, starts it, and enforces its deadline.
+//
+// Namespaces and the root folder belong to a thread, so one locked thread
+// enters each cell and leaves it again. A cell therefore costs no new runtime:
+// its init is a bare fork that sleeps.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+type guest struct {
+	// tasks are run by the cell thread, which alone uses the fields below it.
+	tasks   chan func()
+	builder *builder
+	disks   disks
+	cell    *cell
+
+	mu    sync.Mutex
+	ready bool
+	run   *run
+}
+
+// Serve answers workers until it fails.
+func Serve() error {
+	if err := redirectLog(); err != nil {
+		return err
+	}
+	// Forks inherit this, so no job can read the memory of its cell's init.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("become undumpable: %w", err)
+	}
+	builder, err := newBuilder()
+	if err != nil {
+		return err
+	}
+	listener, err := wire.Listen(path.Join(wire.RunDir, wire.SocketName))
+	if err != nil {
+		return err
+	}
+	g := &guest{tasks: make(chan func()), builder: builder, disks: disks{}}
+	go func() {
+		runtime.LockOSThread()
+		for task := range g.tasks {
+			task()
+		}
+	}()
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return fmt.Errorf("accept: %w", err)
+		}
+		go g.serve(conn)
+	}
+}
+
+// redirectLog sends stderr, and so any panic, to where the worker can read it.
+func redirectLog() error {
+	fd, err := unix.Open(path.Join(wire.RunDir, wire.LogName), unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return fmt.Errorf("open the log: %w", err)
+	}
+	defer wire.CloseAll(fd)
+	return unix.Dup3(fd, 2, 0)
+}
+
+func (g *guest) serve(conn *wire.Conn) {
+	defer conn.Close()
+	for {
+		req, fds, err := conn.Next()
+		if err != nil {
+			if !errors.Is(err, io.EOF) {
+				fmt.Fprintln(os.Stderr, "read a request:", err)
+			}
+			return
+		}
+		reply, err := g.handle(req, fds, conn)
+		wire.CloseAll(fds...)
+		if err != nil && !errors.As(err, &reply.Refusal) {
+			reply.Fault = err.Error()
+		}
+		if conn.Answer(reply) != nil {
+			return
+		}
+	}
+}
+
+func (g *guest) handle(req wire.Request, fds []int, content io.Reader) (reply wire.Reply, err error) {
+	switch {
+	case req.Prepare != nil:
+		err = g.onCellThread(func() error { return g.prepare(req.Prepare, fds) })
+	case req.Stage != nil:
+		err = g.onCellThread(func() (err error) {
+			if !g.setReady(false) {
+				return errors.New("the cell is not fresh")
+			}
+			reply.Program, err = g.cell.stage(req.Stage, content)
+			return err
+		})
+	case req.Run != nil:
+		reply.Exit, err = g.runOnce(req.Run, fds)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if req.Kill != nil && g.run != nil && g.run.id == req.Kill.ID {
+		g.run.stop(byRequest)
+	}
+	reply.Ready = g.ready
+	return reply, err
+}
+
+func (g *guest) onCellThread(task func() error) error {
+	done := make(chan error, 1)
+	g.tasks <- func() { done <- task() }
+	return <-done
+}
+
+// setReady records whether a fresh cell waits, and returns what held before.
+func (g *guest) setReady(ready bool) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	was := g.ready
+	g.ready = ready
+	return was
+}
+
+func (g *guest) prepare(p *wire.Prepare, fds []int) error {
+	g.setReady(false)
+	if g.cell != nil {
+		if err := g.builder.destroy(g.cell); err != nil {
+			return err
+		}
+		g.cell = nil
+	}
+	dir, err := g.disks.emptied(p, fds)
+	if err != nil {
+		return err
+	}
+	if g.cell, err = g.builder.build(dir); err != nil {
+		return err
+	}
+	g.setReady(true)
+	return nil
+}
+
+// runOnce starts the run unless it has started before, and waits for its end.
+func (g *guest) runOnce(spec *wire.Run, fds []int) (*wire.Exit, error) {
+	g.mu.Lock()
+	first := g.run == nil || g.run.id != spec.ID
+	if first {
+		g.run = newRun(spec.ID)
+	}
+	r := g.run
+	g.mu.Unlock()
+	if first {
+		g.tasks <- func() { r.execute(g.cell, spec, fds) }
+	}
+	<-r.done
+	return r.exit, r.err
+}

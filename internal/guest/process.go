@@ -1,0 +1,128 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+const (
+	stdioCount = 3
+	execCall   = "exec"
+
+	// The exit codes that shells use.
+	notExecutable = 126
+	notFound      = 127
+)
+
+// cannotRun is a command that is missing or that the kernel will not run.
+type cannotRun struct {
+	command string
+	reason  string
+	code    int
+}
+
+func (e *cannotRun) Error() string { return fmt.Sprintf("cannot run %.200q: %s", e.command, e.reason) }
+
+// start starts the job's first process in the cell that this thread is in.
+func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
+	argv, env := slices.Clone(spec.Argv), spec.Env
+	if _, set := lookupEnv(env, "HOME"); !set {
+		env = append(env, "HOME="+j.user.home)
+	}
+	searchPath, _ := lookupEnv(env, "PATH")
+	program, found := j.find(argv[0], searchPath)
+	if !found && spec.Fallback != "" {
+		argv[0] = spec.Fallback
+		program, found = j.find(argv[0], searchPath)
+	}
+	if !found {
+		return 0, &cannotRun{argv[0], "command not found in PATH", notFound}
+	}
+
+	var s script
+	cgroup := noCgroup
+	if spec.Unified {
+		cgroup = fds[stdioCount]
+	} else {
+		for _, tasks := range fds[stdioCount:] {
+			s.add("join the cgroup", unix.SYS_WRITE, uintptr(tasks), s.text("0"), 1)
+		}
+	}
+	j.confine(&s, fds[:stdioCount])
+	s.add(execCall, unix.SYS_EXECVE, s.text(program), s.texts(argv), s.texts(env))
+
+	pid, err := s.start(cgroup)
+	if failed, ok := errors.AsType[*callError](err); ok && failed.name == execCall {
+		code := notExecutable
+		if failed.errno == unix.ENOENT {
+			code = notFound
+		}
+		return 0, &cannotRun{argv[0], failed.errno.Error(), code}
+	}
+	return pid, err
+}
+
+// confine adds the calls that turn a fork of the guest into an unprivileged
+// process. Exec then derives its capabilities from the reduced bounding set.
+func (j *stagedJob) confine(s *script, stdio []int) {
+	s.add("hide the cgroup's path", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	s.add("start a session", unix.SYS_SETSID)
+	for target, fd := range stdio {
+		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
+	}
+	s.add("seal descriptors", unix.SYS_CLOSE_RANGE, stdioCount, lastFD, unix.CLOSE_RANGE_CLOEXEC)
+	s.add("enter cwd", unix.SYS_CHDIR, s.text(j.cwd))
+	for _, capability := range wire.GuestCapabilities {
+		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	}
+	uid, gid := uintptr(j.user.uid), uintptr(j.user.gid)
+	s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(j.user.groups)), ref(s, &j.user.groups[0]))
+	s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
+	s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
+	s.add("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	s.add("filter system calls", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, ref(s, jobFilter))
+	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, ref(s, new(uint64)), 0, sigsetBytes)
+}
+
+// find resolves a command as a shell does. A file without a run bit is chosen
+// only if there is no better one, so that exec reports why it cannot run.
+func (j *stagedJob) find(command, searchPath string) (program string, found bool) {
+	if strings.Contains(command, "/") {
+		return command, true
+	}
+	for dir := range strings.SplitSeq(searchPath, ":") {
+		if !path.IsAbs(dir) {
+			dir = path.Join(j.cwd, dir)
+		}
+		candidate := path.Join(dir, command)
+		var stat unix.Stat_t
+		if unix.Stat(candidate, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		if stat.Mode&0o111 != 0 {
+			return candidate, true
+		}
+		if !found {
+			program, found = candidate, true
+		}
+	}
+	return program, found
+}
+
+func lookupEnv(env []string, name string) (string, bool) {
+	for _, pair := range env {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}

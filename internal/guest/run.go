@@ -1,0 +1,103 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+type stopCause int
+
+const (
+	byDeadline stopCause = iota + 1
+	byRequest
+)
+
+// run is one start of a job. Its outcome is set once done is closed.
+type run struct {
+	id   string
+	done chan struct{}
+	exit *wire.Exit
+	err  error
+
+	mu sync.Mutex
+	// init is the cell's init for as long as the job's process runs.
+	init  int
+	cause stopCause
+}
+
+func newRun(id string) *run { return &run{id: id, done: make(chan struct{})} }
+
+// stop kills the whole cell, now or as soon as the job has started.
+func (r *run) stop(cause stopCause) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cause == 0 {
+		r.cause = cause
+	}
+	if r.init != 0 {
+		_ = unix.Kill(r.init, unix.SIGKILL) // fails only if it is gone already
+	}
+}
+
+// watch sets the process that stop kills, and returns why it was called, if it was.
+func (r *run) watch(pid int) stopCause {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.init = pid
+	return r.cause
+}
+
+// execute runs on the cell thread, and returns when the cell has no process left.
+func (r *run) execute(c *cell, spec *wire.Run, fds []int) {
+	defer close(r.done)
+	if c == nil || c.job == nil || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
+		r.err = errors.New("no job is staged, or the request is incomplete")
+		return
+	}
+	job := c.job
+	c.job = nil
+	r.exit, r.err = r.supervise(c, job, spec, fds)
+	r.err = errors.Join(r.err, c.endProcesses())
+}
+
+func (r *run) supervise(c *cell, job *stagedJob, spec *wire.Run, fds []int) (*wire.Exit, error) {
+	started := time.Now()
+	pid, err := job.start(spec, fds)
+	if cannot, ok := errors.AsType[*cannotRun](err); ok {
+		// As in a shell, this is the program's own failure.
+		_, _ = unix.Write(fds[2], fmt.Appendf(nil, "sandq: %s\n", cannot))
+		return &wire.Exit{Code: cannot.code, Wall: time.Since(started)}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if cause := r.watch(c.init); cause != 0 {
+		r.stop(cause)
+	}
+	deadline := time.AfterFunc(spec.Timeout, func() { r.stop(byDeadline) })
+	defer deadline.Stop()
+	var usage unix.Rusage
+	status, err := c.await(pid, &usage)
+	cause := r.watch(0)
+	if err != nil {
+		return nil, err
+	}
+	exit := &wire.Exit{Wall: time.Since(started), MaxRSS: usage.Maxrss << 10}
+	if status.Exited() {
+		exit.Code = status.ExitStatus()
+		return exit, nil
+	}
+	exit.Signal = int(status.Signal())
+	if status.Signal() == unix.SIGKILL {
+		exit.TimedOut, exit.Killed = cause == byDeadline, cause == byRequest
+	}
+	return exit, nil
+}

@@ -1,0 +1,97 @@
+//go:build linux
+
+package guest
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// maxAccountsBytes bounds what is read of an image's /etc/passwd and /etc/group.
+const maxAccountsBytes = 4 << 20
+
+type user struct {
+	uid, gid uint32
+	// groups always holds gid.
+	groups []uint32
+	home   string
+}
+
+// resolveUser reads USER[:GROUP] as Docker does: a number needs no entry, and
+// then has group 0 and the home "/"; a named group replaces all others.
+func resolveUser(spec, passwd, group string) (user, error) {
+	userPart, groupPart, hasGroup := strings.Cut(spec, ":")
+	if userPart == "" {
+		userPart = "0"
+	}
+	u := user{home: "/"}
+	account, uid, ok := findEntry(passwd, userPart, 6)
+	if !ok {
+		return u, &wire.Refusal{Subject: wire.SubjectUser, Name: userPart, Reason: "the image has no such user"}
+	}
+	u.uid = uid
+	if account != nil {
+		u.gid, _ = parseID(account[3])
+		u.home = account[5]
+	}
+	if hasGroup {
+		if _, u.gid, ok = findEntry(group, groupPart, 4); !ok {
+			return u, &wire.Refusal{Subject: wire.SubjectUser, Name: groupPart, Reason: "the image has no such group"}
+		}
+	}
+	u.groups = []uint32{u.gid}
+	if hasGroup || account == nil {
+		return u, nil
+	}
+	for _, fields := range entries(group, 4) {
+		if gid, ok := parseID(fields[2]); ok && gid != u.gid && slices.Contains(strings.Split(fields[3], ","), account[0]) {
+			u.groups = append(u.groups, gid)
+		}
+	}
+	return u, nil
+}
+
+// findEntry looks a name or number up. The entry is nil for a number that has none.
+func findEntry(table, key string, width int) (entry []string, id uint32, ok bool) {
+	number, numeric := parseID(key)
+	for _, fields := range entries(table, width) {
+		if id, ok := parseID(fields[2]); ok && (numeric && id == number || !numeric && fields[0] == key) {
+			return fields, id, true
+		}
+	}
+	return nil, number, numeric
+}
+
+func entries(table string, width int) (rows [][]string) {
+	for line := range strings.Lines(table) {
+		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= width {
+			rows = append(rows, fields)
+		}
+	}
+	return rows
+}
+
+func parseID(s string) (uint32, bool) {
+	id, err := strconv.ParseUint(s, 10, 32)
+	if err != nil || id >= wire.IDCount {
+		return 0, false
+	}
+	return uint32(id), true
+}
+
+// readAccounts returns a table of the cell, or nothing if the image has none.
+func readAccounts(name string) string {
+	file, err := openRegular(name, unix.O_RDONLY)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	table, _ := io.ReadAll(io.LimitReader(file, maxAccountsBytes))
+	return string(table)
+}

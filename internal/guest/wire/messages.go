@@ -1,0 +1,126 @@
+// Package wire is the protocol between a worker and the guest of a sandbox.
+//
+// A connection carries one request at a time, each answered by one reply. Calls
+// that overlap use separate connections, and any connection may be replaced by
+// a new one: the guest's state belongs to the cell, not to the connection.
+// A job's streams are pipes passed as descriptors, so they outlive connections.
+package wire
+
+import "time"
+
+// Version is the protocol's format version.
+const Version = 1
+
+// Paths inside a sandbox. A cell sees only an empty Home.
+const (
+	Home       = "/.sandq"
+	GuestPath  = Home + "/guest"
+	RunDir     = Home + "/run"
+	SocketName = "guest.sock"
+	LogName    = "guest.log"
+)
+
+// Request has at most one call set. With none it is a health check.
+type Request struct {
+	V int `json:"v"`
+	// Descriptors counts the descriptors sent with the request.
+	Descriptors int      `json:"descriptors,omitempty"`
+	Prepare     *Prepare `json:"prepare,omitempty"`
+	Stage       *Stage   `json:"stage,omitempty"`
+	Run         *Run     `json:"run,omitempty"`
+	Kill        *Kill    `json:"kill,omitempty"`
+}
+
+// Prepare destroys the present cell, empties its disk, and makes a new cell.
+// The first time that it names a disk, it carries that disk's detached mount.
+type Prepare struct {
+	Disk int `json:"disk"`
+	// Drop names disks to unmount, whatever they hold.
+	Drop []int `json:"drop,omitempty"`
+}
+
+// Stage writes a job's files into a fresh cell. The request is followed by the
+// bytes of each of Files and then of Program, with no framing.
+type Stage struct {
+	User string `json:"user"`
+	// Workdir is absolute, and is made for the user if it is missing.
+	Workdir string `json:"workdir"`
+	// OwnWorkdir gives Workdir to the user even if it exists.
+	OwnWorkdir bool   `json:"own_workdir,omitempty"`
+	Cwd        string `json:"cwd"`
+	Files      []File `json:"files,omitempty"`
+	// Program never replaces a file: it takes a similar name if its own is taken.
+	Program *File `json:"program,omitempty"`
+}
+
+// File is one file to write. Its path is absolute.
+type File struct {
+	Path string `json:"path"`
+	Mode uint32 `json:"mode"`
+	Size int64  `json:"size"`
+}
+
+// Run starts the staged job, and is answered when no process of the cell is
+// left. A repeat with the same ID starts nothing and gets the same answer.
+//
+// It carries stdin, stdout and stderr, and then the job's cgroup: its directory
+// if Unified, else the tasks file of each hierarchy.
+type Run struct {
+	ID   string   `json:"id"`
+	Argv []string `json:"argv"`
+	// Fallback replaces Argv[0] if that is not found.
+	Fallback string        `json:"fallback,omitempty"`
+	Env      []string      `json:"env"`
+	Timeout  time.Duration `json:"timeout"`
+	Unified  bool          `json:"unified,omitempty"`
+}
+
+// Kill ends every process of a run. It does nothing to any other run.
+type Kill struct {
+	ID string `json:"id"`
+}
+
+// Reply answers any request.
+type Reply struct {
+	V int `json:"v"`
+	// Fault says why the guest failed. The sandbox must not be used again.
+	Fault string `json:"fault,omitempty"`
+	// Ready says that a fresh cell is waiting.
+	Ready   bool     `json:"ready,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+	// Program is the path that Stage gave the program.
+	Program string `json:"program,omitempty"`
+	Exit    *Exit  `json:"exit,omitempty"`
+}
+
+// Subject is the part of a job that a refusal is about.
+type Subject string
+
+// The subjects of refusals.
+const (
+	SubjectUser Subject = "user"
+	SubjectCwd  Subject = "cwd"
+	SubjectFile Subject = "file"
+)
+
+// Refusal says why a job cannot be staged in a cell that is itself sound.
+type Refusal struct {
+	Subject Subject `json:"subject"`
+	Name    string  `json:"name"`
+	Reason  string  `json:"reason"`
+}
+
+func (r *Refusal) Error() string { return string(r.Subject) + " " + r.Name + ": " + r.Reason }
+
+// Exit is how the job's first process ended.
+type Exit struct {
+	// Code is meaningful when Signal is 0.
+	Code   int `json:"code"`
+	Signal int `json:"signal,omitempty"`
+	// TimedOut and Killed say that the deadline, or a Kill, ended the process.
+	TimedOut bool          `json:"timed_out,omitempty"`
+	Killed   bool          `json:"killed,omitempty"`
+	Wall     time.Duration `json:"wall"`
+	// MaxRSS is the peak of the largest process, for kernels whose cgroups keep no peak.
+	MaxRSS int64 `json:"max_rss"`
+}
