@@ -1,0 +1,176 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// A sandbox's cgroup has two children, so that a job's limits and usage never
+// include the guest or the cell's init.
+const (
+	cgroupRoot  = "/sys/fs/cgroup"
+	guestCgroup = "guest"
+	jobCgroup   = "job"
+
+	cpuPeriodMicros = 100_000
+)
+
+// limiter is the cgroup of a sandbox's jobs, in either version of cgroups.
+type limiter interface {
+	// renew makes it ready for the next job, with its counters at zero.
+	renew() error
+	apply(api.Limits) error
+	// descriptors are what the guest needs to start a process in it.
+	descriptors() []int
+	cpuTime() (time.Duration, error)
+	memory() (memoryUsage, error)
+	close()
+}
+
+type memoryUsage struct {
+	// peak is 0 where the kernel keeps none.
+	peak int64
+	// killed says that a process was killed for memory, and atLimit that the
+	// job had reached its own limit. The first alone means that the host ran out.
+	killed, atLimit bool
+}
+
+// hierarchy is this machine's cgroup mounts.
+type hierarchy struct {
+	unified bool
+	roots   []string
+}
+
+func findHierarchy() (hierarchy, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(cgroupRoot, &stat); err != nil {
+		return hierarchy{}, fmt.Errorf("find cgroups at %s: %w", cgroupRoot, err)
+	}
+	h := hierarchy{unified: stat.Type == unix.CGROUP2_SUPER_MAGIC}
+	needed, present := v1Controllers, []string(nil)
+	if h.unified {
+		listed, _ := os.ReadFile(cgroupRoot + "/cgroup.controllers")
+		needed, present, h.roots = v2Controllers, strings.Fields(string(listed)), []string{cgroupRoot}
+	} else {
+		entries, _ := os.ReadDir(cgroupRoot)
+		for _, entry := range entries {
+			present = append(present, entry.Name())
+			if entry.IsDir() {
+				h.roots = append(h.roots, filepath.Join(cgroupRoot, entry.Name()))
+			}
+		}
+	}
+	for _, controller := range needed {
+		if !slices.Contains(present, controller) {
+			return h, fmt.Errorf("the %s cgroup controller is missing, so limits cannot be enforced: enable it in the kernel", controller)
+		}
+	}
+	return h, nil
+}
+
+func (h hierarchy) newLimiter(sandbox string) (limiter, error) {
+	if h.unified {
+		return newLimiterV2(filepath.Join(cgroupRoot, sandbox))
+	}
+	return newLimiterV1(sandbox)
+}
+
+// names lists the top-level cgroups.
+func (h hierarchy) names() (names []string) {
+	for _, root := range h.roots {
+		entries, _ := os.ReadDir(root)
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+// remove deletes a sandbox's cgroups. It kills what is still in them, which is
+// the case when containerd has lost track of the sandbox.
+func (h hierarchy) remove(ctx context.Context, sandbox string) error {
+	for _, root := range h.roots {
+		for _, child := range []string{guestCgroup, jobCgroup, ""} {
+			dir := filepath.Join(root, sandbox, child)
+			err := unix.Rmdir(dir)
+			for errors.Is(err, unix.EBUSY) && ctx.Err() == nil {
+				killMembers(dir)
+				time.Sleep(5 * time.Millisecond)
+				err = unix.Rmdir(dir)
+			}
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("remove cgroup %s: %w", dir, err)
+			}
+		}
+	}
+	return nil
+}
+
+func killMembers(dir string) {
+	members, _ := os.ReadFile(dir + "/cgroup.procs")
+	for member := range strings.FieldsSeq(string(members)) {
+		if pid, err := strconv.Atoi(member); err == nil && pid > 0 {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
+}
+
+// The helpers below bypass package os, which would cost several more system
+// calls for each of the files that every job touches.
+
+func writeSetting(path string, value any) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, fmt.Append(nil, value))
+		wire.CloseAll(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("write %v to %s: %w", value, path, err)
+	}
+	return nil
+}
+
+// readCounter reads a file of one number, or the number after key in a table.
+func readCounter(path, key string) (int64, error) {
+	var buf [1024]byte
+	var n int
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		n, err = unix.Read(fd, buf[:])
+		wire.CloseAll(fd)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", path, err)
+	}
+	previous := ""
+	for word := range strings.FieldsSeq(string(buf[:n])) {
+		if previous == key {
+			return strconv.ParseInt(word, 10, 64)
+		}
+		previous = word
+	}
+	return 0, fmt.Errorf("%s has no counter %q", path, key)
+}
+
+// unlessAbsent forgives a setting that this kernel does not have.
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

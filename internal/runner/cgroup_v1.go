@@ -1,0 +1,115 @@
+//go:build linux
+
+package runner
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+var v1Controllers = []string{"memory", "cpu", "cpuacct", "pids"}
+
+// maxCarriedBytes bounds the cache that earlier jobs leave charged to a reused
+// cgroup, and so the error in a job's peak.
+const maxCarriedBytes = 4 << 20
+
+// limiterV1 reuses its cgroups, because making four of them for each job is slow.
+type limiterV1 struct {
+	sandbox  string
+	tasks    []int
+	applied  api.Limits
+	oomKills int64
+}
+
+func newLimiterV1(sandbox string) (*limiterV1, error) {
+	l := &limiterV1{sandbox: sandbox}
+	return l, l.create()
+}
+
+func (l *limiterV1) path(controller, file string) string {
+	return filepath.Join(cgroupRoot, controller, l.sandbox, jobCgroup, file)
+}
+
+func (l *limiterV1) create() error {
+	l.close()
+	l.applied = api.Limits{}
+	for _, controller := range v1Controllers {
+		if err := os.MkdirAll(l.path(controller, ""), 0o755); err != nil {
+			return err
+		}
+		fd, err := unix.Open(l.path(controller, "tasks"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		l.tasks = append(l.tasks, fd)
+	}
+	return writeSetting(l.path("memory", "memory.swappiness"), 0)
+}
+
+func (l *limiterV1) renew() error {
+	carried, err := readCounter(l.path("memory", "memory.usage_in_bytes"), "")
+	if err != nil {
+		return err
+	}
+	if carried > maxCarriedBytes {
+		if err := os.Remove(l.path("memory", "")); err != nil {
+			return err
+		}
+		if err := l.create(); err != nil {
+			return err
+		}
+	}
+	l.oomKills, err = readCounter(l.path("memory", "memory.oom_control"), "oom_kill")
+	return errors.Join(err,
+		writeSetting(l.path("memory", "memory.max_usage_in_bytes"), 0),
+		writeSetting(l.path("cpuacct", "cpuacct.usage"), 0))
+}
+
+func (l *limiterV1) apply(limits api.Limits) (err error) {
+	if limits.MemoryMB != l.applied.MemoryMB {
+		// The limit with swap may never be below the one without.
+		withSwap := l.path("memory", "memory.memsw.limit_in_bytes")
+		err = errors.Join(
+			unlessAbsent(writeSetting(withSwap, -1)),
+			writeSetting(l.path("memory", "memory.limit_in_bytes"), limits.MemoryMB<<20),
+			unlessAbsent(writeSetting(withSwap, limits.MemoryMB<<20)))
+	}
+	if limits.CPUs != l.applied.CPUs {
+		err = errors.Join(err,
+			writeSetting(l.path("cpu", "cpu.cfs_period_us"), cpuPeriodMicros),
+			writeSetting(l.path("cpu", "cpu.cfs_quota_us"), int64(limits.CPUs*cpuPeriodMicros)))
+	}
+	if limits.PIDs != l.applied.PIDs {
+		err = errors.Join(err, writeSetting(l.path("pids", "pids.max"), limits.PIDs))
+	}
+	l.applied = limits
+	return err
+}
+
+func (l *limiterV1) descriptors() []int { return l.tasks }
+
+func (l *limiterV1) cpuTime() (time.Duration, error) {
+	nanos, err := readCounter(l.path("cpuacct", "cpuacct.usage"), "")
+	return time.Duration(nanos), err
+}
+
+func (l *limiterV1) memory() (memoryUsage, error) {
+	peak, peakErr := readCounter(l.path("memory", "memory.max_usage_in_bytes"), "")
+	kills, killsErr := readCounter(l.path("memory", "memory.oom_control"), "oom_kill")
+	// The charge that fails is not counted, and may be as large as a huge page.
+	const slack = 4 << 20
+	return memoryUsage{peak: peak, killed: kills > l.oomKills, atLimit: peak+slack >= l.applied.MemoryMB<<20},
+		errors.Join(peakErr, killsErr)
+}
+
+func (l *limiterV1) close() {
+	wire.CloseAll(l.tasks...)
+	l.tasks = nil
+}

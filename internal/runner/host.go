@@ -1,0 +1,47 @@
+//go:build linux
+
+package runner
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// GuestName is the file name of the guest.
+const GuestName = "sandq-guest"
+
+// FindGuest returns the guest that is beside this program, or else in PATH.
+func FindGuest() (string, error) {
+	if self, err := os.Executable(); err == nil {
+		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), GuestName)); err == nil {
+			return beside, nil
+		}
+	}
+	found, err := exec.LookPath(GuestName)
+	if err != nil {
+		return "", fmt.Errorf("%s is neither beside this program nor in PATH: \"make build\" leaves it in bin/", GuestName)
+	}
+	return found, nil
+}
+
+// FindMkfs returns the program that formats scratch disks. It is often outside
+// the PATH of a service.
+func FindMkfs() (string, error) {
+	for _, candidate := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
+		if found, err := exec.LookPath(candidate); err == nil {
+			return found, nil
+		}
+	}
+	return "", fmt.Errorf("mkfs.ext4 is not installed: install the package e2fsprogs")
+}
+
+// CgroupVersion returns 1 or 2, or says what this machine's cgroups lack.
+func CgroupVersion() (int, error) {
+	h, err := findHierarchy()
+	if h.unified {
+		return 2, err
+	}
+	return 1, err
+}

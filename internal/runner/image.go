@@ -1,0 +1,204 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/images/archive"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// Labels of an image's snapshot, which is the image's only record.
+const (
+	labelDigest = "sandq/image.digest"
+	labelConfig = "sandq/image.config"
+)
+
+// ImageSource says where an image comes from: Archive if set, else Reference.
+type ImageSource struct {
+	// Key names the image in the cache. Equal keys mean equal content.
+	Key       string
+	Reference string
+	// Credentials returns what the reference's registry wants, or two empty strings.
+	Credentials func() (user, secret string, err error)
+	// Archive opens an OCI or Docker tarball, which may be compressed.
+	Archive func(context.Context) (io.ReadCloser, error)
+}
+
+// Image is an image that sandboxes can be made from at once.
+type Image struct {
+	Digest   string
+	snapshot string
+	config   ocispec.ImageConfig
+}
+
+// CachedImage returns the image of a key if this process has loaded it.
+func (r *Runner) CachedImage(key string) (*Image, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	img, ok := r.images[key]
+	return img, ok
+}
+
+// LoadImage fetches and unpacks an image unless containerd has it from before.
+// Calls for one key must not overlap.
+func (r *Runner) LoadImage(ctx context.Context, src ImageSource) (*Image, error) {
+	name := "image-" + shortHash(src.Key)
+	img, err := r.readImage(ctx, name)
+	if errdefs.IsNotFound(err) {
+		if err = r.addImage(ctx, name, src); err == nil {
+			img, err = r.readImage(ctx, name)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.images[src.Key] = img
+	return img, nil
+}
+
+func (r *Runner) readImage(ctx context.Context, name string) (*Image, error) {
+	info, err := r.snapshots.Stat(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	var config ocispec.Image
+	if err := r.readJSON(ctx, ocispec.Descriptor{Digest: digest.Digest(info.Labels[labelConfig])}, &config); err != nil {
+		return nil, fmt.Errorf("read the image's config: %w", err)
+	}
+	return &Image{Digest: info.Labels[labelDigest], snapshot: name, config: config.Config}, nil
+}
+
+func (r *Runner) readJSON(ctx context.Context, desc ocispec.Descriptor, v any) error {
+	data, err := content.ReadBlob(ctx, r.client.ContentStore(), desc)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, v)
+}
+
+// addImage works under a lease of the image's name, which keeps all its parts
+// from containerd's garbage collector.
+func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (err error) {
+	lease := leases.Lease{ID: name}
+	if _, err := r.client.LeasesService().Create(ctx, leases.WithID(name)); err != nil && !errdefs.IsAlreadyExists(err) {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			_ = r.client.LeasesService().Delete(ctx, lease) // if this fails, the next try uses the lease again
+		}
+	}()
+	leased := leases.WithLease(ctx, name)
+	fetch := r.pull
+	if src.Archive != nil {
+		fetch = r.importArchive
+	}
+	target, err := fetch(leased, src)
+	if err != nil {
+		return err
+	}
+	img := containerd.NewImage(r.client, images.Image{Name: name, Target: target})
+	config, err := img.Config(leased)
+	if err != nil {
+		return fmt.Errorf("find an image for this machine's platform: %w", err)
+	}
+	if err := img.Unpack(leased, r.snapshotter); err != nil {
+		return fmt.Errorf("unpack: %w", err)
+	}
+	layers, err := img.RootFS(leased)
+	if err != nil {
+		return err
+	}
+	return r.remap(leased, name, identity.ChainID(layers).String(), map[string]string{
+		labelDigest: target.Digest.String(),
+		labelConfig: config.Digest.String(),
+	})
+}
+
+func (r *Runner) pull(ctx context.Context, src ImageSource) (ocispec.Descriptor, error) {
+	ref, err := reference.ParseDockerRef(src.Reference)
+	if err != nil {
+		return ocispec.Descriptor{}, err
+	}
+	transport := docker.DefaultHTTPTransport(nil)
+	defer transport.CloseIdleConnections()
+	client := &http.Client{Transport: transport}
+	authorizer := docker.NewDockerAuthorizer(
+		docker.WithAuthClient(client),
+		docker.WithAuthCreds(func(string) (string, string, error) { return src.Credentials() }))
+	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: docker.ConfigureDefaultRegistries(
+		docker.WithClient(client), docker.WithAuthorizer(authorizer), docker.WithPlainHTTP(docker.MatchLocalhost))})
+	pulled, err := r.client.Pull(ctx, ref.String(), containerd.WithResolver(resolver))
+	if err != nil {
+		return ocispec.Descriptor{}, err
+	}
+	// The lease holds the content, so a second record would only outlive it.
+	return pulled.Target(), unlessGone(r.client.ImageService().Delete(ctx, pulled.Name()))
+}
+
+func (r *Runner) importArchive(ctx context.Context, src ImageSource) (target ocispec.Descriptor, err error) {
+	file, err := src.Archive(ctx)
+	if err != nil {
+		return target, err
+	}
+	defer file.Close()
+	plain, err := compression.DecompressStream(file)
+	if err != nil {
+		return target, err
+	}
+	defer plain.Close()
+	if target, err = archive.ImportIndex(ctx, r.client.ContentStore(), plain); err != nil {
+		return target, fmt.Errorf("read it as an OCI or Docker tarball: %w", err)
+	}
+	// The stream's own checks run at its end, which the tar reader stops short of.
+	if _, err := io.Copy(io.Discard, plain); err != nil {
+		return target, err
+	}
+	var index ocispec.Index
+	if err := r.readJSON(ctx, target, &index); err != nil {
+		return target, err
+	}
+	return onlyImage(target, index.Manifests)
+}
+
+// onlyImage returns the one image of an archive, however many tags it has, or
+// the index if it lists one image for several platforms.
+func onlyImage(index ocispec.Descriptor, manifests []ocispec.Descriptor) (ocispec.Descriptor, error) {
+	byPlatform := map[string]digest.Digest{}
+	for _, m := range manifests {
+		platform := ""
+		if m.Platform != nil {
+			platform = m.Platform.OS + "/" + m.Platform.Architecture + "/" + m.Platform.Variant
+		}
+		if other, seen := byPlatform[platform]; seen && other != m.Digest {
+			return index, errors.New("the tarball holds several images; save only one")
+		}
+		byPlatform[platform] = m.Digest
+	}
+	if len(byPlatform) == 1 {
+		return manifests[0], nil
+	}
+	return index, nil
+}

@@ -1,0 +1,87 @@
+//go:build linux
+
+package runner
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandq/sandq/api"
+)
+
+const (
+	defaultWorkdir = "/work"
+	defaultPath    = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// threadCountVariables size the thread pools of common libraries, which would
+// otherwise start one thread for each of the host's cores.
+var threadCountVariables = []string{
+	"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS",
+	"NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT",
+}
+
+// Job is one command for a sandbox. Its fields have been validated, and all its
+// limits but CPUTimeS are set.
+type Job struct {
+	// Command returns the argv, given the name that Program got.
+	Command func(program string) []string
+	// Fallback replaces the command's first word if that is not found.
+	Fallback string
+	// Program's path is relative to the job's cwd. It never replaces a file.
+	Program *File
+	Files   []File
+	Env     map[string]string
+	// User and Workdir replace the image's. Cwd is relative to the working folder.
+	User, Workdir, Cwd string
+	Limits             api.Limits
+}
+
+// File is an input file.
+type File struct {
+	Path string
+	Mode uint32
+	Size int64
+	Open func(context.Context) (io.ReadCloser, error)
+}
+
+// workdir returns the working folder, and whether it is sandq's own.
+func (j *Job) workdir(image *Image) (string, bool) {
+	dir := resolve("/", cmp.Or(j.Workdir, image.config.WorkingDir, defaultWorkdir))
+	return dir, dir == defaultWorkdir
+}
+
+// environment lays the job's variables over the image's, and those over defaults.
+func (j *Job) environment(image *Image) []string {
+	// Python buffers output to a pipe, and would lose it to a timeout.
+	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname, "PYTHONUNBUFFERED": "1"}
+	threads := strconv.Itoa(int(math.Ceil(j.Limits.CPUs)))
+	for _, name := range threadCountVariables {
+		env[name] = threads
+	}
+	for _, pair := range image.config.Env {
+		if name, value, ok := strings.Cut(pair, "="); ok {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, j.Env)
+	pairs := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		pairs = append(pairs, name+"="+env[name])
+	}
+	return pairs
+}
+
+func resolve(base, p string) string {
+	if path.IsAbs(p) {
+		return path.Clean(p)
+	}
+	return path.Join(base, p)
+}

@@ -1,0 +1,149 @@
+//go:build linux
+
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+const pipeBufferBytes = 64 << 10
+
+var pipeBuffers = sync.Pool{New: func() any { return new([pipeBufferBytes]byte) }}
+
+// pipes connect a job's streams straight to this process.
+type pipes struct {
+	// far are the job's ends: stdin, stdout and, unless merged, stderr.
+	far    []int
+	near   []*os.File
+	copies sync.WaitGroup
+	// stdinErr is a failure to read the job's input, as opposed to its refusal of it.
+	stdinErr error
+}
+
+func openPipes(streams Streams) (*pipes, error) {
+	p := &pipes{}
+	err := p.feed(streams.Stdin)
+	if err == nil {
+		err = p.collect(streams.Stdout)
+	}
+	if err == nil && streams.Stderr != nil {
+		err = p.collect(streams.Stderr)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("make the job's pipes: %w", err), p.close())
+	}
+	return p, nil
+}
+
+// remote returns the job's stdin, stdout and stderr.
+func (p *pipes) remote() []int { return []int{p.far[0], p.far[1], p.far[len(p.far)-1]} }
+
+// add makes a pipe and returns this process's end, which is the one at index near.
+func (p *pipes) add(near int) (*os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	// The mode lets any user of the cell open /dev/stdout and its kin.
+	if err := errors.Join(unix.Fchmod(ends[near], 0o666), unix.SetNonblock(ends[near], true)); err != nil {
+		wire.CloseAll(ends[:]...)
+		return nil, err
+	}
+	file := os.NewFile(uintptr(ends[near]), "pipe")
+	p.near, p.far = append(p.near, file), append(p.far, ends[1-near])
+	return file, nil
+}
+
+func (p *pipes) feed(stdin io.Reader) error {
+	if stdin == nil {
+		// Not an empty pipe: some tools search stdin instead of files when it is one.
+		null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			p.far = append(p.far, null)
+		}
+		return err
+	}
+	pipe, err := p.add(1)
+	if err != nil {
+		return err
+	}
+	p.copies.Go(func() {
+		defer pipe.Close()
+		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
+		defer pipeBuffers.Put(buf)
+		for {
+			n, err := stdin.Read(buf[:])
+			if _, refused := pipe.Write(buf[:n]); refused != nil || errors.Is(err, io.EOF) {
+				return
+			}
+			if err != nil {
+				p.stdinErr = fmt.Errorf("read the job's stdin: %w", err)
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (p *pipes) collect(w io.Writer) error {
+	pipe, err := p.add(0)
+	if err != nil {
+		return err
+	}
+	p.copies.Go(func() {
+		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
+		defer pipeBuffers.Put(buf)
+		for {
+			n, err := pipe.Read(buf[:])
+			if err != nil {
+				break
+			}
+			_, _ = w.Write(buf[:n])
+		}
+		drain(pipe, w, buf[:])
+	})
+	return nil
+}
+
+// drain copies what the pipe holds now. It does not wait for the end of the
+// stream, which a job can put off by leaving a descriptor inside a socket.
+func drain(pipe *os.File, w io.Writer, buf []byte) {
+	raw, err := pipe.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		held, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+		for held > 0 {
+			n, _ := unix.Read(int(fd), buf)
+			if n <= 0 {
+				return
+			}
+			_, _ = w.Write(buf[:n])
+			held -= n
+		}
+	})
+}
+
+// close is called once the job's processes are gone. It returns when all that
+// they wrote has been copied.
+func (p *pipes) close() error {
+	for _, pipe := range p.near {
+		_ = pipe.SetDeadline(time.Now()) // fails only for stdin that is closed already
+	}
+	p.copies.Wait()
+	for _, pipe := range p.near {
+		_ = pipe.Close()
+	}
+	wire.CloseAll(p.far...)
+	return p.stdinErr
+}

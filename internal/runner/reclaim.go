@@ -1,0 +1,100 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+)
+
+// reclaim removes every sandbox of this worker, however little of it exists.
+func (r *Runner) reclaim(ctx context.Context) error {
+	if err := r.unmountRemap(); err != nil {
+		return err
+	}
+	ids, err := r.leftovers(ctx)
+	if err != nil {
+		return err
+	}
+	for id := range ids {
+		err = errors.Join(err, r.remove(ctx, id))
+	}
+	return err
+}
+
+func (r *Runner) leftovers(ctx context.Context) (map[string]bool, error) {
+	ids := map[string]bool{}
+	containers, err := r.client.ContainerService().List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range containers {
+		ids[c.ID] = true
+	}
+	// Committed snapshots are images. Any other is a sandbox's, or is half made.
+	err = r.snapshots.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
+		if info.Kind != snapshots.KindCommitted {
+			ids[info.Name] = true
+		}
+		return nil
+	})
+	if err != nil && !errdefs.IsNotFound(err) {
+		return nil, fmt.Errorf("list the snapshots of %q: %w", r.snapshotter, err)
+	}
+	dirs, err := os.ReadDir(r.sandboxDir(""))
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range dirs {
+		ids[dir.Name()] = true
+	}
+	for _, name := range r.cgroups.names() {
+		if id, ours := strings.CutPrefix(name, r.cgroupName("")); ours {
+			ids[id] = true
+		}
+	}
+	return ids, nil
+}
+
+// remove destroys whatever exists of one sandbox. It is safe to repeat.
+func (r *Runner) remove(ctx context.Context, id string) error {
+	if err := r.removeContainer(ctx, id); err != nil {
+		return fmt.Errorf("remove container %s: %w", id, err)
+	}
+	if err := r.snapshots.Remove(ctx, id); err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("remove snapshot %s: %w", id, err)
+	}
+	if err := r.cgroups.remove(ctx, r.cgroupName(id)); err != nil {
+		return err
+	}
+	return os.RemoveAll(r.sandboxDir(id))
+}
+
+func (r *Runner) removeContainer(ctx context.Context, id string) error {
+	container, err := r.client.LoadContainer(ctx, id)
+	if err != nil {
+		return unlessGone(err)
+	}
+	task, err := container.Task(ctx, nil)
+	if err == nil {
+		_, err = task.Delete(ctx, containerd.WithProcessKill)
+	}
+	if unlessGone(err) != nil {
+		return err
+	}
+	return unlessGone(r.client.ContainerService().Delete(ctx, id))
+}
+
+func unlessGone(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

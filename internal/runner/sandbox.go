@@ -1,0 +1,198 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/containerd/containerd/api/types/runc/options"
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/containerd/v2/plugins"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/guest/wire"
+	"github.com/sandq/sandq/internal/hostfs"
+)
+
+const (
+	// createTimeout bounds containerd's part of a start, and readyTimeout the guest's.
+	createTimeout = time.Minute
+	readyTimeout  = 20 * time.Second
+	// maxDisks is how many sizes of disk a sandbox keeps.
+	maxDisks = 3
+)
+
+// Sandbox is a container whose guest makes one cell at a time. Its methods must
+// not overlap.
+type Sandbox struct {
+	runner *Runner
+	id     string
+	image  *Image
+	link   link
+	limits limiter
+	// disks is in order of last use. The last is the present cell's.
+	disks      []*disk
+	lastDiskID int
+	diskMB     int64
+	staged     *stagedJob
+	// broken is the first sign that the sandbox cannot be trusted with another job.
+	broken error
+}
+
+// NewSandbox names a sandbox, which Start then creates. Its first cell will have
+// a disk of diskMB.
+func (r *Runner) NewSandbox(image *Image, diskMB int64) *Sandbox {
+	id := api.NewID()[:16]
+	return &Sandbox{
+		runner: r, id: id, image: image, diskMB: diskMB,
+		link: link{path: filepath.Join(r.sandboxDir(id), wire.SocketName)},
+	}
+}
+
+// ID returns the id of the sandbox's container.
+func (s *Sandbox) ID() string { return s.id }
+
+// Start creates the sandbox and its first cell. Whether or not it succeeds, the
+// sandbox needs a Destroy.
+func (s *Sandbox) Start(ctx context.Context) error {
+	// A call that is cut short can go on inside containerd, and race the Destroy.
+	createCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+	defer cancel()
+	if err := s.create(createCtx); err != nil {
+		return fmt.Errorf("create a sandbox: %w", err)
+	}
+	var err error
+	if s.limits, err = s.runner.cgroups.newLimiter(s.runner.cgroupName(s.id)); err != nil {
+		return fmt.Errorf("make the job's cgroup: %w", err)
+	}
+	if err := s.awaitGuest(ctx); err != nil {
+		return err
+	}
+	return s.Reset(ctx)
+}
+
+func (s *Sandbox) create(ctx context.Context) error {
+	r, dir := s.runner, s.runner.sandboxDir(s.id)
+	if err := errors.Join(os.Mkdir(dir, 0o700), os.Chown(dir, hostRoot, hostRoot)); err != nil {
+		return err
+	}
+	// Without the label, the collector could take the view before the container refers to it.
+	keep := snapshots.WithLabels(map[string]string{"containerd.io/gc.root": "sandbox"})
+	if _, err := r.snapshots.View(ctx, s.id, s.image.snapshot, keep); err != nil {
+		return err
+	}
+	container, err := r.client.NewContainer(ctx, s.id,
+		containerd.WithSnapshotter(r.snapshotter),
+		containerd.WithSnapshot(s.id),
+		containerd.WithRuntime(plugins.RuntimeRuncV2, &options.Options{IoUid: hostRoot, IoGid: hostRoot}),
+		containerd.WithSpec(sandboxSpec(r.guestPath(), dir, r.cgroupName(s.id))))
+	if err != nil {
+		return err
+	}
+	task, err := container.NewTask(ctx, cio.NullIO)
+	if err != nil {
+		return err
+	}
+	return task.Start(ctx)
+}
+
+func (s *Sandbox) awaitGuest(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	for {
+		_, err := s.link.call(ctx, wire.Request{})
+		if err == nil {
+			return nil
+		}
+		if log := s.guestLog(); ctx.Err() != nil || log != "" {
+			return fmt.Errorf("the guest never became ready: %w%s", err, log)
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+// guestLog returns what the guest has written, as the end of an error message.
+func (s *Sandbox) guestLog() string {
+	if log := hostfs.Tail(filepath.Join(s.runner.sandboxDir(s.id), wire.LogName)); log != "" {
+		return fmt.Sprintf("; the guest wrote %q", log)
+	}
+	return ""
+}
+
+// Check reports whether the guest is alive and has a fresh cell.
+func (s *Sandbox) Check(ctx context.Context) error {
+	reply, err := s.link.call(ctx, wire.Request{})
+	if err == nil && !reply.Ready {
+		return errors.New("the sandbox has no fresh cell")
+	}
+	return err
+}
+
+// Reset destroys the present cell and makes a fresh one. After an error the
+// sandbox is good only for Destroy.
+func (s *Sandbox) Reset(ctx context.Context) error {
+	s.staged = nil
+	if s.broken == nil {
+		s.broken = s.newCell(ctx)
+	}
+	if s.broken == nil {
+		s.broken = s.limits.renew()
+	}
+	return s.broken
+}
+
+// newCell replaces the cell with one whose disk is of s.diskMB.
+func (s *Sandbox) newCell(ctx context.Context) error {
+	var prepare wire.Prepare
+	drop := func(i int) {
+		prepare.Drop = append(prepare.Drop, s.disks[i].id)
+		s.disks[i].close()
+		s.disks = slices.Delete(s.disks, i, i+1)
+	}
+	if last := len(s.disks) - 1; last >= 0 && s.disks[last].worn() {
+		drop(last)
+	}
+	var next *disk
+	var fds []int
+	if i := slices.IndexFunc(s.disks, func(d *disk) bool { return d.sizeMB == s.diskMB }); i >= 0 {
+		next = s.disks[i]
+		s.disks = slices.Delete(s.disks, i, i+1)
+	} else {
+		if len(s.disks) == maxDisks {
+			drop(0)
+		}
+		s.lastDiskID++
+		var err error
+		if next, err = newDisk(ctx, s.runner.dir, s.lastDiskID, s.diskMB); err != nil {
+			return err
+		}
+		fds = []int{next.mount}
+	}
+	s.disks = append(s.disks, next)
+	prepare.Disk = next.id
+	if _, err := s.link.call(ctx, wire.Request{Prepare: &prepare}, fds...); err != nil {
+		return fmt.Errorf("make a cell: %w", err)
+	}
+	return nil
+}
+
+// Destroy removes all that exists of the sandbox. It is safe to repeat.
+func (s *Sandbox) Destroy(ctx context.Context) error {
+	s.link.close()
+	if s.limits != nil {
+		s.limits.close()
+	}
+	for _, d := range s.disks {
+		d.close()
+	}
+	s.disks = nil
+	return s.runner.remove(ctx, s.id)
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+package runner
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// jobCapabilities are Docker's defaults less NET_RAW and MKNOD.
+var jobCapabilities = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
+	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+}
+
+// Bounds on the guest itself. Its memory includes the cache of files that it stages.
+const (
+	guestMemoryBytes = 512 << 20
+	guestPIDs        = 256
+	maxOpenFiles     = 65536
+)
+
+// sandboxSpec returns the OCI spec of a sandbox, from paths on the host.
+func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
+	ids := []specs.LinuxIDMapping{{ContainerID: 0, HostID: hostRoot, Size: wire.IDCount}}
+	capabilities := slices.Concat(jobCapabilities, slices.Sorted(maps.Keys(wire.GuestCapabilities)))
+	files := openFilesLimit()
+	return &specs.Spec{
+		Version:  specs.Version,
+		Hostname: hostname,
+		Root:     &specs.Root{Path: "rootfs", Readonly: true},
+		Process: &specs.Process{
+			Args:            []string{wire.GuestPath},
+			Env:             []string{"GOMAXPROCS=2"},
+			Cwd:             "/",
+			NoNewPrivileges: true,
+			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
+			Rlimits: []specs.POSIXRlimit{
+				{Type: "RLIMIT_NOFILE", Soft: files, Hard: files},
+				{Type: "RLIMIT_CORE"},
+			},
+		},
+		Mounts: []specs.Mount{
+			{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
+			{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755", "size=64k"}},
+			{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "nodev", "ro"}},
+			{Destination: wire.Home, Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "nodev", "mode=700", "size=64k"}},
+			{Destination: wire.GuestPath, Type: "bind", Source: guest, Options: []string{"bind", "rprivate", "ro", "nosuid", "nodev"}},
+			{Destination: wire.RunDir, Type: "bind", Source: runDir, Options: []string{"bind", "rprivate", "nosuid", "nodev", "noexec"}},
+		},
+		Linux: &specs.Linux{
+			UIDMappings: ids,
+			GIDMappings: ids,
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.UserNamespace}, {Type: specs.MountNamespace}, {Type: specs.PIDNamespace},
+				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.NetworkNamespace},
+			},
+			RootfsPropagation: "private",
+			MaskedPaths:       []string{"/sys/firmware", "/sys/devices/virtual/powercap", "/sys/devices/virtual/block"},
+			CgroupsPath:       "/" + cgroup + "/" + guestCgroup,
+			Resources: &specs.LinuxResources{
+				Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}},
+				Memory:  &specs.LinuxMemory{Limit: new(int64(guestMemoryBytes))},
+				Pids:    &specs.LinuxPids{Limit: new(int64(guestPIDs))},
+			},
+			Seccomp: guestProfile(),
+		},
+	}
+}
+
+// guestProfile is containerd's default profile for a job's capabilities, plus
+// the few calls that make cells, for the native architecture only.
+func guestProfile() *specs.LinuxSeccomp {
+	profile := seccomp.DefaultProfile(&specs.Spec{
+		Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: jobCapabilities}},
+	})
+	profile.Architectures = nil
+	profile.Syscalls = slices.DeleteFunc(profile.Syscalls, func(rule specs.LinuxSyscall) bool {
+		return slices.Equal(rule.Names, []string{"clone3"})
+	})
+	profile.Syscalls = append(profile.Syscalls, specs.LinuxSyscall{
+		Names:  slices.Sorted(maps.Keys(wire.GuestSyscalls)),
+		Action: specs.ActAllow,
+	})
+	return profile
+}
+
+// openFilesLimit stays within this process's own, which a sandbox cannot exceed.
+func openFilesLimit() uint64 {
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return maxOpenFiles
+	}
+	return min(limit.Max, maxOpenFiles)
+}

@@ -1,0 +1,107 @@
+//go:build linux
+
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// stagedJob is a job that only needs starting.
+type stagedJob struct {
+	run    wire.Run
+	limits api.Limits
+}
+
+// Stage writes the job's files into the fresh cell and sets its limits. Nothing
+// runs yet. An *api.Error means that the job cannot start in any sandbox.
+func (s *Sandbox) Stage(ctx context.Context, job *Job) error {
+	if s.diskMB != job.Limits.DiskMB {
+		s.diskMB = job.Limits.DiskMB
+		if err := s.Reset(ctx); err != nil {
+			return err
+		}
+	}
+	if s.broken = s.limits.apply(job.Limits); s.broken != nil {
+		return s.broken
+	}
+	spec, contents := stageRequest(job, s.image)
+	reply, err := s.link.exchange(ctx, func(conn *wire.Conn) error {
+		if err := conn.Send(wire.Request{Stage: spec}); err != nil {
+			return err
+		}
+		return sendContents(ctx, conn, contents)
+	})
+	if errors.Is(err, errGuestFailed) {
+		s.broken = err
+	}
+	if err != nil {
+		return err
+	}
+	if reply.Refusal != nil {
+		return refusalError(reply.Refusal)
+	}
+	program := reply.Program
+	if job.Program != nil && !path.IsAbs(job.Program.Path) {
+		program = path.Base(program)
+	}
+	s.staged = &stagedJob{limits: job.Limits, run: wire.Run{
+		ID:       api.NewID(),
+		Argv:     job.Command(program),
+		Fallback: job.Fallback,
+		Env:      job.environment(s.image),
+		Timeout:  api.Seconds(job.Limits.TimeoutS),
+		Unified:  s.runner.cgroups.unified,
+	}}
+	return nil
+}
+
+// stageRequest returns the request, and the files whose content follows it.
+func stageRequest(job *Job, image *Image) (*wire.Stage, []File) {
+	spec := &wire.Stage{User: cmp.Or(job.User, image.config.User)}
+	spec.Workdir, spec.OwnWorkdir = job.workdir(image)
+	spec.Cwd = resolve(spec.Workdir, job.Cwd)
+	contents := make([]File, 0, len(job.Files)+1)
+	for _, file := range job.Files {
+		spec.Files = append(spec.Files, wire.File{Path: resolve(spec.Workdir, file.Path), Mode: file.Mode, Size: file.Size})
+		contents = append(contents, file)
+	}
+	if p := job.Program; p != nil {
+		spec.Program = &wire.File{Path: resolve(spec.Cwd, p.Path), Mode: p.Mode, Size: p.Size}
+		contents = append(contents, *p)
+	}
+	return spec, contents
+}
+
+func sendContents(ctx context.Context, w io.Writer, files []File) error {
+	for _, file := range files {
+		content, err := file.Open(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = io.CopyN(w, content, file.Size)
+		if err := errors.Join(err, content.Close()); err != nil {
+			return fmt.Errorf("send %s: %w", api.Quote(file.Path), err)
+		}
+	}
+	return nil
+}
+
+func refusalError(r *wire.Refusal) *api.Error {
+	name := api.Quote(r.Name)
+	switch r.Subject {
+	case wire.SubjectUser:
+		return api.NewError(api.CodeUnknownUser, "cannot run as %s: %.200s", name, r.Reason).At("user")
+	case wire.SubjectCwd:
+		return api.NewError(api.CodeCwdNotFound, "cannot start in the folder %s: %.200s", name, r.Reason).At("cwd")
+	default:
+		return api.NewError(api.CodeFileNotWritten, "cannot write %s: %.200s", name, r.Reason).At("files")
+	}
+}

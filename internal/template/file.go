@@ -1,0 +1,143 @@
+package template
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/textfile"
+)
+
+// The YAML file's own shapes.
+type (
+	file struct {
+		Templates map[string]entry `yaml:"templates"`
+	}
+	entry struct {
+		Image     *imageEntry         `yaml:"image"`
+		Images    []string            `yaml:"images"`
+		Group     string              `yaml:"group"`
+		Env       map[string]string   `yaml:"env"`
+		User      string              `yaml:"user"`
+		Workdir   string              `yaml:"workdir"`
+		Languages map[string]Language `yaml:"languages"`
+		Limits    limitsEntry         `yaml:"limits"`
+		MaxLimits limitsEntry         `yaml:"max_limits"`
+		Pool      poolEntry           `yaml:"pool"`
+		Reuse     *bool               `yaml:"reuse"`
+	}
+	imageEntry struct {
+		Packages     []string `yaml:"packages"`
+		Tarball      string   `yaml:"tarball"`
+		Reference    string   `yaml:"reference"`
+		Username     string   `yaml:"username"`
+		PasswordEnv  string   `yaml:"password_env"`
+		PasswordFile string   `yaml:"password_file"`
+	}
+	limitsEntry struct {
+		TimeoutS    float64 `yaml:"timeout_s"`
+		CPUTimeS    float64 `yaml:"cpu_time_s"`
+		CPUs        float64 `yaml:"cpus"`
+		MemoryMB    int64   `yaml:"memory_mb"`
+		DiskMB      int64   `yaml:"disk_mb"`
+		PIDs        int64   `yaml:"pids"`
+		OutputBytes int64   `yaml:"output_bytes"`
+	}
+	poolEntry struct {
+		Min     *int    `yaml:"min"`
+		MaxJobs int     `yaml:"max_jobs"`
+		MaxAgeS float64 `yaml:"max_age_s"`
+	}
+)
+
+// UnmarshalYAML takes a bare string as a reference.
+func (e *imageEntry) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		return node.Decode(&e.Reference)
+	}
+	type plain imageEntry
+	return node.Decode((*plain)(e))
+}
+
+// Load returns the templates of a file by name, with the built-in default unless
+// the file has its own. An empty path gives only that default.
+func Load(path string) (map[string]Template, error) {
+	if path == "" {
+		return map[string]Template{api.DefaultTemplate: Default()}, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the templates: %w", err)
+	}
+	templates, err := parse(data, filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return templates, nil
+}
+
+// parse resolves relative paths against dir.
+func parse(data []byte, dir string) (map[string]Template, error) {
+	root, err := readDocument(data)
+	if err != nil {
+		return nil, err
+	}
+	positions := lines{}
+	var parsed file
+	if root != nil {
+		// Decoding first refuses runaway aliases, which the check would follow.
+		decodeErr := root.Decode(&parsed)
+		if _, mismatch := errors.AsType[*yaml.TypeError](decodeErr); decodeErr != nil && !mismatch {
+			return nil, decodeErr
+		}
+		if err := positions.check(root, reflect.TypeFor[file](), ""); err != nil {
+			return nil, err
+		}
+		if decodeErr != nil {
+			return nil, decodeErr
+		}
+	}
+	templates := map[string]Template{api.DefaultTemplate: Default()}
+	for _, name := range slices.Sorted(maps.Keys(parsed.Templates)) {
+		t, fault := parsed.Templates[name].resolve(name, dir)
+		if fault != nil {
+			field := strings.TrimSuffix("templates."+name+"."+fault.Details.Field, ".")
+			return nil, fmt.Errorf("line %d: template %q: %s. %s", positions.nearest(field), name, fault.Message, fault.Suggestion)
+		}
+		templates[name] = t
+	}
+	return templates, nil
+}
+
+// readDocument returns the file's one document, or nil if it has none.
+func readDocument(data []byte) (*yaml.Node, error) {
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%w; save the file as UTF-8", err)
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, fmt.Errorf("%w; the file must be YAML in UTF-8, indented with spaces", err)
+		case document.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document starts; put all templates under one \"templates\" key", document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
