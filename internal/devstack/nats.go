@@ -1,0 +1,65 @@
+//go:build linux
+
+package devstack
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// NATS describes a NATS server with JetStream, inside this process and on loopback.
+type NATS struct {
+	Dir   string
+	Port  int
+	Token string
+}
+
+// URL returns the server's address with its token.
+func (n NATS) URL() string { return "nats://" + n.Token + "@" + n.Addr() }
+
+// Addr returns the server's host and port.
+func (n NATS) Addr() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(n.Port)) }
+
+// Start starts the server, and returns the function that stops it.
+func (n NATS) Start() (stop func(), err error) {
+	s, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: n.Port, Authorization: n.Token,
+		JetStream: true, StoreDir: n.Dir, NoSigs: true, DisableJetStreamBanner: true,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("configure NATS: %w", err)
+	}
+	log := new(fatalLog)
+	s.SetLogger(log, false, false)
+	stop = func() {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+	s.Start()
+	for deadline := time.Now().Add(startTimeout); !s.ReadyForConnections(50 * time.Millisecond); {
+		if cause := log.cause.Load(); cause != nil || time.Now().After(deadline) {
+			stop()
+			if cause == nil {
+				return nil, errors.New("NATS did not become ready")
+			}
+			return nil, fmt.Errorf("start NATS: %s", *cause)
+		}
+	}
+	return stop, nil
+}
+
+// fatalLog keeps only the reason why a server gave up.
+type fatalLog struct{ cause atomic.Pointer[string] }
+
+func (l *fatalLog) Fatalf(format string, args ...any) { l.cause.Store(new(fmt.Sprintf(format, args...))) }
+func (*fatalLog) Noticef(string, ...any)              {}
+func (*fatalLog) Warnf(string, ...any)                {}
+func (*fatalLog) Errorf(string, ...any)               {}
+func (*fatalLog) Debugf(string, ...any)               {}
+func (*fatalLog) Tracef(string, ...any)               {}
