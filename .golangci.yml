@@ -1,0 +1,63 @@
+version: "2"
+
+run:
+  timeout: 10m
+  allow-parallel-runners: true
+
+linters:
+  default: standard
+  enable: [bodyclose, depguard, errorlint, gocritic, misspell, nilerr, revive, unconvert, unparam]
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    # Each outside dependency has one home.
+    depguard:
+      rules:
+        redis:
+          files: [$all, "!**/internal/queue/**"]
+          deny:
+            - {pkg: github.com/hibiken/asynq, desc: only internal/queue talks to Redis}
+            - {pkg: github.com/redis/go-redis, desc: only internal/queue talks to Redis}
+        nats:
+          files: [$all, "!**/internal/results/**"]
+          deny:
+            - {pkg: github.com/nats-io/nats.go, desc: only internal/results talks to NATS}
+        nats-server:
+          files: [$all, "!**/internal/devstack/**"]
+          deny:
+            - {pkg: github.com/nats-io/nats-server, desc: only internal/devstack embeds the server}
+        containerd:
+          files: [$all, "!**/internal/runner/**"]
+          deny:
+            - {pkg: github.com/containerd/, desc: only internal/runner talks to containerd}
+        msgpack:
+          files: [$all, "!**/internal/codec/**"]
+          deny:
+            - {pkg: github.com/vmihailenco/msgpack, desc: "use internal/codec, which guards the decoder"}
+        api:
+          files: ["${config-path}/api/**"]
+          deny:
+            - {pkg: github.com/sandq/sandq, desc: api imports nothing else of sandq}
+        client:
+          files: ["${config-path}/client/**"]
+          list-mode: strict
+          allow: [$gostd, github.com/sandq/sandq/api]
+  exclusions:
+    rules:
+      - linters: [depguard]
+        path: (^(examples|bench|test)/|_test\.go$)
+      - linters: [errcheck]
+        source: '^\s*defer .*\b(Close|Remove|RemoveAll)\('
+      - linters: [revive]
+        text: "^unused-parameter:"
+        path: _test\.go$
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sandq/sandq]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
