@@ -37,6 +37,7 @@ type Worker struct {
 	Slots     int       `json:"slots"`
 	Jobs      int       `json:"jobs" doc:"Jobs that it is preparing or running."`
 	Draining  bool      `json:"draining"`
+	LowDisk   bool      `json:"low_disk" doc:"Its disk is nearly full. A group whose workers all say so accepts no new jobs."`
 	StartedAt time.Time `json:"started_at"`
 }
 

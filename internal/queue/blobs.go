@@ -1,0 +1,51 @@
+package queue
+
+import (
+	"context"
+	"time"
+)
+
+// MaxUploadTime is how long an object may take to become a blob.
+const MaxUploadTime = time.Hour
+
+// Blob says where the content of a digest is.
+type Blob struct {
+	Object string
+	Size   int64
+}
+
+func blobName(tenant, digest string) string { return tenant + ":" + digest }
+
+// UseBlob returns a tenant's blob, and renews its retention.
+func (l *Ledger) UseBlob(ctx context.Context, tenant, digest string) (Blob, error) {
+	reply, err := l.run(ctx, blobUseScript, blobName(tenant, digest)).Slice()
+	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, notFound(err)
+}
+
+// BeginBlob is called before an object is written. Unless CommitBlob follows
+// within MaxUploadTime, the object becomes trash.
+func (l *Ledger) BeginBlob(ctx context.Context, object string) error {
+	return l.run(ctx, blobBeginScript, object, (MaxUploadTime + time.Minute).Microseconds()).Err()
+}
+
+// AbandonBlob makes an object that was begun trash at once.
+func (l *Ledger) AbandonBlob(ctx context.Context, object string) error {
+	return l.run(ctx, blobBeginScript, object, 0).Err()
+}
+
+// CommitBlob records a written object as a tenant's blob. If the blob has
+// another object already, that one stays unless it is the broken one.
+func (l *Ledger) CommitBlob(ctx context.Context, tenant, digest string, blob Blob, broken string) error {
+	return l.run(ctx, blobCommitScript, blobName(tenant, digest), blob.Object, blob.Size, broken).Err()
+}
+
+// Trash returns some objects that no blob needs. They come again after a minute
+// unless Deleted is told of them.
+func (l *Ledger) Trash(ctx context.Context) ([]string, error) {
+	return l.run(ctx, borrowScript, "sandq:trash", time.Minute.Microseconds()).StringSlice()
+}
+
+// Deleted takes an object off the list of trash.
+func (l *Ledger) Deleted(ctx context.Context, object string) error {
+	return classify(l.client.ZRem(ctx, "sandq:trash", object).Err())
+}

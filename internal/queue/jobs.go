@@ -1,0 +1,158 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// ErrConflict means that an id belongs to a different job.
+var ErrConflict = errors.New("the id belongs to a different job")
+
+// MissingBlobError names a blob that a job needs and its tenant lacks.
+type MissingBlobError struct{ Digest string }
+
+func (e *MissingBlobError) Error() string { return "there is no blob " + e.Digest }
+
+// NewJob is a validated job.
+type NewJob struct {
+	Ref Ref
+	// Fingerprint is equal for equal requests.
+	Fingerprint string
+	Group       string
+	Priority    api.Priority
+	Idempotent  bool
+	StartWithin time.Duration
+	Head        Head
+	// Spec is from Spec.Encode, and Blobs are all that it needs.
+	Spec  []byte
+	Blobs []string
+}
+
+func lane(group string, high bool) string {
+	if high {
+		return group + ".high"
+	}
+	return group + ".normal"
+}
+
+func (j *NewJob) seed() meta {
+	m := meta{
+		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent,
+		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
+	}
+	if j.StartWithin > 0 {
+		m.Within = max(j.StartWithin.Microseconds(), 1)
+	}
+	return m
+}
+
+// Submit accepts a job, or returns the same job from before.
+func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
+	reply, err := l.run(ctx, submitScript, job.Ref.String(),
+		codec.MustMarshal(job.seed()), codec.MustMarshal(job.Head), job.Spec, strings.Join(job.Blobs, " ")).Slice()
+	if err != nil {
+		return nil, err
+	}
+	switch text(reply, 0) {
+	case "conflict":
+		return nil, ErrConflict
+	case "missing":
+		return nil, &MissingBlobError{Digest: text(reply, 1)}
+	}
+	return decodeRecord(job.Ref, reply[1])
+}
+
+// Existing returns the job that an earlier Submit accepted under this id and
+// fingerprint. It writes nothing.
+func (l *Ledger) Existing(ctx context.Context, ref Ref, fingerprint string) (*Record, error) {
+	record, err := l.Get(ctx, ref)
+	if err == nil && record.meta.Fingerprint != fingerprint {
+		return nil, ErrConflict
+	}
+	return record, err
+}
+
+// Get returns a job.
+func (l *Ledger) Get(ctx context.Context, ref Ref) (*Record, error) {
+	fields, err := l.client.HMGet(ctx, ref.key(), "meta", "head", "result").Result()
+	if err != nil {
+		return nil, classify(err)
+	}
+	return decodeRecord(ref, fields)
+}
+
+// GetAll returns those of the jobs that exist, in order.
+func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
+	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+		for _, ref := range refs {
+			p.HMGet(ctx, ref.key(), "meta", "head", "result")
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	records := make([]*Record, 0, len(refs))
+	for i, reply := range replies {
+		record, err := decodeRecord(refs[i], reply.(*redis.SliceCmd).Val())
+		if errors.Is(err, ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, record)
+	}
+	return records, nil
+}
+
+// List returns up to limit jobs of a tenant, newest first, and the cursor of the
+// rest. The cursor 0 is both the start and the end.
+func (l *Ledger) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
+	before := "+inf"
+	if cursor != 0 {
+		before = "(" + strconv.FormatInt(cursor, 10)
+	}
+	page, err := l.client.ZRevRangeByScoreWithScores(ctx, "sandq:jobs:"+tenant,
+		&redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
+	if err != nil {
+		return nil, 0, classify(err)
+	}
+	var next int64
+	if len(page) > limit {
+		page, next = page[:limit], int64(page[limit-1].Score)
+	}
+	refs := make([]Ref, len(page))
+	for i, entry := range page {
+		refs[i] = Ref{Tenant: tenant, ID: entry.Member.(string)}
+	}
+	records, err := l.GetAll(ctx, refs)
+	return records, next, err
+}
+
+// Cancel ends a job that waits, and asks for the end of one that runs. It also
+// returns the incarnation that held the job, if one did.
+func (l *Ledger) Cancel(ctx context.Context, ref Ref) (*Record, string, error) {
+	reply, err := l.run(ctx, cancelScript, ref.String()).Slice()
+	if err != nil {
+		return nil, "", notFound(err)
+	}
+	record, err := decodeRecord(ref, reply[0])
+	return record, text(reply, 1), err
+}
+
+func notFound(err error) error {
+	if errors.Is(err, redis.Nil) {
+		return ErrNotFound
+	}
+	return err
+}

@@ -1,0 +1,110 @@
+// Package queue owns the ledger, which is the record of every job in Redis, and
+// the asynq tickets that bring jobs to workers. It is the only importer of asynq
+// and go-redis.
+//
+// Every change is one Lua script that is safe to repeat, so after an unclear
+// reply a caller makes the same call again. docs/architecture.md has the states.
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// FormatVersion is the version of all that the ledger stores.
+const FormatVersion = 1
+
+const callTimeout = 5 * time.Second
+
+// ErrUnavailable marks a call that got no clear reply. It may have taken effect.
+var ErrUnavailable = errors.New("redis is unavailable")
+
+// go-redis would print the same errors that it returns.
+func init() { logging.Disable() }
+
+// Ledger is a connection to the ledger. It is safe for concurrent use.
+type Ledger struct {
+	options redis.Options
+	client  *redis.Client
+	// beats is for heartbeats alone, which must never wait for a connection.
+	beats *redis.Client
+}
+
+// Open connects, and checks that this release can read what is stored.
+func Open(ctx context.Context, redisURL string) (*Ledger, error) {
+	options, err := redis.ParseURL(redisURL)
+	if err != nil {
+		if withSecret, ok := errors.AsType[*url.Error](err); ok {
+			err = withSecret.Err
+		}
+		return nil, fmt.Errorf("read the Redis URL: %w; write it as redis://[USER:PASSWORD@]HOST:PORT[/DB]", err)
+	}
+	options.ContextTimeoutEnabled = true
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = 2*time.Second, callTimeout, callTimeout
+	options.MaxRetries, options.DialerRetries = 1, 1
+	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	l := &Ledger{options: *options}
+	l.client, l.beats = l.newClient(64), l.newClient(2)
+	if err := l.checkFormat(ctx); err != nil {
+		l.Close()
+		return nil, fmt.Errorf("open the ledger at %s: %w", options.Addr, err)
+	}
+	return l, nil
+}
+
+func (l *Ledger) newClient(connections int) *redis.Client {
+	options := l.options
+	options.PoolSize = connections
+	return redis.NewClient(&options)
+}
+
+func (l *Ledger) checkFormat(ctx context.Context) error {
+	stored, err := l.client.Get(ctx, "sandq:format").Int()
+	if errors.Is(err, redis.Nil) {
+		return classify(l.client.SetNX(ctx, "sandq:format", FormatVersion, 0).Err())
+	}
+	if err != nil {
+		return classify(err)
+	}
+	return codec.CheckVersion("the ledger", stored, FormatVersion)
+}
+
+// Ping reports whether Redis answers.
+func (l *Ledger) Ping(ctx context.Context) error { return classify(l.client.Ping(ctx).Err()) }
+
+// Close disconnects.
+func (l *Ledger) Close() {
+	_ = l.client.Close()
+	_ = l.beats.Close()
+}
+
+// classify marks every error that a later try may not meet as ErrUnavailable or ErrFull.
+func classify(err error) error {
+	if err == nil || errors.Is(err, redis.Nil) {
+		return err
+	}
+	if redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF") {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	if _, fromServer := errors.AsType[redis.Error](err); !fromServer {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	for _, passing := range []string{"LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS", "max number of clients"} {
+		if redis.HasErrorPrefix(err, passing) {
+			return fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+	}
+	return err
+}
+
+// Passing reports whether a call that failed with err is worth making again.
+func Passing(err error) bool { return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrFull) }

@@ -1,0 +1,3 @@
+-- Marks an object that is about to be written as trash, in case it never
+-- becomes a blob.
+return call('ZADD', 'sandq:trash', now + tonumber(ARGV[2]), ARGV[1])

@@ -1,0 +1,13 @@
+-- Grants the one right to start a job. Returns the attempt's number, or 0.
+local ref, token = ARGV[1], ARGV[2]
+
+local job = owned(ref, token)
+if not job or not is_alive(job.holder) or expire_if_late(ref, job) then return reply(0) end
+if job.status == 'queued' then
+  set_status(job, 'running')
+  job.attempts, job.started = job.attempts + 1, now
+  job.worker = call('HGET', worker_key(job.holder), 'id')
+  if job.deadline then call('ZREM', 'sandq:deadlines', ref) end
+  save(ref, job)
+end
+return reply(job.attempts)

@@ -1,0 +1,20 @@
+-- Takes a worker's last word on a job that it holds, and returns the job as it
+-- then stands. The word is a final status, "setback" or "release".
+local ref, token, word, result = unpack(ARGV)
+
+local job = owned(ref, token)
+if not job then
+  return record(ref)
+elseif word == 'release' then
+  -- The worker never started it, even if it sent a claim that was granted.
+  if job.status == 'running' then job.attempts = job.attempts - 1 end
+  if job.attempts == 0 then job.started, job.worker = nil, nil end
+  if job.cancel then finalize(ref, job, 'canceled') else requeue(ref, job, 0) end
+elseif word == 'setback' then
+  set_back(ref, job, result)
+elseif word == 'lost' then
+  lose(ref, job, result)
+else
+  finalize(ref, job, word, result)
+end
+return reply(record(ref))

@@ -1,0 +1,12 @@
+-- Keeps an incarnation alive. Returns the jobs that it should kill and the
+-- current template revisions, or nothing if it has been declared dead.
+local incarnation, draining, low_disk = unpack(ARGV)
+
+if not is_alive(incarnation) then return false end
+call('ZADD', 'sandq:workers', now, incarnation)
+local was = call('HMGET', worker_key(incarnation), 'slots', 'draining', 'low_disk')
+if was[2] ~= draining or was[3] ~= low_disk then
+  call('HSET', worker_key(incarnation), 'draining', draining, 'low_disk', low_disk)
+  offer(incarnation, draining == '1' and 0 or tonumber(was[1]))
+end
+return reply({call('SMEMBERS', 'sandq:cancels:' .. incarnation), call('HVALS', 'sandq:templates')})

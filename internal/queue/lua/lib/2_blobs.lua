@@ -1,0 +1,21 @@
+-- A blob's record maps "<tenant>:<digest>" to an object in JetStream. It is
+-- kept while anything pins it, and for the retention after its last use.
+
+local function blob_key(name) return 'sandq:blob:' .. name end
+
+local function touch_blob(name) call('ZADD', 'sandq:blobs', now, name) end
+
+-- digests is a list with spaces between its items.
+local function missing_blob(tenant, digests)
+  for digest in string.gmatch(digests, '%S+') do
+    if call('EXISTS', blob_key(tenant .. ':' .. digest)) == 0 then return digest end
+  end
+end
+
+local function pin_blobs(tenant, digests, change)
+  for digest in string.gmatch(digests or '', '%S+') do
+    local name = tenant .. ':' .. digest
+    call('HINCRBY', blob_key(name), 'pins', change)
+    touch_blob(name)
+  end
+end

@@ -1,0 +1,37 @@
+-- An incarnation is one registration of a worker. It is alive while it is in
+-- sandq:workers, and can hold jobs only then.
+
+local function worker_key(incarnation) return 'sandq:worker:' .. incarnation end
+
+local function is_alive(incarnation) return call('ZSCORE', 'sandq:workers', incarnation) end
+
+-- offer sets how many slots of a worker count towards its group's window.
+local function offer(incarnation, slots)
+  local was = call('HMGET', worker_key(incarnation), 'group', 'offered')
+  local group, change = was[1], slots - (tonumber(was[2]) or 0)
+  if change == 0 then return end
+  call('HSET', worker_key(incarnation), 'offered', slots)
+  if call('HINCRBY', 'sandq:slots', group, change) == 0 then call('HDEL', 'sandq:slots', group) end
+  stirred[group .. '.high'], stirred[group .. '.normal'] = true, true
+end
+
+-- fence declares an incarnation dead. Its jobs are then for bury.
+local function fence(incarnation)
+  if call('ZREM', 'sandq:workers', incarnation) == 0 then return end
+  offer(incarnation, 0)
+  local id = call('HGET', worker_key(incarnation), 'id')
+  if call('HGET', 'sandq:incarnations', id) == incarnation then call('HDEL', 'sandq:incarnations', id) end
+  call('DEL', worker_key(incarnation))
+  call('SADD', 'sandq:dead', incarnation)
+end
+
+-- bury ends or requeues some jobs of a dead incarnation, and returns how many.
+local function bury(incarnation)
+  local refs = call('SRANDMEMBER', 'sandq:held:' .. incarnation, STEP)
+  for _, ref in ipairs(refs) do
+    local job = load(ref)
+    if job.status == 'running' then lose(ref, job, nil, 'worker_lost') else requeue(ref, job, 0) end
+  end
+  if #refs < STEP then call('SREM', 'sandq:dead', incarnation) end
+  return #refs
+end

@@ -1,0 +1,18 @@
+-- Brings an incarnation to life, and ends any earlier one of the same worker.
+local incarnation, id, group, slots = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+
+local earlier = call('HGET', 'sandq:incarnations', id)
+if earlier == incarnation then return reply(1) end
+if earlier then
+  fence(earlier)
+  bury(earlier)
+end
+call('HSET', 'sandq:incarnations', id, incarnation)
+call('HSET', worker_key(incarnation), 'id', id, 'group', group, 'slots', slots, 'started', now)
+call('ZADD', 'sandq:workers', now, incarnation)
+for _, lane in ipairs({group .. '.high', group .. '.normal'}) do
+  call('SADD', 'sandq:lanes', lane)
+  call('SADD', 'asynq:queues', queue_name(lane))
+end
+offer(incarnation, slots)
+return reply(1)

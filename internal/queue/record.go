@@ -1,0 +1,181 @@
+package queue
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// ErrNotFound means that the ledger has no such thing.
+var ErrNotFound = errors.New("not in the ledger")
+
+// Ref names a job.
+type Ref struct{ Tenant, ID string }
+
+func (r Ref) String() string { return r.Tenant + ":" + r.ID }
+
+func (r Ref) key() string { return "sandq:job:" + r.String() }
+
+// ParseRef is the inverse of Ref.String.
+func ParseRef(s string) Ref {
+	tenant, id, _ := strings.Cut(s, ":")
+	return Ref{Tenant: tenant, ID: id}
+}
+
+// Head is what a job echoes. It never changes.
+type Head struct {
+	Name     string            `json:"name,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Template string            `json:"template"`
+	// Trace is the W3C traceparent of the submission.
+	Trace string `json:"trace,omitempty"`
+}
+
+// Result is what a worker knows of a job's end.
+type Result struct {
+	ExitCode    *int          `json:"exit,omitempty"`
+	Signal      int           `json:"signal,omitempty"`
+	Run         time.Duration `json:"run,omitempty"`
+	CPU         time.Duration `json:"cpu,omitempty"`
+	PeakMemory  int64         `json:"memory,omitempty"`
+	ImageDigest string        `json:"image,omitempty"`
+	Error       *api.Error    `json:"error,omitempty"`
+	Output      *Output       `json:"output,omitempty"`
+}
+
+// Output seals an attempt's output: readers get exactly these bytes.
+type Output struct {
+	Stdout Stream `json:"out"`
+	Stderr Stream `json:"err"`
+	Lost   bool   `json:"lost,omitempty"`
+}
+
+// Stream is one sealed stream.
+type Stream struct {
+	Bytes     int64 `json:"bytes,omitempty"`
+	Truncated bool  `json:"cut,omitempty"`
+	// Inline is the whole stream if it is short, and else empty.
+	Inline []byte `json:"inline,omitempty"`
+}
+
+// meta is the part of a job that scripts read and write.
+type meta struct {
+	V           int        `json:"v"`
+	Fingerprint string     `json:"fingerprint"`
+	Lane        string     `json:"lane"`
+	Flow        string     `json:"flow"`
+	Idempotent  bool       `json:"idempotent,omitempty"`
+	Within      int64      `json:"within,omitempty"`
+	Status      api.Status `json:"status,omitempty"`
+	Attempts    int        `json:"attempts,omitempty"`
+	Token       string     `json:"token,omitempty"`
+	Worker      string     `json:"worker,omitempty"`
+	Created     int64      `json:"created,omitempty"`
+	Started     int64      `json:"started,omitempty"`
+	Finished    int64      `json:"finished,omitempty"`
+	Code        api.Code   `json:"code,omitempty"`
+}
+
+// Record is a job as the ledger has it.
+type Record struct {
+	Ref    Ref
+	Head   Head
+	Result Result
+	meta   meta
+}
+
+// decodeRecord reads the fields meta, head and result.
+func decodeRecord(ref Ref, reply any) (*Record, error) {
+	fields, _ := reply.([]any)
+	if text(fields, 0) == "" {
+		return nil, ErrNotFound
+	}
+	r := &Record{Ref: ref}
+	for i, into := range []any{&r.meta, &r.Head, &r.Result} {
+		if data := text(fields, i); data != "" {
+			if err := codec.Unmarshal([]byte(data), into); err != nil {
+				return nil, fmt.Errorf("read job %s: %w", ref, err)
+			}
+		}
+		if err := codec.CheckVersion("job "+ref.ID, r.meta.V, FormatVersion); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+// Status returns where the job stands.
+func (r *Record) Status() api.Status { return r.meta.Status }
+
+// Attempts returns how often the job has been claimed.
+func (r *Record) Attempts() int { return r.meta.Attempts }
+
+// Token returns the token of the worker that holds the job, or that held it
+// last if it is final. It also names that attempt's output.
+func (r *Record) Token() string { return r.meta.Token }
+
+// Group returns the group of workers that may run the job.
+func (r *Record) Group() string {
+	group, _, _ := strings.Cut(r.meta.Lane, ".")
+	return group
+}
+
+// Output returns the seal of a final job. An attempt that no worker sealed has
+// no bytes, and is marked as lost.
+func (r *Record) Output() Output {
+	if r.Result.Output != nil {
+		return *r.Result.Output
+	}
+	return Output{Lost: r.meta.Status.Final() && r.meta.Attempts > 0}
+}
+
+// Info returns the job as callers see it.
+func (r *Record) Info() api.JobInfo {
+	m, output := &r.meta, r.Output()
+	info := api.JobInfo{
+		ID: r.Ref.ID, Name: r.Head.Name, Labels: r.Head.Labels, Template: r.Head.Template,
+		Status: m.Status, ExitCode: r.Result.ExitCode, Error: r.failure(),
+		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
+		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated, OutputLost: output.Lost,
+		Attempts: m.Attempts, Worker: m.Worker, ImageDigest: r.Result.ImageDigest,
+		CreatedAt: time.UnixMicro(m.Created).UTC(),
+		RunMS:     milliseconds(r.Result.Run), CPUMS: milliseconds(r.Result.CPU), PeakMemoryBytes: r.Result.PeakMemory,
+		ResultSubject: api.ResultSubject(r.Ref.Tenant, "", r.Ref.ID),
+	}
+	if info.Labels == nil {
+		info.Labels = map[string]string{}
+	}
+	if r.Result.Signal != 0 {
+		info.Signal = new(r.Result.Signal)
+	}
+	if m.Finished != 0 {
+		info.FinishedAt = new(time.UnixMicro(m.Finished).UTC())
+	}
+	if left := cmp.Or(m.Started, m.Finished); left != 0 {
+		info.QueueMS = float64(max(left-m.Created, 0)) / 1000
+	}
+	return info
+}
+
+func (r *Record) failure() *api.Error {
+	var failure api.Error
+	switch {
+	case r.Result.Error != nil:
+		failure = *r.Result.Error
+	case r.meta.Code == api.CodeStartExpired:
+		failure = *api.NewError(api.CodeStartExpired, "no worker started the job in time").At("start_within_s")
+	case r.meta.Code != "":
+		failure = *api.NewError(r.meta.Code, "worker %s was lost while it ran the job", api.Quote(r.meta.Worker))
+	default:
+		return nil
+	}
+	failure.Retryable = r.meta.Attempts == 0 || r.meta.Idempotent
+	return &failure
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -1,0 +1,74 @@
+package queue
+
+import (
+	"context"
+	"embed"
+	"io/fs"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+var (
+	submitScript      = script("submit")
+	takeScript        = script("take")
+	claimScript       = script("claim")
+	finishScript      = script("finish")
+	cancelScript      = script("cancel")
+	registerScript    = script("register")
+	heartbeatScript   = script("heartbeat")
+	deregisterScript  = script("deregister")
+	reapWorkersScript = script("reap_workers")
+	reapTimersScript  = script("reap_timers")
+	reapTicketsScript = script("reap_tickets")
+	reapOldScript     = script("reap_old")
+	borrowScript      = script("borrow")
+	blobBeginScript   = script("blob_begin")
+	blobCommitScript  = script("blob_commit")
+	blobUseScript     = script("blob_use")
+	imageAdoptScript  = script("image_adopt")
+	setSharesScript   = script("set_shares")
+)
+
+// script returns a file of lua/ with all of lua/lib/ before it.
+func script(name string) *redis.Script {
+	library, _ := fs.Glob(luaFiles, "lua/lib/*.lua")
+	var source strings.Builder
+	for _, path := range append(library, "lua/"+name+".lua") {
+		text, err := luaFiles.ReadFile(path)
+		if err != nil {
+			panic(err)
+		}
+		source.Write(text)
+	}
+	return redis.NewScript(source.String())
+}
+
+// run runs a script. A reply of false is the error redis.Nil.
+func (l *Ledger) run(ctx context.Context, s *redis.Script, args ...any) *redis.Cmd {
+	cmd := s.Run(ctx, l.client, nil, args...)
+	cmd.SetErr(classify(cmd.Err()))
+	return cmd
+}
+
+// text returns item i of a reply, or "" if that is absent or nil.
+func text(reply []any, i int) string {
+	if i >= len(reply) {
+		return ""
+	}
+	s, _ := reply[i].(string)
+	return s
+}
+
+// texts returns a reply that is a list of strings.
+func texts(reply any) []string {
+	items, _ := reply.([]any)
+	list := make([]string, len(items))
+	for i := range items {
+		list[i] = text(items, i)
+	}
+	return list
+}

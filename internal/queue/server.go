@@ -1,0 +1,55 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrFull means that Redis has no room for a write.
+var ErrFull = errors.New("redis is full")
+
+// UnsafeError lists the settings under which Redis can forget what it confirmed.
+type UnsafeError struct{ Faults []string }
+
+func (e *UnsafeError) Error() string {
+	return "this Redis can forget accepted jobs and claims, so a job could vanish or start twice: " +
+		strings.Join(e.Faults, "; ") + ". Correct that, or accept the risk with --allow-unsafe-redis"
+}
+
+// CheckSettings returns an *UnsafeError unless Redis is set up as the promises need.
+func (l *Ledger) CheckSettings(ctx context.Context) error {
+	var faults []string
+	for _, setting := range [][2]string{
+		{"appendonly", "yes"}, {"appendfsync", "always"}, {"no-appendfsync-on-rewrite", "no"}, {"maxmemory-policy", "noeviction"},
+	} {
+		name, want := setting[0], setting[1]
+		values, err := l.client.ConfigGet(ctx, name).Result()
+		if err = classify(err); Passing(err) {
+			return err
+		}
+		if err != nil {
+			return &UnsafeError{Faults: []string{fmt.Sprintf("its settings cannot be read, so allow CONFIG GET (%v)", err)}}
+		}
+		if values[name] != want {
+			faults = append(faults, fmt.Sprintf("set %q instead of %q", name+" "+want, values[name]))
+		}
+	}
+	if faults != nil {
+		return &UnsafeError{Faults: faults}
+	}
+	return nil
+}
+
+// Memory returns the bytes that Redis uses, and those that it may use: its
+// maxmemory, or else all of its machine's.
+func (l *Ledger) Memory(ctx context.Context) (used, limit int64, err error) {
+	info, err := l.client.InfoMap(ctx, "memory").Result()
+	if err != nil {
+		return 0, 0, classify(err)
+	}
+	memory := info["Memory"]
+	return integer(memory["used_memory"]), cmp.Or(integer(memory["maxmemory"]), integer(memory["total_system_memory"])), nil
+}

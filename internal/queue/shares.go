@@ -1,0 +1,24 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// Share is a tenant's part of the fleet.
+type Share struct {
+	// Weight is above 0. Tenants that all have work get slots in this proportion.
+	Weight float64 `json:"weight"`
+	// MaxRunning caps the tenant's jobs at once, unless it is 0.
+	MaxRunning int `json:"max_running,omitempty"`
+}
+
+// SetShares replaces all shares. Any other tenant has weight 1 and no cap.
+func (l *Ledger) SetShares(ctx context.Context, shares map[string]Share) error {
+	var args []any
+	for tenant, share := range shares {
+		args = append(args, tenant, codec.MustMarshal(share))
+	}
+	return l.run(ctx, setSharesScript, args...).Err()
+}

@@ -1,0 +1,95 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// Spec is what a worker needs to run a job. It holds only what the caller gave:
+// the template's revision has the rest.
+type Spec struct {
+	V int `json:"v"`
+	// Whole names a blob that holds this spec, which was too large for Redis.
+	Whole    string `json:"whole,omitempty"`
+	Revision string `json:"revision,omitempty"`
+	Image    string `json:"image,omitempty"`
+
+	Argv     []string `json:"argv,omitempty"`
+	Shell    *Content `json:"shell,omitempty"`
+	Login    bool     `json:"login,omitempty"`
+	Code     *Content `json:"code,omitempty"`
+	Language string   `json:"language,omitempty"`
+
+	Stdin *Content          `json:"stdin,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
+	Cwd   string            `json:"cwd,omitempty"`
+	User  string            `json:"user,omitempty"`
+	Files []File            `json:"files,omitempty"`
+
+	Keep        api.Keep `json:"keep,omitempty"`
+	MergeStderr bool     `json:"merge_stderr,omitempty"`
+	Limits      Limits   `json:"limits"`
+}
+
+// Content is bytes, given in place or as a blob of the job's tenant.
+type Content struct {
+	// Data is never left out, because msgpack would drop a Content that is all empty.
+	Data []byte `json:"data"`
+	Blob string `json:"blob,omitempty"`
+}
+
+// File is an input file.
+type File struct {
+	Path    string  `json:"path"`
+	Mode    uint32  `json:"mode"`
+	Content Content `json:"content"`
+}
+
+// Limits is api.Limits in a form that stores only the limits that are set.
+type Limits struct {
+	TimeoutS    float64 `json:"timeout_s,omitempty"`
+	CPUTimeS    float64 `json:"cpu_time_s,omitempty"`
+	CPUs        float64 `json:"cpus,omitempty"`
+	MemoryMB    int64   `json:"memory_mb,omitempty"`
+	DiskMB      int64   `json:"disk_mb,omitempty"`
+	PIDs        int64   `json:"pids,omitempty"`
+	OutputBytes int64   `json:"output_bytes,omitempty"`
+}
+
+// Contents returns every content of the spec.
+func (s *Spec) Contents() []*Content {
+	contents := []*Content{s.Shell, s.Code, s.Stdin}
+	for i := range s.Files {
+		contents = append(contents, &s.Files[i].Content)
+	}
+	return slices.DeleteFunc(contents, func(c *Content) bool { return c == nil })
+}
+
+// Blobs returns the digests that the spec names, each once.
+func (s *Spec) Blobs() []string {
+	var digests []string
+	for _, content := range s.Contents() {
+		if content.Blob != "" {
+			digests = append(digests, content.Blob)
+		}
+	}
+	slices.Sort(digests)
+	return slices.Compact(digests)
+}
+
+// Encode returns the spec's stored form.
+func (s Spec) Encode() []byte {
+	s.V = FormatVersion
+	return codec.MustMarshal(s)
+}
+
+// DecodeSpec reads a spec's stored form.
+func DecodeSpec(data []byte) (*Spec, error) {
+	spec := new(Spec)
+	if err := codec.Unmarshal(data, spec); err != nil {
+		return nil, err
+	}
+	return spec, codec.CheckVersion("the job", spec.V, FormatVersion)
+}

@@ -1,0 +1,72 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/template"
+)
+
+// ImageTenant owns the blobs that hold images. No caller can have this name.
+const ImageTenant = "@images"
+
+type storedRevision struct {
+	V        int               `json:"v"`
+	Revision template.Revision `json:"revision"`
+}
+
+// PublishRevision stores a revision and makes it the one that workers keep warm.
+func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision) error {
+	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+		p.HSet(ctx, "sandq:revisions", revision.ID, codec.MustMarshal(storedRevision{FormatVersion, revision}))
+		p.HSet(ctx, "sandq:templates", revision.Template.Name, revision.ID)
+		return nil
+	})
+	return classify(err)
+}
+
+// KeepTemplates stops workers from keeping any other template warm. Its
+// revisions stay, for the jobs that are pinned to them.
+func (l *Ledger) KeepTemplates(ctx context.Context, names []string) error {
+	known, err := l.client.HKeys(ctx, "sandq:templates").Result()
+	gone := slices.DeleteFunc(known, func(name string) bool { return slices.Contains(names, name) })
+	if len(gone) > 0 {
+		err = l.client.HDel(ctx, "sandq:templates", gone...).Err()
+	}
+	return classify(err)
+}
+
+// Revision returns a revision by its id.
+func (l *Ledger) Revision(ctx context.Context, id string) (*template.Revision, error) {
+	data, err := l.client.HGet(ctx, "sandq:revisions", id).Bytes()
+	if err != nil {
+		return nil, fmt.Errorf("read template revision %s: %w", id, notFound(classify(err)))
+	}
+	var stored storedRevision
+	if err := codec.Unmarshal(data, &stored); err != nil {
+		return nil, err
+	}
+	return &stored.Revision, codec.CheckVersion("template revision "+id, stored.V, FormatVersion)
+}
+
+// Image returns the digest of the blob that the fleet uses for an image key.
+func (l *Ledger) Image(ctx context.Context, key string) (string, error) {
+	digest, err := l.client.HGet(ctx, "sandq:images", key).Result()
+	return digest, notFound(classify(err))
+}
+
+// AdoptImage offers a blob of ImageTenant as the image for a key, and returns the
+// one that the fleet uses. The first offer wins.
+func (l *Ledger) AdoptImage(ctx context.Context, key, digest string) (string, error) {
+	adopted, err := l.run(ctx, imageAdoptScript, key, ImageTenant, digest).Text()
+	return adopted, notFound(err)
+}
+
+// ForgetImage lets a new offer replace an image whose blob is broken.
+func (l *Ledger) ForgetImage(ctx context.Context, key string) error {
+	return classify(l.client.HDel(ctx, "sandq:images", key).Err())
+}

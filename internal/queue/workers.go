@@ -1,0 +1,133 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/api"
+)
+
+// A worker beats every HeartbeatInterval, and is declared dead after
+// DefaultWorkerExpiry of silence.
+const (
+	HeartbeatInterval   = time.Second
+	DefaultWorkerExpiry = 6 * time.Second
+)
+
+// ErrFenced means that an incarnation has been declared dead.
+var ErrFenced = errors.New("the ledger has declared this worker dead")
+
+// Registration is one incarnation of a worker.
+type Registration struct {
+	Incarnation, ID, Group string
+	Slots                  int
+}
+
+// Register brings an incarnation to life. The jobs of an earlier one with the
+// same id are lost or requeued.
+func (l *Ledger) Register(ctx context.Context, r Registration) error {
+	return l.run(ctx, registerScript, r.Incarnation, r.ID, r.Group, r.Slots).Err()
+}
+
+// Deregister ends an incarnation. Any job that it still holds is lost or requeued.
+func (l *Ledger) Deregister(ctx context.Context, incarnation string) error {
+	return l.run(ctx, deregisterScript, incarnation).Err()
+}
+
+// Condition is what a worker says of itself in a heartbeat.
+type Condition struct{ Draining, LowDisk bool }
+
+// News is the answer to a heartbeat.
+type News struct {
+	// Cancels are running jobs that the worker should kill.
+	Cancels []Ref
+	// Revisions are the current ones of all templates, sorted.
+	Revisions []string
+}
+
+// Heartbeat keeps an incarnation alive.
+func (l *Ledger) Heartbeat(ctx context.Context, incarnation string, c Condition) (News, error) {
+	reply, err := heartbeatScript.Run(ctx, l.beats, nil, incarnation, c.Draining, c.LowDisk).Slice()
+	if errors.Is(err, redis.Nil) {
+		return News{}, ErrFenced
+	}
+	if err != nil {
+		return News{}, classify(err)
+	}
+	news := News{Revisions: texts(reply[1])}
+	slices.Sort(news.Revisions)
+	for _, ref := range texts(reply[0]) {
+		news.Cancels = append(news.Cancels, ParseRef(ref))
+	}
+	return news, nil
+}
+
+// Workers returns the live workers, by id.
+func (l *Ledger) Workers(ctx context.Context) ([]api.Worker, error) {
+	incarnations, err := l.client.ZRange(ctx, "sandq:workers", 0, -1).Result()
+	if err != nil {
+		return nil, classify(err)
+	}
+	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+		for _, incarnation := range incarnations {
+			p.HGetAll(ctx, "sandq:worker:"+incarnation)
+			p.SCard(ctx, "sandq:held:"+incarnation)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	workers := make([]api.Worker, 0, len(incarnations))
+	for pair := range slices.Chunk(replies, 2) {
+		fields := pair[0].(*redis.MapStringStringCmd).Val()
+		if len(fields) == 0 {
+			continue
+		}
+
+		workers = append(workers, api.Worker{
+			ID: fields["id"], Group: fields["group"], Slots: int(integer(fields["slots"])), Jobs: int(pair[1].(*redis.IntCmd).Val()),
+			Draining: fields["draining"] == "1", LowDisk: fields["low_disk"] == "1", StartedAt: time.UnixMicro(integer(fields["started"])).UTC(),
+		})
+	}
+	slices.SortFunc(workers, func(a, b api.Worker) int { return strings.Compare(a.ID, b.ID) })
+	return workers, nil
+}
+
+// Served reports whether a group has a worker that takes jobs.
+func (l *Ledger) Served(ctx context.Context, group string) (bool, error) {
+	served, err := l.client.HExists(ctx, "sandq:slots", group).Result()
+	return served, classify(err)
+}
+
+// Load is what one group of workers has to do.
+type Load struct{ Queued, Running, Slots int64 }
+
+// Loads returns the load of each group that has jobs or workers.
+func (l *Ledger) Loads(ctx context.Context) (map[string]Load, error) {
+	p := l.client.TxPipeline()
+	queued, running, slots := p.HGetAll(ctx, "sandq:count:queued"), p.HGetAll(ctx, "sandq:count:running"), p.HGetAll(ctx, "sandq:slots")
+	if _, err := p.Exec(ctx); err != nil {
+		return nil, classify(err)
+	}
+	loads := map[string]Load{}
+	for _, counts := range []*redis.MapStringStringCmd{queued, running, slots} {
+		for group := range counts.Val() {
+			of := func(c *redis.MapStringStringCmd) int64 { return integer(c.Val()[group]) }
+			loads[group] = Load{Queued: of(queued), Running: of(running), Slots: of(slots)}
+		}
+	}
+	return loads, nil
+}
+
+// integer reads a number that Redis wrote, or 0 for one that is absent.
+func integer(s string) int64 {
+	n, _ := strconv.ParseInt(s, 10, 64)
+	return n
+}
