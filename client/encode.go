@@ -1,0 +1,70 @@
+package client
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/sandq/sandq/api"
+)
+
+// encodeJob returns the body of a submit. JSON would silently replace bytes that
+// are not UTF-8, so stdin and files that have some go as base64, and other such
+// text is refused. The caller's maps are left as they are.
+func encodeJob(job api.JobRequest) ([]byte, error) {
+	if !utf8.ValidString(job.Stdin) && len(job.StdinBase64) == 0 {
+		job.Stdin, job.StdinBase64 = "", []byte(job.Stdin)
+	}
+	job.Files = maps.Clone(job.Files)
+	for name, file := range job.Files {
+		if file.Text != nil && file.Base64 == nil && !utf8.ValidString(*file.Text) {
+			file.Text, file.Base64 = nil, []byte(*file.Text)
+			job.Files[name] = file
+		}
+	}
+	if err := checkText(job); err != nil {
+		return nil, err
+	}
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(job); err != nil {
+		return nil, api.NewError(api.CodeInvalidRequest, "the job cannot be written as JSON: %v", err).Suggest("Use finite numbers.")
+	}
+	// The dispatcher may hang up on such a body, which would look like an outage.
+	if body.Len() > api.MaxRequestBytes {
+		return nil, api.NewError(api.CodeRequestTooLarge, "the job takes %d bytes, above the limit of %d", body.Len(), api.MaxRequestBytes).
+			Limit(api.MaxRequestBytes)
+	}
+	return body.Bytes(), nil
+}
+
+func checkText(job api.JobRequest) error {
+	optional := func(s *string) []string {
+		if s == nil {
+			return nil
+		}
+		return []string{*s}
+	}
+	pairs := func(m map[string]string) []string {
+		return slices.AppendSeq(slices.Collect(maps.Keys(m)), maps.Values(m))
+	}
+	for _, field := range []struct {
+		name  string
+		texts []string
+	}{
+		{"argv", job.Argv}, {"shell", optional(job.Shell)}, {"code", optional(job.Code)},
+		{"env", pairs(job.Env)}, {"labels", pairs(job.Labels)}, {"files", slices.Collect(maps.Keys(job.Files))},
+		{"name", []string{job.Name}}, {"cwd", []string{job.Cwd}}, {"user", []string{job.User}},
+	} {
+		for _, text := range field.texts {
+			if !utf8.ValidString(text) {
+				return api.Invalid(field.name, "holds %s, which is not UTF-8", api.Quote(text)).
+					Suggest("Convert it to UTF-8. Binary data can go in a file or on stdin.")
+			}
+		}
+	}
+	return nil
+}
