@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandq/sandq/api"
+)
+
+// jobFlags is a job as the command line describes it.
+type jobFlags struct {
+	job                api.JobRequest
+	shell, code, stdin string
+	interactive        bool
+	env, labels, files []string
+}
+
+func (f *jobFlags) register(cmd *cobra.Command) {
+	flags, job, limits := cmd.Flags(), &f.job, &f.job.Limits
+	flags.StringVar(&f.shell, "shell", "", "run a shell `SCRIPT` in place of ARGV")
+	flags.BoolVar(&job.Login, "login", false, "run --shell as a login shell")
+	flags.StringVar(&f.code, "code", "", "run the program in `FILE` (- for stdin) in place of ARGV")
+	flags.StringVar(&job.Language, "language", "", "the `LANGUAGE` of --code (default python)")
+
+	flags.StringVar(&job.ID, "id", "", "the job's `ID`; the same id and job never run twice (default random)")
+	flags.StringVar(&job.Name, "name", "", "free `TEXT`, shown in lists")
+	flags.StringArrayVarP(&f.labels, "label", "l", nil, "attach `KEY=VALUE` to the job (repeatable)")
+	flags.StringVarP(&job.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
+	flags.StringVar(&job.Image, "image", "", "an `IMAGE` in place of the template's, where it allows that")
+
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME[=VALUE]`; a bare name copies your value (repeatable)")
+	flags.StringVarP(&job.Cwd, "cwd", "w", "", "the `FOLDER` to start in")
+	flags.StringVarP(&job.User, "user", "u", "", "run as `USER[:GROUP]`, by name or number")
+	flags.StringArrayVarP(&f.files, "file", "f", nil, "copy in a file or folder, as `[DEST=]SOURCE` (repeatable)")
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "read stdin to its end, and give it to the job")
+	flags.StringVar(&f.stdin, "stdin", "", "give the job `FILE` as its stdin")
+
+	flags.Var((*seconds)(&limits.TimeoutS), "timeout", "limit the wall `TIME`, such as 30 or 1m30s")
+	flags.Var((*seconds)(&limits.CPUTimeS), "cpu-time", "limit the CPU `TIME` of all processes")
+	flags.Float64Var(&limits.CPUs, "cpus", 0, "use at most `N` CPUs at once")
+	flags.Int64Var(&limits.MemoryMB, "memory-mb", 0, "limit memory to `N` MiB")
+	flags.Int64Var(&limits.DiskMB, "disk-mb", 0, "limit the disk to `N` MiB")
+	flags.Int64Var(&limits.PIDs, "pids", 0, "allow `N` processes and threads at once")
+	flags.Int64Var(&limits.OutputBytes, "output-bytes", 0, "keep `N` bytes of each of stdout and stderr")
+	flags.StringVar((*string)(&job.Keep), "keep", "", "the `PART` of longer output to keep: head (default) or ends")
+	flags.BoolVar(&job.MergeStderr, "merge-stderr", false, "send stderr to stdout, for one ordered log")
+
+	flags.BoolVar(&job.Idempotent, "idempotent", false, "allow another start after a failure of sandq's own")
+	flags.StringVar((*string)(&job.Priority), "priority", "", "the `LEVEL`: high, normal (default) or low")
+	flags.Var((*seconds)(&job.StartWithinS), "start-within", "expire the job unless it starts within `TIME`")
+}
+
+// request returns a valid job that lacks only its files and stdin, so that a
+// mistake is reported before anything is uploaded.
+func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobRequest, err error) {
+	job = f.job
+	given := cmd.Flags().Changed
+	if f.interactive && f.stdin == "" {
+		f.stdin = "-"
+	}
+	switch {
+	case f.interactive && f.stdin != "-":
+		return job, usageError(cmd, "give -i or --stdin, not both")
+	case f.code == "-" && f.stdin == "-":
+		return job, usageError(cmd, "stdin cannot be both the program and its input")
+	case given("id") && job.ID == "":
+		// An unset shell variable must not turn deduplication off.
+		return job, usageError(cmd, "--id is empty")
+	case len(argv) > 0 && !given("shell") && !given("code"):
+		job.Argv = argv
+	case len(argv) == 0 && given("shell") && !given("code"):
+		job.Shell = &f.shell
+	case len(argv) == 0 && !given("shell") && given("code"):
+		if job.Code, err = readCode(f.code, cmd.InOrStdin()); err != nil {
+			return job, fmt.Errorf("--code: %w", err)
+		}
+	default:
+		return job, usageError(cmd, "give exactly one of a command, --shell and --code, as in \"sandq run -- echo hi\"")
+	}
+	job.Env, job.Labels = map[string]string{}, map[string]string{}
+	for _, pair := range f.env {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return job, usageError(cmd, "--env %s has no value, and is not set here", api.Quote(name))
+			}
+		}
+		job.Env[name] = value
+	}
+	for _, pair := range f.labels {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return job, usageError(cmd, "--label %s is not KEY=VALUE", api.Quote(pair))
+		}
+		job.Labels[key] = value
+	}
+	if err := job.Validate(); err != nil {
+		return job, err
+	}
+	return job, nil
+}
+
+// seconds is a flag that takes a number of seconds, or a duration with units.
+type seconds float64
+
+func (s *seconds) Type() string   { return "time" }
+func (s *seconds) String() string { return strconv.FormatFloat(float64(*s), 'f', -1, 64) }
+
+func (s *seconds) Set(text string) error {
+	value, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		var d time.Duration
+		d, err = time.ParseDuration(text)
+		value = d.Seconds()
+	}
+	if err != nil || value <= 0 || math.IsNaN(value) || math.IsInf(value, 0) {
+		return errors.New("give a time above 0, such as 30, 0.5, 500ms or 1m30s")
+	}
+	*s = seconds(value)
+	return nil
+}

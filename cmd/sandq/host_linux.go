@@ -1,0 +1,6 @@
+package main
+
+import "github.com/spf13/cobra"
+
+// hostCommands returns the commands that work on this machine's own kernel.
+func hostCommands() []*cobra.Command { return nil }
