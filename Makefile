@@ -1,0 +1,43 @@
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
+
+# Several packages start real servers and sandboxes, so few run at once.
+TEST_FLAGS ?= -p 2 -timeout 12m
+PACKAGES ?= ./...
+BENCH_FLAGS ?=
+
+# sudo drops the usual home of Go from PATH.
+export PATH := $(PATH):/usr/local/go/bin
+
+.PHONY: build setup demo test lint tools bench clean
+.NOTPARALLEL:
+
+build:
+	CGO_ENABLED=0 go build -o bin/ ./cmd/sandq-guest
+	go build -o bin/ ./cmd/sandq ./cmd/dispatcher ./cmd/worker
+
+setup:
+	@scripts/setup.sh
+
+demo: setup build
+	bin/sandq dev -- bin/sandq run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)'
+
+# Tests build and run programs that Go's test cache cannot see, hence -count=1.
+test: setup
+	go test -race -count=1 $(TEST_FLAGS) $(PACKAGES)
+
+lint: tools
+	go vet ./...
+	$(GOLANGCI) run ./...
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sandq
+
+tools: $(GOLANGCI)
+
+$(GOLANGCI):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+bench: setup build
+	go run ./bench $(BENCH_FLAGS)
+
+clean:
+	rm -rf bin .tools
