@@ -31,6 +31,9 @@ func (n NATS) Start() (stop func(), err error) {
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: n.Port, Authorization: n.Token,
 		JetStream: true, StoreDir: n.Dir, NoSigs: true, DisableJetStreamBanner: true,
+		// The streams have limits of their own. One that followed the free disk
+		// could refuse them after a restart.
+		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)

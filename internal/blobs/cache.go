@@ -1,0 +1,173 @@
+//go:build unix
+
+package blobs
+
+import (
+	"context"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/hostfs"
+)
+
+// Cache keeps blobs on a worker's disk. Above its budget it drops those that
+// have been out of use for longest, and never one that is in use.
+//
+// Tenants share it, which is safe because the ledger accepts a job only if its
+// own tenant has each blob that it names.
+type Cache struct {
+	store  Store
+	dir    string
+	budget int64
+
+	mu      sync.Mutex
+	entries map[string]*Cached
+	bytes   int64
+}
+
+// Cached is a blob on disk.
+type Cached struct {
+	Path string
+	Size int64
+
+	cache    *Cache
+	digest   string
+	users    int
+	lastUsed time.Time
+	// fetching has one slot, which whoever fetches the blob holds.
+	fetching chan struct{}
+	present  bool
+}
+
+// OpenCache adopts the blobs that dir holds, and removes anything else there.
+func OpenCache(store Store, dir string, budget int64) (*Cache, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{store: store, dir: dir, budget: budget, entries: map[string]*Cached{}}
+	for _, file := range files {
+		digest := "sha256:" + file.Name()
+		info, err := file.Info()
+		if err != nil || api.ValidateDigest("", digest) != nil {
+			_ = os.Remove(filepath.Join(dir, file.Name())) // half a download
+			continue
+		}
+		entry := c.entry(digest)
+		entry.Size, entry.lastUsed, entry.present = info.Size(), info.ModTime(), true
+		c.bytes += entry.Size
+	}
+	c.trim()
+	return c, nil
+}
+
+func (c *Cache) entry(digest string) *Cached {
+	if c.entries[digest] == nil {
+		c.entries[digest] = &Cached{
+			Path: filepath.Join(c.dir, strings.TrimPrefix(digest, "sha256:")), cache: c, digest: digest, fetching: make(chan struct{}, 1),
+		}
+	}
+	return c.entries[digest]
+}
+
+// Has reports whether Get would return without a download.
+func (c *Cache) Has(digest string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.entries[digest] != nil && c.entries[digest].present
+}
+
+// Get returns a blob, which stays until its Release. However many callers want
+// it, it is downloaded once.
+func (c *Cache) Get(ctx context.Context, tenant, digest string) (*Cached, error) {
+	c.mu.Lock()
+	entry := c.entry(digest)
+	entry.users++
+	c.mu.Unlock()
+	if err := entry.fetch(ctx, tenant); err != nil {
+		entry.Release()
+		return nil, err
+	}
+	return entry, nil
+}
+
+func (e *Cached) fetch(ctx context.Context, tenant string) error {
+	select {
+	case e.fetching <- struct{}{}:
+		defer func() { <-e.fetching }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if e.cache.Has(e.digest) {
+		return nil
+	}
+	content, size, err := e.cache.store.Open(ctx, tenant, e.digest)
+	if err != nil {
+		return err
+	}
+	err = hostfs.Replace(e.Path, 0o600, func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	e.cache.mu.Lock()
+	defer e.cache.mu.Unlock()
+	e.Size, e.present = size, true
+	e.cache.bytes += size
+	return nil
+}
+
+// Release ends one use.
+func (e *Cached) Release() {
+	c := e.cache
+	c.mu.Lock()
+	e.users--
+	e.lastUsed = time.Now()
+	if e.users == 0 && !e.present {
+		delete(c.entries, e.digest)
+	}
+	c.mu.Unlock()
+	c.trim()
+}
+
+func (c *Cache) trim() {
+	for victim := c.evict(); victim != nil; victim = c.evict() {
+		_ = os.Remove(victim.Path) // a file that stays is adopted at the next start
+		<-victim.fetching
+		c.mu.Lock()
+		if victim.users--; victim.users == 0 && !victim.present {
+			delete(c.entries, victim.digest)
+		}
+		c.mu.Unlock()
+	}
+}
+
+// evict picks a blob to remove, and keeps anyone from fetching it meanwhile.
+func (c *Cache) evict() *Cached {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bytes <= c.budget {
+		return nil
+	}
+	idle := slices.DeleteFunc(slices.Collect(maps.Values(c.entries)), func(e *Cached) bool { return e.users > 0 })
+	if len(idle) == 0 {
+		return nil
+	}
+	victim := slices.MinFunc(idle, func(a, b *Cached) int { return a.lastUsed.Compare(b.lastUsed) })
+	victim.fetching <- struct{}{} // free, since it has no users
+	victim.users, victim.present = 1, false
+	c.bytes -= victim.Size
+	return victim
+}

@@ -1,0 +1,115 @@
+package results
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// An object is the content of a blob: messages on one subject, each with its
+// offset in a header. JetStream's own object store would make a consumer per read.
+const (
+	objectChunkBytes = 512 << 10
+	offsetHeader     = "Sandq-Offset"
+)
+
+// WriteObject stores content under a new name, and returns its size. An error
+// of the reader is returned as it is.
+func (s *Store) WriteObject(ctx context.Context, name string, content io.Reader) (int64, error) {
+	buf := make([]byte, objectChunkBytes)
+	var size int64
+	for {
+		n, readErr := fill(content, buf)
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return 0, readErr
+		}
+		if n > 0 {
+			header := nats.Header{offsetHeader: {strconv.FormatInt(size, 10)}}
+			if err := s.store(ctx, &nats.Msg{Subject: blobsPrefix + name, Header: header, Data: buf[:n]}); err != nil {
+				return 0, err
+			}
+			size += int64(n)
+		}
+		if readErr != nil {
+			return size, nil
+		}
+	}
+}
+
+// fill differs from io.ReadFull in keeping the end of the content apart from a
+// reader's own io.ErrUnexpectedEOF.
+func fill(r io.Reader, buf []byte) (n int, err error) {
+	for n < len(buf) && err == nil {
+		var more int
+		more, err = r.Read(buf[n:])
+		n += more
+	}
+	return n, err
+}
+
+// HasObject reports whether the server still has the end of an object, which is
+// the part that a power failure takes first.
+func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, error) {
+	if size == 0 {
+		return true, nil
+	}
+	stream, err := s.stream(ctx, blobsStream)
+	if err != nil {
+		return false, err
+	}
+	last, err := stream.GetLastMsgForSubject(ctx, blobsPrefix+name)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return false, nil
+	}
+	if err != nil {
+		return false, classify(err)
+	}
+	return last.Header.Get(offsetHeader) == strconv.FormatInt(size-int64(len(last.Data)), 10), nil
+}
+
+// ReadObject returns a reader of exactly size bytes, or of ErrMissing.
+func (s *Store) ReadObject(ctx context.Context, name string, size int64) io.Reader {
+	return &objectReader{ctx: ctx, store: s, subject: blobsPrefix + name, size: size}
+}
+
+type objectReader struct {
+	ctx           context.Context
+	store         *Store
+	subject       string
+	size, fetched int64
+	sequence      uint64
+	chunk         []byte
+}
+
+func (r *objectReader) Read(p []byte) (int, error) {
+	if len(r.chunk) == 0 {
+		if r.fetched >= r.size {
+			return 0, io.EOF
+		}
+		msg, err := r.store.next(r.ctx, blobsStream, r.subject, r.sequence+1)
+		if err != nil {
+			return 0, err
+		}
+		if msg == nil || msg.Header.Get(offsetHeader) != strconv.FormatInt(r.fetched, 10) {
+			return 0, ErrMissing
+		}
+		r.sequence, r.chunk = msg.Sequence, msg.Data
+		r.fetched += int64(len(msg.Data))
+	}
+	n := copy(p, r.chunk)
+	r.chunk = r.chunk[n:]
+	return n, nil
+}
+
+// DeleteObject removes whatever exists of an object.
+func (s *Store) DeleteObject(ctx context.Context, name string) error {
+	stream, err := s.stream(ctx, blobsStream)
+	if err != nil {
+		return err
+	}
+	return classify(stream.Purge(ctx, jetstream.WithPurgeSubject(blobsPrefix+name)))
+}

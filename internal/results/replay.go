@@ -1,0 +1,92 @@
+package results
+
+import (
+	"context"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// Offsets are positions in the two streams of an attempt.
+type Offsets struct{ Stdout, Stderr int64 }
+
+// Of returns the position in one stream.
+func (o *Offsets) Of(stream api.Stream) *int64 {
+	if stream == api.Stderr {
+		return &o.Stderr
+	}
+	return &o.Stdout
+}
+
+// Reached reports whether o is at or past end in both streams.
+func (o Offsets) Reached(end Offsets) bool { return o.Stdout >= end.Stdout && o.Stderr >= end.Stderr }
+
+// Chunk is a piece of a stream.
+type Chunk struct {
+	Stream api.Stream
+	Offset int64
+	Data   []byte
+}
+
+// Replay reads the stored output of one attempt, each byte once and in order.
+type Replay struct {
+	// At is how far it has come.
+	At Offsets
+
+	store    *Store
+	token    string
+	sequence uint64
+}
+
+// Replay starts at an offset in the output of the attempt with this token.
+func (s *Store) Replay(token string, from Offsets) *Replay {
+	return &Replay{At: from, store: s, token: token}
+}
+
+// Next returns the next chunk before end, or nil if none is stored now.
+func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
+	for !r.At.Reached(end) {
+		stored, err := r.store.next(ctx, outputStream, outputPrefix+r.token, r.sequence+1)
+		if stored == nil {
+			return nil, err
+		}
+		r.sequence = stored.Sequence
+		var msg api.OutputMessage
+		if err := codec.Unmarshal(stored.Data, &msg); err != nil {
+			return nil, err
+		}
+		if err := codec.CheckVersion("stored output", msg.V, api.MessageVersion); err != nil {
+			return nil, err
+		}
+		// Anything but the very next bytes is a repeat, or comes after a gap.
+		at := r.At.Of(msg.Stream)
+		from, to := *at-msg.Offset, min(int64(len(msg.Data)), *end.Of(msg.Stream)-msg.Offset)
+		if from >= 0 && from < to {
+			chunk := &Chunk{Stream: msg.Stream, Offset: *at, Data: msg.Data[from:to]}
+			*at += to - from
+			return chunk, nil
+		}
+	}
+	return nil, nil
+}
+
+// NextSealed is Next for output that is known to reach end. It returns nil only
+// there, and ErrMissing if the rest is gone.
+func (r *Replay) NextSealed(ctx context.Context, end Offsets) (*Chunk, error) {
+	// A replica that answers may be a moment behind the one that confirmed.
+	for tries := 1; ; tries++ {
+		chunk, err := r.Next(ctx, end)
+		if chunk != nil || err != nil || r.At.Reached(end) {
+			return chunk, err
+		}
+		if tries == 3 || !r.store.replicated(ctx, outputStream) {
+			return nil, ErrMissing
+		}
+		pause(ctx, retryPause)
+	}
+}
+
+func (s *Store) replicated(ctx context.Context, name string) bool {
+	stream, err := s.stream(ctx, name)
+	return err != nil || stream.CachedInfo().Config.Replicas > 1
+}

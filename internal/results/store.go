@@ -1,0 +1,190 @@
+// Package results owns all that travels over NATS: output, results, the content
+// of blobs, and calls to a worker. It is the only importer of nats.go.
+//
+// JetStream holds bytes and never the truth about a job. The ledger says how
+// many bytes there should be, so any loss here is noticed.
+package results
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	callTimeout = 5 * time.Second
+	retryPause  = 200 * time.Millisecond
+)
+
+var (
+	// ErrUnavailable marks a call that got no clear reply.
+	ErrUnavailable = errors.New("NATS is unavailable")
+	// ErrFull means that a stream, or the disk under it, has no room.
+	ErrFull = errors.New("JetStream is full")
+	// ErrMissing means that bytes which were stored are no longer there.
+	ErrMissing = errors.New("JetStream no longer has the data")
+)
+
+// Store is a connection to NATS. It is safe for concurrent use.
+type Store struct {
+	conn   *nats.Conn
+	js     jetstream.JetStream
+	log    *slog.Logger
+	closed chan struct{}
+
+	mu      sync.Mutex
+	streams map[string]jetstream.Stream
+}
+
+// Open connects. After that it reconnects for ever.
+func Open(natsURL, name string, log *slog.Logger) (*Store, error) {
+	s := &Store{log: log, closed: make(chan struct{}), streams: map[string]jetstream.Stream{}}
+	conn, err := nats.Connect(natsURL,
+		nats.Name(name),
+		nats.MaxReconnects(-1), nats.ReconnectWait(retryPause), nats.IgnoreAuthErrorAbort(),
+		nats.PingInterval(5*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(callTimeout),
+		// Whatever must arrive is sent again by its owner, so nothing waits here for a reconnect.
+		nats.ReconnectBufSize(-1),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				log.Warn("lost the connection to NATS", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) { log.Info("reconnected to NATS") }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if !errors.Is(err, nats.ErrSlowConsumer) { // watchers drop messages on purpose
+				log.Warn("NATS reported an error", "error", err)
+			}
+		}),
+		nats.ClosedHandler(func(*nats.Conn) { close(s.closed) }))
+	if err != nil {
+		if withSecret, ok := errors.AsType[*url.Error](err); ok {
+			return nil, fmt.Errorf("read the NATS URL: %w; write it as nats://[TOKEN@]HOST:PORT", withSecret.Err)
+		}
+		if !errors.Is(err, nats.ErrAuthorization) {
+			err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+		}
+		return nil, fmt.Errorf("connect to NATS at %s: %w", PublicURL(natsURL), err)
+	}
+	s.conn = conn
+	if s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout)); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// PublicURL returns a list of NATS URLs without their credentials.
+func PublicURL(natsURL string) string {
+	servers := strings.Split(natsURL, ",")
+	for i, server := range servers {
+		if at := strings.LastIndex(server, "@"); at >= 0 {
+			scheme, _, hasScheme := strings.Cut(server[:at], "://")
+			if servers[i] = server[at+1:]; hasScheme {
+				servers[i] = scheme + "://" + servers[i]
+			}
+		}
+	}
+	return strings.Join(servers, ",")
+}
+
+// Ping reports whether the server answers.
+func (s *Store) Ping(ctx context.Context) error {
+	if !s.conn.IsConnected() {
+		return ErrUnavailable
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return classify(s.conn.FlushWithContext(ctx))
+}
+
+// Close sends what is buffered and disconnects.
+func (s *Store) Close() {
+	s.conn.Close()
+	<-s.closed
+}
+
+// store adds a message to the stream that takes its subject.
+func (s *Store) store(ctx context.Context, msg *nats.Msg) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := s.js.PublishMsg(ctx, msg)
+	return classify(err)
+}
+
+// next returns the first message on a subject from a sequence number on, or nil.
+// It makes no consumer.
+func (s *Store) next(ctx context.Context, streamName, subject string, from uint64) (*jetstream.RawStreamMsg, error) {
+	stream, err := s.stream(ctx, streamName)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	msg, err := stream.GetMsg(ctx, max(from, 1), jetstream.WithGetMsgSubject(subject))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	return msg, classify(err)
+}
+
+func (s *Store) stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	s.mu.Lock()
+	stream := s.streams[name]
+	s.mu.Unlock()
+	if stream != nil {
+		return stream, nil
+	}
+	stream, err := s.js.Stream(ctx, name)
+	if err != nil {
+		return nil, classify(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.streams[name] = stream
+	return stream, nil
+}
+
+// JetStream's codes for a lack of room.
+const (
+	codeAccountResourcesExceeded jetstream.ErrorCode = 10002
+	codeInsufficientResources    jetstream.ErrorCode = 10023
+	codeStorageExceeded          jetstream.ErrorCode = 10047
+	codeStoreFailed              jetstream.ErrorCode = 10077
+)
+
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch refusal.ErrorCode {
+		case codeStoreFailed:
+			if strings.Contains(refusal.Description, "closed") { // the server is stopping
+				break
+			}
+			fallthrough
+		case codeAccountResourcesExceeded, codeInsufficientResources, codeStorageExceeded:
+			return fmt.Errorf("%w: %w", ErrFull, err)
+		}
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// pause waits for d, and reports whether ctx is still alive.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,126 @@
+package results
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// The streams, and the subjects that they store under. No tenant may subscribe to those.
+const (
+	outputStream  = "SANDQ_OUTPUT"
+	resultsStream = "SANDQ_RESULTS"
+	blobsStream   = "SANDQ_BLOBS"
+
+	outputPrefix  = "sandq-store.output."
+	resultsPrefix = "sandq-store.result."
+	blobsPrefix   = "sandq-store.blob."
+
+	formatVersion = 1
+	formatKey     = "sandq_format"
+)
+
+// DefaultStorageBytes is what the streams may hold together, if the server has that much.
+const DefaultStorageBytes = 32 << 30
+
+const minStorageBytes = 16 << 20
+
+// Streams is how the streams are set up.
+type Streams struct {
+	// OutputAge and ResultAge are how long each message is kept.
+	OutputAge, ResultAge time.Duration
+	// Bytes bounds all streams together. With 0, streams keep their size, and new
+	// ones get DefaultStorageBytes or as much of it as the server grants.
+	Bytes    int64
+	Replicas int
+}
+
+func (c Streams) configs(total int64) []jetstream.StreamConfig {
+	configs := []jetstream.StreamConfig{
+		{Name: blobsStream, Subjects: []string{blobsPrefix + "*"}, MaxBytes: total / 20 * 12, Discard: jetstream.DiscardNew},
+		{Name: outputStream, Subjects: []string{outputPrefix + "*"}, MaxBytes: total / 20 * 7, Discard: jetstream.DiscardNew, MaxAge: c.OutputAge},
+		// Results are copies of the ledger's, so old ones may make way for new ones.
+		{
+			Name: resultsStream, Subjects: []string{"sandq.*.result.*.*"}, MaxBytes: total / 20, Discard: jetstream.DiscardOld, MaxAge: c.ResultAge,
+			SubjectTransform: &jetstream.SubjectTransformConfig{Source: "sandq.*.result.*.*", Destination: resultsPrefix + "{{wildcard(1)}}"},
+		},
+	}
+	for i := range configs {
+		config := &configs[i]
+		config.Storage, config.Replicas, config.AllowDirect = jetstream.FileStorage, max(c.Replicas, 1), true
+		config.Duplicates = 100 * time.Millisecond // nothing relies on it, and it may not exceed MaxAge
+		config.Metadata = map[string]string{formatKey: strconv.Itoa(formatVersion)}
+	}
+	return configs
+}
+
+// EnsureStreams creates the streams, or brings them to these settings.
+func (s *Store) EnsureStreams(ctx context.Context, c Streams) error {
+	total := c.Bytes
+	if total == 0 {
+		total = DefaultStorageBytes
+	}
+	for i := 0; i < len(c.configs(total)); {
+		config := c.configs(total)[i]
+		switch err := s.ensureStream(ctx, config, c.Bytes == 0); {
+		case errors.Is(err, ErrFull) && c.Bytes == 0 && total > minStorageBytes:
+			total /= 2
+		case errors.Is(err, ErrFull):
+			return fmt.Errorf("set up stream %s: %w; lower --storage-mb, or raise the server's max_file_store", config.Name, err)
+		case err != nil:
+			return fmt.Errorf("set up stream %s: %w", config.Name, err)
+		default:
+			i++
+		}
+	}
+	return nil
+}
+
+func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig, keepSize bool) error {
+	existing, err := s.js.Stream(ctx, config.Name)
+	switch {
+	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return fmt.Errorf("%w; start the server with -js", err)
+	case err == nil:
+		info := existing.CachedInfo()
+		stored, _ := strconv.Atoi(info.Config.Metadata[formatKey])
+		if err := codec.CheckVersion("it", stored, formatVersion); err != nil {
+			return err
+		}
+		if keepSize {
+			config.MaxBytes = info.Config.MaxBytes
+		}
+		// A limit below its content would make the server delete the oldest of that.
+		config.MaxBytes = max(config.MaxBytes, int64(info.State.Bytes))
+	case !errors.Is(err, jetstream.ErrStreamNotFound):
+		return classify(err)
+	}
+	_, err = s.js.CreateOrUpdateStream(ctx, config)
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code != 503 && !errors.Is(classify(err), ErrFull) {
+		return err
+	}
+	return classify(err)
+}
+
+// OutputFill returns how full the output stream is, from 0 to 1. The error is
+// ErrMissing if the server has lost any stream.
+func (s *Store) OutputFill(ctx context.Context) (fill float64, err error) {
+	for _, name := range []string{blobsStream, resultsStream, outputStream} {
+		stream, err := s.js.Stream(ctx, name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return 0, ErrMissing
+		}
+		if err != nil {
+			return 0, classify(err)
+		}
+		info := stream.CachedInfo()
+		fill = float64(info.State.Bytes) / float64(info.Config.MaxBytes)
+	}
+	return fill, nil
+}
