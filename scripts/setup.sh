@@ -62,8 +62,11 @@ disable_new_services() {
 		if [[ -x /etc/init.d/$name ]]; then
 			update-rc.d "$name" disable >/dev/null 2>&1 || say "could not disable /etc/init.d/$name"
 		fi
-		# This is the link that "systemctl disable" removes, but systemctl may be absent.
+		# These are the links that "systemctl disable" removes, but systemctl may be absent.
 		rm -f "/etc/systemd/system/multi-user.target.wants/$name.service"
+		if [[ $name == redis-server && -L /etc/systemd/system/redis.service ]]; then
+			rm /etc/systemd/system/redis.service
+		fi
 	done
 }
 
