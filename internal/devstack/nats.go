@@ -60,9 +60,11 @@ func (n NATS) Start() (stop func(), err error) {
 // fatalLog keeps only the reason why a server gave up.
 type fatalLog struct{ cause atomic.Pointer[string] }
 
-func (l *fatalLog) Fatalf(format string, args ...any) { l.cause.Store(new(fmt.Sprintf(format, args...))) }
-func (*fatalLog) Noticef(string, ...any)              {}
-func (*fatalLog) Warnf(string, ...any)                {}
-func (*fatalLog) Errorf(string, ...any)               {}
-func (*fatalLog) Debugf(string, ...any)               {}
-func (*fatalLog) Tracef(string, ...any)               {}
+func (l *fatalLog) Fatalf(format string, args ...any) {
+	l.cause.Store(new(fmt.Sprintf(format, args...)))
+}
+func (*fatalLog) Noticef(string, ...any) {}
+func (*fatalLog) Warnf(string, ...any)   {}
+func (*fatalLog) Errorf(string, ...any)  {}
+func (*fatalLog) Debugf(string, ...any)  {}
+func (*fatalLog) Tracef(string, ...any)  {}

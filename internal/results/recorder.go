@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/retry"
 )
 
 const (
@@ -183,7 +184,7 @@ func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more 
 			c.stored = offset + int64(len(chunk))
 			break
 		}
-		if r.failed = errors.Is(err, ErrFull) || !pause(ctx, retryPause); r.failed {
+		if r.failed = errors.Is(err, ErrFull) || !retry.Sleep(ctx, retryPause); r.failed {
 			r.store.log.Warn("could not store output", "tenant", r.attempt.Tenant, "job", r.attempt.ID, "error", err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/retry"
 )
 
 // Offsets are positions in the two streams of an attempt.
@@ -82,7 +83,7 @@ func (r *Replay) NextSealed(ctx context.Context, end Offsets) (*Chunk, error) {
 		if tries == 3 || !r.store.replicated(ctx, outputStream) {
 			return nil, ErrMissing
 		}
-		pause(ctx, retryPause)
+		retry.Sleep(ctx, retryPause)
 	}
 }
 

@@ -1,0 +1,81 @@
+// Package backend connects a daemon to the Redis and NATS of its fleet.
+package backend
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// Config says where the fleet's servers are.
+type Config struct {
+	RedisURL, NATSURL string
+	// AllowUnsafeRedis accepts settings under which the promises do not hold.
+	AllowUnsafeRedis bool
+	// Name is what NATS shows for the connection.
+	Name string
+}
+
+// Backend is a daemon's connections.
+type Backend struct {
+	Ledger  *queue.Ledger
+	Results *results.Store
+	Blobs   blobs.Store
+}
+
+// Passing reports whether an error is an outage of Redis or NATS.
+func Passing(err error) bool { return queue.Passing(err) || errors.Is(err, results.ErrUnavailable) }
+
+// Connect waits for servers that are not up yet, and fails at once for a wrong
+// address format, password or setting.
+func Connect(ctx context.Context, cfg Config, log *slog.Logger) (*Backend, error) {
+	b := new(Backend)
+	trouble := telemetry.Trouble{Log: log, What: "reach Redis and NATS"}
+	err := retry.While(ctx, Passing, func() error {
+		err := b.connect(ctx, cfg, log)
+		if err == nil || Passing(err) {
+			trouble.Note(err)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	b.Blobs = blobs.Store{Ledger: b.Ledger, Objects: b.Results}
+	return b, nil
+}
+
+func (b *Backend) connect(ctx context.Context, cfg Config, log *slog.Logger) (err error) {
+	if b.Ledger, err = queue.Open(ctx, cfg.RedisURL); err != nil {
+		return err
+	}
+	err = b.Ledger.CheckSettings(ctx)
+	if unsafe, ok := errors.AsType[*queue.UnsafeError](err); ok && cfg.AllowUnsafeRedis {
+		log.Warn("Redis can forget accepted jobs and claims", "faults", unsafe.Faults)
+		err = nil
+	}
+	if err == nil {
+		b.Results, err = results.Open(cfg.NATSURL, cfg.Name, log)
+	}
+	if err != nil {
+		b.Ledger.Close()
+	}
+	return err
+}
+
+// Ping reports whether both servers answer.
+func (b *Backend) Ping(ctx context.Context) error {
+	return errors.Join(b.Ledger.Ping(ctx), b.Results.Ping(ctx))
+}
+
+// Close disconnects.
+func (b *Backend) Close() {
+	b.Results.Close()
+	b.Ledger.Close()
+}

@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/sandq/sandq/api"
+)
+
+// capacity shares out a worker's slots and memory, and says when it wants
+// another ticket. A worker holds no job that it could not start at once, apart
+// from the first that turns out not to fit, and those that wait for a download.
+type capacity struct {
+	slots    int
+	memoryMB int64
+
+	mu           sync.Mutex
+	usedSlots    int
+	usedMemoryMB int64
+	// seats counts all jobs. Those in arriving will ask for a share soon.
+	seats, arriving int
+	// line is in order of arrival, with high jobs first.
+	line    []*seat
+	pauses  int
+	changed chan struct{}
+}
+
+// seat is one job's standing, from its ticket to its published result.
+type seat struct {
+	capacity *capacity
+	high     bool
+	arriving bool
+	slots    int
+	memoryMB int64
+	granted  bool
+	turn     chan struct{}
+}
+
+func newCapacity(slots int, memoryMB int64) *capacity {
+	return &capacity{slots: slots, memoryMB: memoryMB, changed: make(chan struct{}, 1)}
+}
+
+// maxSeats bounds the jobs that wait for a download, or for Redis or NATS to take their result.
+func (c *capacity) maxSeats() int { return 4*c.slots + 32 }
+
+// awaitRoom is for one goroutine.
+func (c *capacity) awaitRoom(ctx context.Context) error {
+	for {
+		c.mu.Lock()
+		room := c.usedSlots+c.arriving < c.slots && len(c.line) == 0 && c.seats < c.maxSeats() && c.pauses == 0
+		c.mu.Unlock()
+		if room {
+			return nil
+		}
+		select {
+		case <-c.changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// update makes a change, and then grants all that fits, strictly in order.
+func (c *capacity) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	for len(c.line) > 0 && c.usedSlots+c.line[0].slots <= c.slots && c.usedMemoryMB+c.line[0].memoryMB <= c.memoryMB {
+		next := c.line[0]
+		c.line = c.line[1:]
+		c.usedSlots, c.usedMemoryMB, next.granted = c.usedSlots+next.slots, c.usedMemoryMB+next.memoryMB, true
+		close(next.turn)
+	}
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+// pause stops the intake until resume is called.
+func (c *capacity) pause() (resume func()) {
+	c.update(func() { c.pauses++ })
+	return func() { c.update(func() { c.pauses-- }) }
+}
+
+func (c *capacity) busySlots() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.usedSlots
+}
+
+// admit returns the seat of a new ticket, which needs a leave.
+func (c *capacity) admit(high bool) *seat {
+	c.update(func() { c.seats, c.arriving = c.seats+1, c.arriving+1 })
+	return &seat{capacity: c, high: high, arriving: true}
+}
+
+// reserve waits for the job's share. A job that is larger than the whole worker
+// gets all of it.
+func (s *seat) reserve(ctx context.Context, limits api.Limits) error {
+	c := s.capacity
+	c.update(func() {
+		s.giveUp()
+		s.slots, s.memoryMB = min(int(math.Ceil(limits.CPUs)), c.slots), min(limits.MemoryMB, c.memoryMB)
+		s.turn = make(chan struct{})
+		place := slices.IndexFunc(c.line, func(other *seat) bool { return s.high && !other.high })
+		if place < 0 {
+			place = len(c.line)
+		}
+		c.line = slices.Insert(c.line, place, s)
+	})
+	select {
+	case <-s.turn:
+		return nil
+	case <-ctx.Done():
+		s.yield()
+		return ctx.Err()
+	}
+}
+
+// yield lets other jobs have all that this one holds or waits for.
+func (s *seat) yield() { s.capacity.update(s.giveUp) }
+
+func (s *seat) leave() {
+	s.capacity.update(func() {
+		s.giveUp()
+		s.capacity.seats--
+	})
+}
+
+func (s *seat) giveUp() {
+	c := s.capacity
+	if s.arriving {
+		c.arriving--
+	}
+	if s.granted {
+		c.usedSlots, c.usedMemoryMB = c.usedSlots-s.slots, c.usedMemoryMB-s.memoryMB
+	}
+	s.arriving, s.granted = false, false
+	c.line = slices.DeleteFunc(c.line, func(other *seat) bool { return other == s })
+}

@@ -1,0 +1,116 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/template"
+)
+
+// Config is a worker's settings. DefaultConfig gives the rest for Redis and NATS.
+type Config struct {
+	RedisURL, NATSURL string
+	AllowUnsafeRedis  bool
+
+	// Dir holds the worker's id, its cache and its scratch disks.
+	Dir string
+	// ID replaces the one that is generated and kept in Dir.
+	ID    string
+	Group string
+
+	Socket, Snapshotter string
+	// Guest is the path of sandq-guest, if that is not beside this program.
+	Guest string
+
+	// A job takes one slot for each of its CPUs, and its memory limit from MemoryMB.
+	Slots    int
+	MemoryMB int64
+	// PoolCap bounds sandboxes of all kinds. With 0 it follows Slots.
+	PoolCap         int
+	PoolIdleTimeout time.Duration
+	BlobCacheMB     int64
+	// With less free disk than MinFreeDiskMB, the worker asks for no new jobs to be accepted.
+	MinFreeDiskMB int64
+	DrainTimeout  time.Duration
+}
+
+// DefaultConfig returns the settings that suit this machine.
+func DefaultConfig() Config {
+	var machine unix.Sysinfo_t
+	_ = unix.Sysinfo(&machine) // fails only for a bad address
+	return Config{
+		Dir: "/var/lib/sandq/worker", Group: template.DefaultGroup,
+		Socket: runner.DefaultSocket, Snapshotter: runner.DefaultSnapshotter,
+		Slots: runtime.GOMAXPROCS(0), MemoryMB: int64(machine.Totalram*uint64(machine.Unit)>>20) * 9 / 10,
+		PoolIdleTimeout: 5 * time.Minute, BlobCacheMB: 4096, MinFreeDiskMB: 256, DrainTimeout: time.Minute,
+	}
+}
+
+func (c *Config) validate() (err error) {
+	c.PoolCap = cmp.Or(c.PoolCap, 4*c.Slots+16)
+	switch {
+	case c.RedisURL == "" || c.NATSURL == "":
+		return errors.New("a worker needs Redis and NATS: set SANDQ_REDIS_URL and SANDQ_NATS_URL")
+	case c.ID != "" && !api.ValidID(c.ID):
+		return fmt.Errorf("--id is %q, but must be %s", c.ID, api.IDRule)
+	case !api.ValidID(c.Group):
+		return fmt.Errorf("--group is %q, but must be %s", c.Group, api.IDRule)
+	case c.Slots < 1 || c.MemoryMB < 1:
+		return errors.New("--slots and --memory-mb must be at least 1")
+	case c.PoolCap < c.Slots:
+		return fmt.Errorf("--pool-cap is %d, but must be at least --slots, which is %d", c.PoolCap, c.Slots)
+	case c.PoolIdleTimeout <= 0 || c.BlobCacheMB < 0 || c.MinFreeDiskMB < 0 || c.DrainTimeout < 0:
+		return errors.New("no size or time may be negative, and --pool-idle-timeout must be above 0")
+	case os.Geteuid() != 0:
+		return errors.New("a worker must run as root, because it makes containers, cgroups and loop devices: start it with sudo")
+	}
+	if _, err := runner.FindMkfs(); err != nil {
+		return err
+	}
+	if c.Guest == "" {
+		c.Guest, err = runner.FindGuest()
+	}
+	return err
+}
+
+// identify locks the worker's folder and settles its id. Two workers with one
+// id would destroy each other's sandboxes.
+func (c *Config) identify() (*os.File, error) {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := hostfs.TryLock(filepath.Join(c.Dir, "lock"))
+	if err != nil {
+		return nil, fmt.Errorf("%w: give each worker its own --dir", err)
+	}
+	if c.ID == "" {
+		if c.ID, err = hostfs.Remember(filepath.Join(c.Dir, "id"), freshID()); err == nil && !api.ValidID(c.ID) {
+			err = fmt.Errorf("the file id in %s is damaged: remove it", c.Dir)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func freshID() string {
+	host, _ := os.Hostname()
+	if host, _, _ = strings.Cut(host, "."); !api.ValidID(host) {
+		host = "worker"
+	}
+	return fmt.Sprintf("%.40s-%.8s", host, api.NewID())
+}

@@ -1,0 +1,180 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// reportTimeout is how long a stopping worker tries to deliver its last results.
+const reportTimeout = 15 * time.Second
+
+// Why a job's processes are killed.
+var (
+	errCanceled = errors.New("the job was canceled")
+	errStopped  = errors.New("it was stopped, and the job did not finish within its drain timeout")
+)
+
+// incarnation is one registration in the ledger, with the jobs that it holds.
+type incarnation struct {
+	*Worker
+	id string
+
+	// These end in turn: jobs may start, jobs may run, results may be reported.
+	starting, running, reporting context.Context
+	stopStarting, stopReporting  context.CancelFunc
+	kill                         context.CancelCauseFunc
+
+	jobs sync.WaitGroup
+	mu   sync.Mutex
+	held map[queue.Ref]*job
+}
+
+func newIncarnation(w *Worker) *incarnation {
+	in := &incarnation{Worker: w, id: api.NewID(), held: map[queue.Ref]*job{}}
+	in.reporting, in.stopReporting = context.WithCancel(context.Background())
+	in.running, in.kill = context.WithCancelCause(in.reporting)
+	in.starting, in.stopStarting = context.WithCancel(in.running)
+	return in
+}
+
+// live returns when the worker has drained, or the ledger has declared it dead.
+func (in *incarnation) live(ctx context.Context, hurry <-chan struct{}) error {
+	defer in.stopReporting()
+	err := retry.While(ctx, queue.Passing, func() error {
+		return in.ledger.Register(in.reporting, queue.Registration{Incarnation: in.id, ID: in.cfg.ID, Group: in.cfg.Group, Slots: in.cfg.Slots})
+	})
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	var heart sync.WaitGroup
+	heart.Go(in.beat)
+	defer heart.Wait()
+	defer in.deregister()
+
+	intake, err := in.ledger.StartIntake(in.cfg.Group, in, in.log)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+	case <-in.running.Done():
+	}
+	in.stopStarting()
+	intake.Stop()
+	in.drain(hurry)
+	return nil
+}
+
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// drain returns when every job has let go.
+func (in *incarnation) drain(hurry <-chan struct{}) {
+	done := make(chan struct{})
+	go func() {
+		in.jobs.Wait()
+		close(done)
+	}()
+	if busy := in.capacity.busySlots(); busy > 0 && in.running.Err() == nil {
+		in.log.Info("waiting for running jobs; a second signal kills them", "busy_slots", busy, "timeout", in.cfg.DrainTimeout)
+	}
+	select {
+	case <-done:
+	case <-in.running.Done():
+	case <-hurry:
+	case <-time.After(in.cfg.DrainTimeout):
+	}
+	in.kill(errStopped)
+	overdue := time.AfterFunc(reportTimeout, in.stopReporting)
+	defer overdue.Stop()
+	<-done
+}
+
+func (in *incarnation) deregister() {
+	in.stopReporting()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if err := in.ledger.Deregister(ctx, in.id); err != nil {
+		in.log.Warn("could not sign off, so the ledger will find this worker dead instead", "error", err)
+	}
+}
+
+// beat keeps the incarnation alive for as long as it has results to report. An
+// outage of Redis changes nothing here: only the ledger can declare it dead.
+func (in *incarnation) beat() {
+	nudges, stop := in.store.Nudges(in.id)
+	defer stop()
+	ticker := time.NewTicker(queue.HeartbeatInterval)
+	defer ticker.Stop()
+	trouble := telemetry.Trouble{Log: in.log, What: "send heartbeats"}
+	for drainStarts := in.starting.Done(); ; {
+		ctx, cancel := context.WithTimeout(in.reporting, 2*queue.HeartbeatInterval)
+		news, err := in.ledger.Heartbeat(ctx, in.id, queue.Condition{Draining: in.starting.Err() != nil, LowDisk: in.diskBelow(in.cfg.MinFreeDiskMB)})
+		cancel()
+		switch {
+		case in.reporting.Err() != nil:
+			return
+		case errors.Is(err, queue.ErrFenced):
+			in.log.Error("the ledger has declared this worker dead: killing its jobs and registering anew")
+			in.kill(err)
+			return
+		case err == nil:
+			in.stock.want(news.Revisions)
+			in.cancel(news.Cancels)
+		}
+		trouble.Note(err)
+		select {
+		case <-in.reporting.Done():
+		case <-ticker.C:
+		case <-nudges:
+		case <-drainStarts:
+			drainStarts = nil
+		}
+	}
+}
+
+// AwaitRoom is part of queue.Consumer.
+func (in *incarnation) AwaitRoom(ctx context.Context) error { return in.capacity.awaitRoom(ctx) }
+
+// Accept is part of queue.Consumer.
+func (in *incarnation) Accept(ticket queue.Ticket) {
+	j := &job{incarnation: in, seat: in.capacity.admit(ticket.High), hold: queue.Hold{Ref: ticket.Ref, Token: api.NewID()}}
+	in.jobs.Go(func() { j.serve(ticket) })
+}
+
+// track lets a cancel reach the job, until the result is called.
+func (in *incarnation) track(j *job) (untrack func()) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.held[j.hold.Ref] = j
+	return func() {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		if in.held[j.hold.Ref] == j { // else a later attempt has arrived
+			delete(in.held, j.hold.Ref)
+		}
+	}
+}
+
+func (in *incarnation) cancel(refs []queue.Ref) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, ref := range refs {
+		if j := in.held[ref]; j != nil {
+			j.interrupt(errCanceled)
+		}
+	}
+}

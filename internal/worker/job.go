@@ -1,0 +1,129 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// outputPatience is how long a finished job waits for NATS to take its output.
+const outputPatience = 3 * time.Minute
+
+// job is one ticket's way through the worker.
+type job struct {
+	*incarnation
+	seat *seat
+	hold queue.Hold
+	// interrupt kills the job's processes.
+	interrupt context.CancelCauseFunc
+	span      trace.Span
+}
+
+func (j *job) serve(ticket queue.Ticket) {
+	defer j.seat.leave()
+	var record *queue.Record
+	var spec []byte
+	err := j.insist(j.starting, func(ctx context.Context) (err error) {
+		record, spec, err = j.ledger.Take(ctx, ticket, j.id, j.hold.Token)
+		return err
+	})
+	if errors.Is(err, queue.ErrNotHeld) {
+		return
+	}
+	if err != nil {
+		j.span = trace.SpanFromContext(j.starting)
+		j.giveBack(err)
+		return
+	}
+	_, j.span = j.tracer.Start(telemetry.Continue(j.starting, record.Head.Trace), "job",
+		trace.WithSpanKind(trace.SpanKindConsumer), telemetry.Job(j.hold.Ref.Tenant, j.hold.Ref.ID))
+	defer j.span.End()
+	running, interrupt := context.WithCancelCause(j.running)
+	defer interrupt(nil)
+	j.interrupt = interrupt
+	defer j.track(j)()
+
+	ready, err := j.prepare(spec)
+	if err != nil {
+		j.cannotStart(err)
+		return
+	}
+	attempt, err := j.claim()
+	if err != nil {
+		ready.close(false)
+		j.giveBack(err)
+		return
+	}
+	j.run(running, ready, attempt)
+}
+
+// insist repeats a call to the ledger until it has a clear reply or patience
+// ends. A call that is under way is never cut short by that.
+func (j *job) insist(patience context.Context, call func(context.Context) error) error {
+	return retry.While(patience, queue.Passing, func() error { return call(j.reporting) })
+}
+
+// traced returns ctx with the job's span.
+func (j *job) traced(ctx context.Context) context.Context { return trace.ContextWithSpan(ctx, j.span) }
+
+func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
+	recorder := j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
+		ready.limits.OutputBytes, ready.spec.Keep)
+	streams := runner.Streams{Stdin: ready.stdin, Stdout: recorder.Stdout()}
+	if !ready.spec.MergeStderr {
+		streams.Stderr = recorder.Stderr()
+	}
+	ctx, span := j.tracer.Start(j.traced(ctx), "run")
+	outcome, err := ready.lease.Sandbox.Run(ctx, streams)
+	if err == nil && outcome.Status != api.StatusSucceeded && outcome.Status.Verdict() && j.diskBelow(exhaustedDiskMB) {
+		err = errors.New("the worker's disk ran full, which may be why the program failed")
+	}
+	telemetry.End(span, err)
+	ready.close(err != nil)
+	j.seat.yield()
+
+	status, result := outcome.Status, queue.Result{ImageDigest: ready.image.Digest}
+	switch cause := context.Cause(ctx); {
+	case err != nil:
+		status, result.Error = api.StatusLost, api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", err)
+	case status == api.StatusCanceled && !errors.Is(cause, errCanceled):
+		status, result.Error = api.StatusLost, api.NewError(api.CodeWorkerLost, "worker %s killed the job: %v", api.Quote(j.cfg.ID), cause)
+	default:
+		result.ExitCode, result.Signal = &outcome.ExitCode, outcome.Signal
+	}
+	result.Run, result.CPU, result.PeakMemory = outcome.Wall, outcome.CPU, outcome.PeakMemory
+
+	storing, cancel := context.WithTimeout(j.reporting, outputPatience)
+	defer cancel()
+	// A worker that is stopping keeps some of its last seconds for the result.
+	defer context.AfterFunc(j.running, func() {
+		if retry.Sleep(storing, reportTimeout/3) {
+			cancel()
+		}
+	})()
+	recording := recorder.Close(storing)
+	result.Output = seal(recording)
+	j.report(recording, func(ctx context.Context) (*queue.Record, error) { return j.ledger.Finish(ctx, j.hold, status, result) })
+}
+
+func seal(r results.Recording) *queue.Output {
+	stream := func(kept results.Recorded) queue.Stream {
+		sealed := queue.Stream{Bytes: kept.Bytes, Truncated: kept.Truncated}
+		if r.Inline {
+			sealed.Inline = kept.Start
+		}
+		return sealed
+	}
+	return &queue.Output{Stdout: stream(r.Stdout), Stderr: stream(r.Stderr), Lost: r.Lost}
+}

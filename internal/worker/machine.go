@@ -1,0 +1,31 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/runner"
+)
+
+// With less free disk than this, a job's writes may fail within its own limit.
+const exhaustedDiskMB = 8
+
+func (w *Worker) diskBelow(megabytes int64) bool {
+	free, err := hostfs.FreeBytes(w.cfg.Dir)
+	return err == nil && free < megabytes<<20
+}
+
+// machineFault says why no job at all can start here now, if that is so.
+func (w *Worker) machineFault(ctx context.Context) error {
+	if w.diskBelow(exhaustedDiskMB) {
+		return errors.New("the worker's disk is full")
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := runner.ContainerdVersion(ctx, w.cfg.Socket)
+	return err
+}

@@ -1,0 +1,131 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/template"
+	"github.com/sandq/sandq/internal/warmpool"
+)
+
+// maxLeases is how many sandboxes a job tries before it counts a setback.
+const maxLeases = 3
+
+// hopeless is a failure to start that every worker would meet again.
+type hopeless struct{ cause *api.Error }
+
+func (h hopeless) Error() string { return h.cause.Error() }
+
+// readyJob is a job that only needs its claim.
+type readyJob struct {
+	spec     *queue.Spec
+	revision *template.Revision
+	limits   api.Limits
+	inputs   *inputs
+	stdin    io.ReadCloser
+	image    *runner.Image
+	kind     warmpool.Kind[*runner.Sandbox]
+	lease    *lease
+}
+
+// close gives back all that the job held. A sandbox in doubt is destroyed.
+func (r *readyJob) close(doubt bool) {
+	if r.lease != nil && doubt {
+		r.lease.Discard()
+	} else if r.lease != nil {
+		r.lease.Release()
+	}
+	if r.stdin != nil {
+		_ = r.stdin.Close()
+	}
+	r.inputs.release()
+}
+
+// prepare does all that comes before the claim. Its error is hopeless, an
+// *api.Error that may pass, or the end of the worker's willingness to start jobs.
+func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
+	ctx, span := j.tracer.Start(j.traced(j.starting), "prepare")
+	ready := &readyJob{inputs: &inputs{cache: j.cache, tenant: j.hold.Ref.Tenant, beforeDownload: j.seat.yield}}
+	defer func() {
+		telemetry.End(span, err)
+		if err != nil {
+			ready.close(false)
+		}
+	}()
+	if err := retry.While(ctx, backend.Passing, func() error { return j.gather(ctx, ready, encoded) }); err != nil {
+		return nil, err
+	}
+	if err := j.seat.reserve(ctx, ready.limits); err != nil {
+		return nil, err
+	}
+	if err := j.stage(ctx, ready); err != nil {
+		return nil, err
+	}
+	if content := ready.spec.Stdin; content != nil {
+		if ready.stdin, err = ready.inputs.open(content); err != nil {
+			return nil, api.NewError(api.CodeInputUnavailable, "cannot read stdin: %v", err)
+		}
+	}
+	return ready, nil
+}
+
+// gather brings the job's template, blobs and image to this machine. While it
+// waits for a download, the job holds no slot.
+func (j *job) gather(ctx context.Context, ready *readyJob, encoded []byte) (err error) {
+	if ready.spec, err = ready.inputs.fetch(ctx, encoded); err != nil {
+		return err
+	}
+	if ready.revision, err = j.stock.revision(ctx, ready.spec.Revision); err != nil {
+		return err
+	}
+	ready.limits = api.Limits(ready.spec.Limits).Or(ready.revision.Template.Limits)
+	pinned := ready.revision.Image
+	if ready.spec.Image != "" {
+		pinned = pinned.Replace(ready.spec.Image)
+	}
+	var cached bool
+	if ready.image, cached = j.runner.CachedImage(pinned.Key()); !cached {
+		j.seat.yield()
+		if ready.image, err = j.stock.image(ctx, pinned); backend.Passing(err) {
+			return err
+		} else if err != nil {
+			return api.NewError(api.CodeImageUnavailable, "cannot load the image %s: %v", api.Quote(pinned.Key()), err)
+		}
+	}
+	ready.kind = j.stock.kind(ready.revision, pinned, ready.image)
+	return nil
+}
+
+func (j *job) stage(ctx context.Context, ready *readyJob) (err error) {
+	command := describe(ready)
+	for range maxLeases {
+		if j.diskBelow(exhaustedDiskMB) {
+			err = errors.New("the worker's disk is full")
+			break
+		}
+		if ready.lease, err = j.pool.Lease(ctx, ready.kind, j.hold.Ref.Tenant); err != nil {
+			break
+		}
+		err = ready.lease.Sandbox.Stage(ctx, command)
+		if refusal, ok := errors.AsType[*api.Error](err); ok {
+			return hopeless{refusal}
+		}
+		if err == nil {
+			return nil
+		}
+		// Reset fails for a sandbox that is broken, so a mere lost connection evicts none.
+		ready.lease.Release()
+		ready.lease, err = nil, fmt.Errorf("stage the job: %w", err)
+	}
+	return api.NewError(api.CodeSandboxFailed, "worker %s has no sandbox for the job: %v", api.Quote(j.cfg.ID), err)
+}

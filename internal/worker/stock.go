@@ -1,0 +1,124 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/template"
+	"github.com/sandq/sandq/internal/warmpool"
+)
+
+// warmRetry is the pause before another try at an image that would not load.
+const warmRetry = 30 * time.Second
+
+// stock is what the worker keeps of templates: their revisions, their images,
+// and the minimum of ready sandboxes.
+type stock struct {
+	*images
+	worker *Worker
+
+	mu        sync.Mutex
+	revisions map[string]*template.Revision
+	wanted    []string
+	changed   chan struct{}
+}
+
+func newStock(w *Worker) *stock {
+	return &stock{
+		images: newImages(w.runner, w.backend.Blobs, w.log), worker: w,
+		revisions: map[string]*template.Revision{}, changed: make(chan struct{}, 1),
+	}
+}
+
+func (s *stock) revision(ctx context.Context, id string) (*template.Revision, error) {
+	s.mu.Lock()
+	revision := s.revisions[id]
+	s.mu.Unlock()
+	if revision != nil {
+		return revision, nil
+	}
+	revision, err := s.worker.ledger.Revision(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revisions[id] = revision
+	return revision, nil
+}
+
+func (s *stock) kind(revision *template.Revision, pinned image.Pinned, loaded *runner.Image) warmpool.Kind[*runner.Sandbox] {
+	t := &revision.Template
+	return warmpool.Kind[*runner.Sandbox]{
+		Key: t.Name + " " + revision.ID + " " + pinned.Key(), MaxJobs: t.Pool.MaxJobs, MaxAge: api.Seconds(t.Pool.MaxAgeS),
+		New: func() *runner.Sandbox { return s.worker.runner.NewSandbox(loaded, t.Limits.DiskMB) },
+	}
+}
+
+// want names the current revisions of all templates.
+func (s *stock) want(ids []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Equal(ids, s.wanted) {
+		s.wanted = ids
+		s.poke()
+	}
+}
+
+func (s *stock) poke() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *stock) keepWarm(ctx context.Context) {
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.changed:
+		case <-again:
+		}
+		if again = nil; !s.warm(ctx) {
+			again = time.After(warmRetry)
+		}
+	}
+}
+
+// warm gives the pool the minimums of the templates whose images are here, and
+// starts to load the others. It reports whether all were here.
+func (s *stock) warm(ctx context.Context) (complete bool) {
+	s.mu.Lock()
+	wanted := s.wanted
+	s.mu.Unlock()
+	complete = true
+	var minimums []warmpool.Minimum[*runner.Sandbox]
+	for _, id := range wanted {
+		revision, err := s.revision(ctx, id)
+		if err != nil {
+			complete = false
+			continue
+		}
+		if t := &revision.Template; t.Group != s.worker.cfg.Group || t.Pool.Min == 0 {
+			continue
+		}
+		loaded, here := s.worker.runner.CachedImage(revision.Image.Key())
+		if !here {
+			complete = false
+			s.start(revision.Image, s.poke)
+			continue
+		}
+		minimums = append(minimums, warmpool.Minimum[*runner.Sandbox]{Kind: s.kind(revision, revision.Image, loaded), Ready: revision.Template.Pool.Min})
+	}
+	s.worker.pool.Keep(minimums)
+	return complete
+}
