@@ -187,39 +187,3 @@ func startLoopback() error {
 	_, err = unix.Write(setting, []byte("0"))
 	return err
 }
-
-// endProcesses kills all that is left in the cell and waits until it is gone.
-func (c *cell) endProcesses() error {
-	if c.init == 0 {
-		return nil
-	}
-	if err := unix.Kill(c.init, unix.SIGKILL); err != nil {
-		return fmt.Errorf("kill the cell's init: %w", err)
-	}
-	_, err := c.await(c.init, nil)
-	return err
-}
-
-// await reaps children until pid has ended. A job can give the guest children
-// that it did not start, with CLONE_PARENT, and the init cannot end before
-// those are reaped. It can also ask to be traced, which makes its stops visible.
-func (c *cell) await(pid int, usage *unix.Rusage) (unix.WaitStatus, error) {
-	for {
-		var status unix.WaitStatus
-		got, err := unix.Wait4(-1, &status, unix.WALL, usage)
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil:
-			return 0, fmt.Errorf("wait for process %d: %w", pid, err)
-		case status.Stopped():
-			continue
-		}
-		if got == c.init {
-			c.init = 0
-		}
-		if got == pid {
-			return status, nil
-		}
-	}
-}

@@ -20,6 +20,8 @@ type script struct {
 	calls []call
 	// pinned keeps alive, and on the heap, all that the calls point to.
 	pinned []any
+	// closing is the index after the calls of closeOthers, or 0.
+	closing int
 }
 
 type call struct {
@@ -32,6 +34,15 @@ func (s *script) add(name string, trap uintptr, args ...uintptr) {
 	c := call{name: name, trap: trap}
 	copy(c.args[:], args)
 	s.calls = append(s.calls, c)
+}
+
+// closeOthers closes all but stdio and the pipe that reports a failure, whose
+// number start fills in. Close-on-exec would come too late: exec first resolves
+// its path, which can lead through /proc/self/fd to a folder of the host.
+func (s *script) closeOthers() {
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, stdioCount, 0)
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, lastFD)
+	s.closing = len(s.calls)
 }
 
 // ref returns the address of a value for use as an argument.
@@ -85,6 +96,10 @@ func (s *script) start(cgroup int) (int, error) {
 		return 0, err
 	}
 	defer wire.CloseAll(report[0])
+	if s.closing != 0 {
+		below, above := &s.calls[s.closing-2], &s.calls[s.closing-1]
+		below.args[1], above.args[0] = uintptr(report[1]-1), uintptr(report[1]+1)
+	}
 	args := &cloneArgs{exitSignal: uint64(unix.SIGCHLD)}
 	if cgroup != noCgroup {
 		args.flags, args.cgroup = unix.CLONE_INTO_CGROUP, uint64(cgroup)

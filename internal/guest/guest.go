@@ -28,10 +28,14 @@ type guest struct {
 	builder *builder
 	disks   disks
 	cell    *cell
+	// cellNumber is that of the last Prepare, and prepareErr its outcome.
+	cellNumber int
+	prepareErr error
 
-	mu    sync.Mutex
-	ready bool
-	run   *run
+	mu sync.Mutex
+	// freshInit is the init of a cell that waits for a job, or 0.
+	freshInit int
+	run       *run
 }
 
 // Serve answers workers until it fails.
@@ -104,7 +108,7 @@ func (g *guest) handle(req wire.Request, fds []int, content io.Reader) (reply wi
 		err = g.onCellThread(func() error { return g.prepare(req.Prepare, fds) })
 	case req.Stage != nil:
 		err = g.onCellThread(func() (err error) {
-			if !g.setReady(false) {
+			if req.Stage.Cell != g.cellNumber || !alive(g.swapFresh(0)) {
 				return errors.New("the cell is not fresh")
 			}
 			reply.Program, err = g.cell.stage(req.Stage, content)
@@ -118,7 +122,7 @@ func (g *guest) handle(req wire.Request, fds []int, content io.Reader) (reply wi
 	if req.Kill != nil && g.run != nil && g.run.id == req.Kill.ID {
 		g.run.stop(byRequest)
 	}
-	reply.Ready = g.ready
+	reply.Ready = alive(g.freshInit)
 	return reply, err
 }
 
@@ -128,17 +132,25 @@ func (g *guest) onCellThread(task func() error) error {
 	return <-done
 }
 
-// setReady records whether a fresh cell waits, and returns what held before.
-func (g *guest) setReady(ready bool) bool {
+// swapFresh sets freshInit, and returns what it was.
+func (g *guest) swapFresh(pid int) int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	was := g.ready
-	g.ready = ready
+	was := g.freshInit
+	g.freshInit = pid
 	return was
 }
 
 func (g *guest) prepare(p *wire.Prepare, fds []int) error {
-	g.setReady(false)
+	if p.Cell <= g.cellNumber {
+		return g.prepareErr
+	}
+	g.cellNumber, g.prepareErr = p.Cell, g.replaceCell(p, fds)
+	return g.prepareErr
+}
+
+func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
+	g.swapFresh(0)
 	if g.cell != nil {
 		if err := g.builder.destroy(g.cell); err != nil {
 			return err
@@ -152,7 +164,7 @@ func (g *guest) prepare(p *wire.Prepare, fds []int) error {
 	if g.cell, err = g.builder.build(dir); err != nil {
 		return err
 	}
-	g.setReady(true)
+	g.swapFresh(g.cell.init)
 	return nil
 }
 

@@ -32,3 +32,9 @@ func startInit() (int, error) {
 	}
 	return pid, nil
 }
+
+// alive reports whether a child has not ended. It reaps nothing.
+func alive(pid int) bool {
+	var info unix.Siginfo
+	return pid != 0 && unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo == 0
+}

@@ -79,7 +79,7 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 	for target, fd := range stdio {
 		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
 	}
-	s.add("seal descriptors", unix.SYS_CLOSE_RANGE, stdioCount, lastFD, unix.CLOSE_RANGE_CLOEXEC)
+	s.closeOthers()
 	s.add("enter cwd", unix.SYS_CHDIR, s.text(j.cwd))
 	for _, capability := range wire.GuestCapabilities {
 		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)

@@ -53,8 +53,8 @@ func writeJob(spec *wire.Stage, content io.Reader) (job *stagedJob, program stri
 			return nil, "", refusal(wire.SubjectFile, file.Path, err)
 		}
 	}
-	// The trailing slash makes anything but a folder an error.
-	if err := unix.Stat(spec.Cwd+"/", new(unix.Stat_t)); err != nil {
+	// The dot makes anything but a folder that can be entered an error.
+	if err := unix.Stat(spec.Cwd+"/.", new(unix.Stat_t)); err != nil {
 		return nil, "", refusal(wire.SubjectCwd, spec.Cwd, err)
 	}
 	if spec.Program != nil {

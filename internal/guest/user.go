@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"io"
 	"slices"
 	"strconv"
@@ -16,6 +17,9 @@ import (
 // maxAccountsBytes bounds what is read of an image's /etc/passwd and /etc/group.
 const maxAccountsBytes = 4 << 20
 
+// maxGroups is what the kernel lets a process have.
+const maxGroups = 65536
+
 type user struct {
 	uid, gid uint32
 	// groups always holds gid.
@@ -26,23 +30,24 @@ type user struct {
 // resolveUser reads USER[:GROUP] as Docker does: a number needs no entry, and
 // then has group 0 and the home "/"; a named group replaces all others.
 func resolveUser(spec, passwd, group string) (user, error) {
-	userPart, groupPart, hasGroup := strings.Cut(spec, ":")
+	userPart, groupPart, _ := strings.Cut(spec, ":")
+	hasGroup := groupPart != ""
 	if userPart == "" {
 		userPart = "0"
 	}
 	u := user{home: "/"}
 	account, uid, ok := findEntry(passwd, userPart, 6)
 	if !ok {
-		return u, &wire.Refusal{Subject: wire.SubjectUser, Name: userPart, Reason: "the image has no such user"}
+		return u, unknown("user", userPart)
 	}
 	u.uid = uid
 	if account != nil {
 		u.gid, _ = parseID(account[3])
-		u.home = account[5]
+		u.home = cmp.Or(account[5], u.home)
 	}
 	if hasGroup {
 		if _, u.gid, ok = findEntry(group, groupPart, 4); !ok {
-			return u, &wire.Refusal{Subject: wire.SubjectUser, Name: groupPart, Reason: "the image has no such group"}
+			return u, unknown("group", groupPart)
 		}
 	}
 	u.groups = []uint32{u.gid}
@@ -54,7 +59,16 @@ func resolveUser(spec, passwd, group string) (user, error) {
 			u.groups = append(u.groups, gid)
 		}
 	}
+	u.groups = u.groups[:min(len(u.groups), maxGroups)]
 	return u, nil
+}
+
+func unknown(kind, name string) error {
+	reason := "the image has no such " + kind
+	if strings.Trim(name, "0123456789") == "" {
+		reason = "the greatest id is " + strconv.Itoa(wire.IDCount-1)
+	}
+	return &wire.Refusal{Subject: wire.SubjectUser, Name: name, Reason: reason}
 }
 
 // findEntry looks a name or number up. The entry is nil for a number that has none.

@@ -126,6 +126,14 @@ func (d *disk) worn() bool {
 	return outside.Blocks*512 > wornBytes || inside.Files-inside.Ffree > wornFiles
 }
 
+// starved reports whether the host has no room left for the disk's file, so that
+// writes within the job's limit can vanish. File systems keep a little back.
+func (d *disk) starved() bool {
+	const reserveBytes = 20 << 20
+	var host unix.Statfs_t
+	return unix.Fstatfs(int(d.backing.Fd()), &host) == nil && host.Blocks != 0 && host.Bfree*uint64(host.Bsize) < reserveBytes
+}
+
 // close lets go of the disk. It is freed once the guest has let go too.
 func (d *disk) close() {
 	wire.CloseAll(d.mount)

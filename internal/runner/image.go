@@ -5,21 +5,16 @@ package runner
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/images/archive"
 	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/containerd/v2/core/remotes/docker"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/containerd/errdefs"
-	"github.com/distribution/reference"
+	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -107,7 +102,8 @@ func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (er
 		if err != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 			defer cancel()
-			_ = r.client.LeasesService().Delete(ctx, lease) // if this fails, the next try uses the lease again
+			// At once, or the next import would resume a half-written blob of the same name.
+			_ = r.client.LeasesService().Delete(ctx, lease, leases.SynchronousDelete)
 		}
 	}()
 	leased := leases.WithLease(ctx, name)
@@ -124,6 +120,9 @@ func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (er
 	if err != nil {
 		return fmt.Errorf("find an image for this machine's platform: %w", err)
 	}
+	if err := r.checkPlatform(leased, config); err != nil {
+		return err
+	}
 	if err := img.Unpack(leased, r.snapshotter); err != nil {
 		return fmt.Errorf("unpack: %w", err)
 	}
@@ -137,68 +136,15 @@ func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (er
 	})
 }
 
-func (r *Runner) pull(ctx context.Context, src ImageSource) (ocispec.Descriptor, error) {
-	ref, err := reference.ParseDockerRef(src.Reference)
-	if err != nil {
-		return ocispec.Descriptor{}, err
+// checkPlatform refuses an image whose every job would fail to start, as if by its own fault.
+func (r *Runner) checkPlatform(ctx context.Context, config ocispec.Descriptor) error {
+	var platform ocispec.Platform
+	if err := r.readJSON(ctx, config, &platform); err != nil {
+		return fmt.Errorf("read the image's config: %w", err)
 	}
-	transport := docker.DefaultHTTPTransport(nil)
-	defer transport.CloseIdleConnections()
-	client := &http.Client{Transport: transport}
-	authorizer := docker.NewDockerAuthorizer(
-		docker.WithAuthClient(client),
-		docker.WithAuthCreds(func(string) (string, string, error) { return src.Credentials() }))
-	resolver := docker.NewResolver(docker.ResolverOptions{Hosts: docker.ConfigureDefaultRegistries(
-		docker.WithClient(client), docker.WithAuthorizer(authorizer), docker.WithPlainHTTP(docker.MatchLocalhost))})
-	pulled, err := r.client.Pull(ctx, ref.String(), containerd.WithResolver(resolver))
-	if err != nil {
-		return ocispec.Descriptor{}, err
+	own := platforms.DefaultSpec()
+	if platform.Architecture != "" && platforms.Normalize(platform).Architecture != own.Architecture || platform.OS != "" && platform.OS != own.OS {
+		return fmt.Errorf("the image is for the platform %s, and this machine is %s", platforms.Format(platform), platforms.Format(own))
 	}
-	// The lease holds the content, so a second record would only outlive it.
-	return pulled.Target(), unlessGone(r.client.ImageService().Delete(ctx, pulled.Name()))
-}
-
-func (r *Runner) importArchive(ctx context.Context, src ImageSource) (target ocispec.Descriptor, err error) {
-	file, err := src.Archive(ctx)
-	if err != nil {
-		return target, err
-	}
-	defer file.Close()
-	plain, err := compression.DecompressStream(file)
-	if err != nil {
-		return target, err
-	}
-	defer plain.Close()
-	if target, err = archive.ImportIndex(ctx, r.client.ContentStore(), plain); err != nil {
-		return target, fmt.Errorf("read it as an OCI or Docker tarball: %w", err)
-	}
-	// The stream's own checks run at its end, which the tar reader stops short of.
-	if _, err := io.Copy(io.Discard, plain); err != nil {
-		return target, err
-	}
-	var index ocispec.Index
-	if err := r.readJSON(ctx, target, &index); err != nil {
-		return target, err
-	}
-	return onlyImage(target, index.Manifests)
-}
-
-// onlyImage returns the one image of an archive, however many tags it has, or
-// the index if it lists one image for several platforms.
-func onlyImage(index ocispec.Descriptor, manifests []ocispec.Descriptor) (ocispec.Descriptor, error) {
-	byPlatform := map[string]digest.Digest{}
-	for _, m := range manifests {
-		platform := ""
-		if m.Platform != nil {
-			platform = m.Platform.OS + "/" + m.Platform.Architecture + "/" + m.Platform.Variant
-		}
-		if other, seen := byPlatform[platform]; seen && other != m.Digest {
-			return index, errors.New("the tarball holds several images; save only one")
-		}
-		byPlatform[platform] = m.Digest
-	}
-	if len(byPlatform) == 1 {
-		return manifests[0], nil
-	}
-	return index, nil
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
+	continuity "github.com/containerd/continuity/fs"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/internal/guest/wire"
@@ -25,11 +26,11 @@ const hostRoot = 1_900_000_000
 
 const hostname = "sandbox"
 
-// runtimeFiles are those that Docker also supplies, whatever the image has.
+// runtimeFiles are those of /etc that Docker also supplies, whatever the image has.
 var runtimeFiles = map[string]string{
-	"etc/hostname":    hostname + "\n",
-	"etc/hosts":       "127.0.0.1\tlocalhost " + hostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n",
-	"etc/resolv.conf": "",
+	"hostname":    hostname + "\n",
+	"hosts":       "127.0.0.1\tlocalhost " + hostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n",
+	"resolv.conf": "",
 }
 
 // remap commits a snapshot of an unpacked image that a read-only sandbox can
@@ -97,7 +98,13 @@ func furnish(dir string) error {
 			}
 		}
 	}
+	// Links are resolved as inside the image, where an absolute one is fine.
+	etc, err := continuity.RootPath(dir, "etc")
+	if err != nil {
+		return err
+	}
 	for name, text := range runtimeFiles {
+		name = filepath.Join(".", strings.TrimPrefix(etc, dir), name)
 		if err := errors.Join(root.RemoveAll(name), root.WriteFile(name, []byte(text), 0o644), root.Chmod(name, 0o644)); err != nil {
 			return err
 		}

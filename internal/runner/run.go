@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 
 // killGrace is how long a guest may take to end a job before it is given up.
 const killGrace = 30 * time.Second
+
+// deadlineSlack is how long after a timeout the guest has surely killed the job.
+const deadlineSlack = 250 * time.Millisecond
 
 var errUnresponsive = errors.New("the guest did not end the job in time")
 
@@ -66,6 +70,7 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams) (Out
 	watcher.Go(func() {
 		if s.awaitKillCause(ctx, waiting.Done(), job.limits) {
 			overdue.Reset(killGrace)
+			s.unthrottle(job.limits)
 			s.kill(waiting, job.run.ID)
 		}
 	})
@@ -84,6 +89,7 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams) (Out
 
 // awaitKillCause reports whether ctx ended, or the job used its CPU time, before done.
 func (s *Sandbox) awaitKillCause(ctx context.Context, done <-chan struct{}, limits api.Limits) bool {
+	late := time.After(api.Seconds(limits.TimeoutS) + deadlineSlack)
 	budget := api.Seconds(limits.CPUTimeS)
 	for left := budget; budget == 0 || left > 0; {
 		var check <-chan time.Time
@@ -96,6 +102,8 @@ func (s *Sandbox) awaitKillCause(ctx context.Context, done <-chan struct{}, limi
 			return false
 		case <-ctx.Done():
 			return true
+		case <-late:
+			s.unthrottle(limits)
 		case <-check:
 		}
 		if used, err := s.limits.cpuTime(); err == nil {
@@ -103,6 +111,13 @@ func (s *Sandbox) awaitKillCause(ctx context.Context, done <-chan struct{}, limi
 		}
 	}
 	return true
+}
+
+// unthrottle lifts the CPU limit of a job that is being killed. Most kernels
+// apply it to dying processes too, so a large job could outlast killGrace.
+func (s *Sandbox) unthrottle(limits api.Limits) {
+	limits.CPUs = max(limits.CPUs, float64(runtime.NumCPU()))
+	_ = s.limits.apply(limits) // without it the job only takes longer to end
 }
 
 // kill asks until ctx ends, because one request can overtake the start.
@@ -153,6 +168,9 @@ func (s *Sandbox) judge(exit *wire.Exit, limits api.Limits) (Outcome, error) {
 		outcome.Status = api.StatusSucceeded
 	default:
 		outcome.Status = api.StatusFailed
+	}
+	if outcome.Status == api.StatusFailed && s.disks[len(s.disks)-1].starved() {
+		return Outcome{}, errors.New("the machine's disk is full, which may be why the job failed")
 	}
 	return outcome, nil
 }

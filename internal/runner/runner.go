@@ -22,6 +22,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/log"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
@@ -123,6 +124,7 @@ func connect(ctx context.Context, socket, namespace string) (*containerd.Client,
 	if _, err := os.Stat(socket); err != nil {
 		return nil, fmt.Errorf("find containerd: %w; %s", err, remedy)
 	}
+	_ = log.SetLevel("fatal") // the client would print, in its own format, errors that it also returns
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, time.Second
 	client, err := containerd.New(socket,

@@ -38,6 +38,8 @@ type Sandbox struct {
 	image  *Image
 	link   link
 	limits limiter
+	// cell is the number of the present cell.
+	cell int
 	// disks is in order of last use. The last is the present cell's.
 	disks      []*disk
 	lastDiskID int
@@ -129,6 +131,9 @@ func (s *Sandbox) guestLog() string {
 
 // Check reports whether the guest is alive and has a fresh cell.
 func (s *Sandbox) Check(ctx context.Context) error {
+	if s.broken != nil {
+		return s.broken
+	}
 	reply, err := s.link.call(ctx, wire.Request{})
 	if err == nil && !reply.Ready {
 		return errors.New("the sandbox has no fresh cell")
@@ -151,7 +156,8 @@ func (s *Sandbox) Reset(ctx context.Context) error {
 
 // newCell replaces the cell with one whose disk is of s.diskMB.
 func (s *Sandbox) newCell(ctx context.Context) error {
-	var prepare wire.Prepare
+	s.cell++
+	prepare := wire.Prepare{Cell: s.cell}
 	drop := func(i int) {
 		prepare.Drop = append(prepare.Drop, s.disks[i].id)
 		s.disks[i].close()

@@ -40,7 +40,9 @@ func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
 			Env:             []string{"GOMAXPROCS=2"},
 			Cwd:             "/",
 			NoNewPrivileges: true,
-			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
+			// Else it inherits the protection that containerd has from the host's OOM killer.
+			OOMScoreAdj:  new(1000),
+			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: files, Hard: files},
 				{Type: "RLIMIT_CORE"},

@@ -10,6 +10,8 @@ import (
 	"io"
 	"path"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/wire"
 )
@@ -23,6 +25,25 @@ type stagedJob struct {
 // Stage writes the job's files into the fresh cell and sets its limits. Nothing
 // runs yet. An *api.Error means that the job cannot start in any sandbox.
 func (s *Sandbox) Stage(ctx context.Context, job *Job) error {
+	err := s.stage(ctx, job)
+	if !connectionBroke(err) || ctx.Err() != nil {
+		return err
+	}
+	// Some files may have been written, so a second try needs a new cell.
+	if err := s.Reset(ctx); err != nil {
+		return err
+	}
+	return s.stage(ctx, job)
+}
+
+func connectionBroke(err error) bool {
+	return errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+func (s *Sandbox) stage(ctx context.Context, job *Job) error {
+	if s.broken != nil {
+		return s.broken
+	}
 	if s.diskMB != job.Limits.DiskMB {
 		s.diskMB = job.Limits.DiskMB
 		if err := s.Reset(ctx); err != nil {
@@ -33,6 +54,7 @@ func (s *Sandbox) Stage(ctx context.Context, job *Job) error {
 		return s.broken
 	}
 	spec, contents := stageRequest(job, s.image)
+	spec.Cell = s.cell
 	reply, err := s.link.exchange(ctx, func(conn *wire.Conn) error {
 		if err := conn.Send(wire.Request{Stage: spec}); err != nil {
 			return err
@@ -50,7 +72,7 @@ func (s *Sandbox) Stage(ctx context.Context, job *Job) error {
 	}
 	program := reply.Program
 	if job.Program != nil && !path.IsAbs(job.Program.Path) {
-		program = path.Base(program)
+		program = path.Join(path.Dir(job.Program.Path), path.Base(program))
 	}
 	s.staged = &stagedJob{limits: job.Limits, run: wire.Run{
 		ID:       api.NewID(),

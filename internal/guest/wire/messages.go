@@ -34,6 +34,9 @@ type Request struct {
 // Prepare destroys the present cell, empties its disk, and makes a new cell.
 // The first time that it names a disk, it carries that disk's detached mount.
 type Prepare struct {
+	// Cell numbers the new cell. A request on a broken connection can arrive after
+	// later ones, so a number that is not above the present cell's does nothing.
+	Cell int `json:"cell"`
 	Disk int `json:"disk"`
 	// Drop names disks to unmount, whatever they hold.
 	Drop []int `json:"drop,omitempty"`
@@ -42,6 +45,8 @@ type Prepare struct {
 // Stage writes a job's files into a fresh cell. The request is followed by the
 // bytes of each of Files and then of Program, with no framing.
 type Stage struct {
+	// Cell is the number that Prepare gave. Any other cell is left untouched.
+	Cell int    `json:"cell"`
 	User string `json:"user"`
 	// Workdir is absolute, and is made for the user if it is missing.
 	Workdir string `json:"workdir"`
