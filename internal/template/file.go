@@ -54,9 +54,9 @@ type (
 		OutputBytes int64   `yaml:"output_bytes"`
 	}
 	poolEntry struct {
-		Min     *int    `yaml:"min"`
-		MaxJobs int     `yaml:"max_jobs"`
-		MaxAgeS float64 `yaml:"max_age_s"`
+		Min     *int     `yaml:"min"`
+		MaxJobs *int     `yaml:"max_jobs"`
+		MaxAgeS *float64 `yaml:"max_age_s"`
 	}
 )
 
@@ -94,18 +94,16 @@ func parse(data []byte, dir string) (map[string]Template, error) {
 	}
 	positions := lines{}
 	var parsed file
-	if root != nil {
-		// Decoding first refuses runaway aliases, which the check would follow.
-		decodeErr := root.Decode(&parsed)
-		if _, mismatch := errors.AsType[*yaml.TypeError](decodeErr); decodeErr != nil && !mismatch {
-			return nil, decodeErr
-		}
-		if err := positions.check(root, reflect.TypeFor[file](), ""); err != nil {
-			return nil, err
-		}
-		if decodeErr != nil {
-			return nil, decodeErr
-		}
+	// Decoding first refuses runaway aliases, which the check would follow.
+	decodeErr := root.Decode(&parsed)
+	if _, mismatch := errors.AsType[*yaml.TypeError](decodeErr); decodeErr != nil && !mismatch {
+		return nil, decodeErr
+	}
+	if err := positions.check(root, reflect.TypeFor[file](), ""); err != nil {
+		return nil, err
+	}
+	if decodeErr != nil {
+		return nil, decodeErr
 	}
 	templates := map[string]Template{api.DefaultTemplate: Default()}
 	for _, name := range slices.Sorted(maps.Keys(parsed.Templates)) {
@@ -119,7 +117,7 @@ func parse(data []byte, dir string) (map[string]Template, error) {
 	return templates, nil
 }
 
-// readDocument returns the file's one document, or nil if it has none.
+// readDocument returns the file's one document.
 func readDocument(data []byte) (*yaml.Node, error) {
 	text, err := textfile.Decode(data)
 	if err != nil {
@@ -129,10 +127,13 @@ func readDocument(data []byte) (*yaml.Node, error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			// Running on the built-in limits would hide a file that was cut short.
+			return nil, errors.New("the file is empty; start it with \"templates:\"")
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%w; the file must be YAML in UTF-8, indented with spaces", err)
+			return nil, fmt.Errorf("%w; the file must be YAML in UTF-8, with plain spaces for indents and after colons", err)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document starts; put all templates under one \"templates\" key", document.Line)

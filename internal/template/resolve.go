@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/textfile"
 )
 
 var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]+$`)
@@ -61,7 +62,8 @@ func validateProcess(t *Template) *api.Error {
 func validateLanguages(t *Template) *api.Error {
 	for _, name := range slices.Sorted(maps.Keys(t.Languages)) {
 		language, field := t.Languages[name], "languages."+name
-		if api.ValidatePath(field, language.File) != nil || language.File != path.Base(language.File) || len(language.Run) == 0 {
+		job := api.JobRequest{Argv: language.Run, Files: map[string]api.File{language.File: {Text: new("")}}}
+		if job.Validate() != nil || language.File != path.Base(language.File) {
 			return api.Invalid(field, "needs a plain file name and a command").
 				Suggest(`Write it as {file: main.py, run: [python3, "%s"]}.`, FilePlaceholder)
 		}
@@ -99,17 +101,22 @@ func (e entry) resolvePool(t *Template) *api.Error {
 	if t.Name != api.DefaultTemplate {
 		t.Pool.Min = 1
 	}
-	if e.Pool.Min != nil {
-		t.Pool.Min = *e.Pool.Min
-	}
-	t.Pool.MaxJobs, t.Pool.MaxAgeS = cmp.Or(e.Pool.MaxJobs, t.Pool.MaxJobs), cmp.Or(e.Pool.MaxAgeS, t.Pool.MaxAgeS)
-	if e.Reuse != nil && !*e.Reuse {
-		t.Pool.MaxJobs = 1
+	t.Pool = Pool{
+		Min:     *cmp.Or(e.Pool.Min, &t.Pool.Min),
+		MaxJobs: *cmp.Or(e.Pool.MaxJobs, &t.Pool.MaxJobs),
+		MaxAgeS: *cmp.Or(e.Pool.MaxAgeS, &t.Pool.MaxAgeS),
 	}
 	const yearS = 365 * 24 * 3600
-	if t.Pool.Min < 0 || t.Pool.MaxJobs < 1 || t.Pool.MaxAgeS < 1 || t.Pool.MaxAgeS > yearS {
-		return api.Invalid("pool", "has a value out of range").
-			Suggest("min starts at 0 and max_jobs at 1, and max_age_s runs from 1 to %d.", yearS)
+	switch {
+	case t.Pool.Min < 0:
+		return api.Invalid("pool.min", "is %d", t.Pool.Min).Suggest("Give 0 or more.")
+	case t.Pool.MaxJobs < 1:
+		return api.Invalid("pool.max_jobs", "is %d", t.Pool.MaxJobs).Suggest("Give 1 or more.")
+	case t.Pool.MaxAgeS < 1 || t.Pool.MaxAgeS > yearS:
+		return api.Invalid("pool.max_age_s", "is %g", t.Pool.MaxAgeS).Suggest("Give 1 to %d.", yearS)
+	}
+	if e.Reuse != nil && !*e.Reuse {
+		t.Pool.MaxJobs = 1
 	}
 	return nil
 }
@@ -157,10 +164,15 @@ func (e *imageEntry) login(dir string) (image.Login, *api.Error) {
 		}
 	default:
 		password, err := os.ReadFile(relativeTo(dir, e.PasswordFile))
+		if err == nil {
+			password, err = textfile.Decode(password)
+		}
 		if err != nil {
 			return login, api.Invalid("image.password_file", "cannot be read: %v", err).Suggest("Give a file that the dispatcher can read.")
 		}
-		login.Password = strings.TrimRight(string(password), "\r\n")
+		if login.Password = strings.TrimRight(string(password), "\r\n"); login.Password == "" {
+			return login, api.Invalid("image.password_file", "is empty").Suggest("Put the password in it.")
+		}
 	}
 	return login, nil
 }

@@ -62,6 +62,9 @@ func (l lines) check(node *yaml.Node, t reflect.Type, field string) error {
 
 func (l lines) checkEach(nodes []*yaml.Node, t reflect.Type, field string) error {
 	for _, node := range nodes {
+		if node.ShortTag() == "!!null" { // the library would drop it
+			return fmt.Errorf("line %d: %s has an empty item; remove it, or put it in quotes", node.Line, field)
+		}
 		if err := l.check(node, t, field); err != nil {
 			return err
 		}
@@ -81,6 +84,8 @@ func scalarWanted(node *yaml.Node, t reflect.Type) string {
 		return "a number, without quotes or a unit"
 	case (kind == reflect.Int || kind == reflect.Int64) && (!isNumber || number != math.Trunc(number)):
 		return "a whole number, without quotes or a unit"
+	case (kind == reflect.Int || kind == reflect.Int64) && math.Abs(number) >= math.MaxInt64:
+		return "a smaller number"
 	case kind != reflect.String && isNumber && len(node.Value) > 1 && node.Value[0] == '0' && node.Value[1] != '.':
 		return "a number without a leading zero, which YAML reads as octal"
 	}
@@ -88,6 +93,10 @@ func scalarWanted(node *yaml.Node, t reflect.Type) string {
 }
 
 func (l lines) checkMapping(node *yaml.Node, t reflect.Type, parent string) error {
+	// The library skips a mapping with a repeated key, and so any runaway alias in it.
+	if err := checkUnique(node, parent); err != nil {
+		return err
+	}
 	for i := 0; i < len(node.Content); i += 2 {
 		key, value := node.Content[i], node.Content[i+1]
 		if key.ShortTag() == "!!merge" {
@@ -109,6 +118,19 @@ func (l lines) checkMapping(node *yaml.Node, t reflect.Type, parent string) erro
 		if err := l.check(value, valueType, field); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func checkUnique(node *yaml.Node, parent string) error {
+	seen := lines{}
+	for i := 0; i < len(node.Content); i += 2 {
+		key := node.Content[i]
+		field := strings.TrimPrefix(parent+"."+key.Value, ".")
+		if first, repeated := seen[field]; repeated {
+			return fmt.Errorf("line %d: %s is set on line %d too; keep one of the two", key.Line, field, first)
+		}
+		seen[field] = key.Line
 	}
 	return nil
 }
