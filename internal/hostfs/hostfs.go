@@ -57,13 +57,14 @@ func WriteFile(path string, mode fs.FileMode, content []byte) error {
 }
 
 // Remember returns the word that a private file holds, and stores fresh there
-// first if the file does not exist.
+// first if the file is missing or blank.
 func Remember(path, fresh string) (string, error) {
 	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	word := strings.TrimSpace(string(content))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && word == "" {
 		return fresh, WriteFile(path, 0o600, []byte(fresh+"\n"))
 	}
-	return strings.TrimSpace(string(content)), err
+	return word, err
 }
 
 // FreeBytes returns the room that is left on the file system of path.
