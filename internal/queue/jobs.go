@@ -37,6 +37,15 @@ type NewJob struct {
 	Blobs []string
 }
 
+// Bytes returns about how much of the job is the caller's own.
+func (j *NewJob) Bytes() int {
+	size := len(j.Spec) + len(j.Head.Name) + len(strings.Join(j.Blobs, " "))
+	for key, value := range j.Head.Labels {
+		size += len(key) + len(value)
+	}
+	return size
+}
+
 func lane(group string, high bool) string {
 	if high {
 		return group + ".high"

@@ -55,6 +55,11 @@ type Output struct {
 	Lost   bool   `json:"lost,omitempty"`
 }
 
+// IsInline reports whether the ledger itself has all of the output.
+func (o Output) IsInline() bool {
+	return int64(len(o.Stdout.Inline)) == o.Stdout.Bytes && int64(len(o.Stderr.Inline)) == o.Stderr.Bytes
+}
+
 // Stream is one sealed stream.
 type Stream struct {
 	Bytes     int64 `json:"bytes,omitempty"`
@@ -112,6 +117,9 @@ func decodeRecord(ref Ref, reply any) (*Record, error) {
 // Status returns where the job stands.
 func (r *Record) Status() api.Status { return r.meta.Status }
 
+// CreatedAt returns when the job was accepted.
+func (r *Record) CreatedAt() time.Time { return time.UnixMicro(r.meta.Created).UTC() }
+
 // Attempts returns how often the job has been claimed.
 func (r *Record) Attempts() int { return r.meta.Attempts }
 
@@ -143,7 +151,7 @@ func (r *Record) Info() api.JobInfo {
 		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
 		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated, OutputLost: output.Lost,
 		Attempts: m.Attempts, Worker: m.Worker, ImageDigest: r.Result.ImageDigest,
-		CreatedAt: time.UnixMicro(m.Created).UTC(),
+		CreatedAt: r.CreatedAt(),
 		RunMS:     milliseconds(r.Result.Run), CPUMS: milliseconds(r.Result.CPU), PeakMemoryBytes: r.Result.PeakMemory,
 		ResultSubject: api.ResultSubject(r.Ref.Tenant, "", r.Ref.ID),
 	}

@@ -106,21 +106,24 @@ func (l *Ledger) Served(ctx context.Context, group string) (bool, error) {
 	return served, classify(err)
 }
 
-// Load is what one group of workers has to do.
-type Load struct{ Queued, Running, Slots int64 }
+// Load is what one group of workers has to do, and what it has to do it with.
+type Load struct{ Queued, Running, Slots, LowDiskSlots int64 }
 
 // Loads returns the load of each group that has jobs or workers.
 func (l *Ledger) Loads(ctx context.Context) (map[string]Load, error) {
 	p := l.client.TxPipeline()
-	queued, running, slots := p.HGetAll(ctx, "sandq:count:queued"), p.HGetAll(ctx, "sandq:count:running"), p.HGetAll(ctx, "sandq:slots")
+	var counts []*redis.MapStringStringCmd
+	for _, key := range []string{"sandq:count:queued", "sandq:count:running", "sandq:slots", "sandq:slots:low-disk"} {
+		counts = append(counts, p.HGetAll(ctx, key))
+	}
 	if _, err := p.Exec(ctx); err != nil {
 		return nil, classify(err)
 	}
 	loads := map[string]Load{}
-	for _, counts := range []*redis.MapStringStringCmd{queued, running, slots} {
-		for group := range counts.Val() {
-			of := func(c *redis.MapStringStringCmd) int64 { return integer(c.Val()[group]) }
-			loads[group] = Load{Queued: of(queued), Running: of(running), Slots: of(slots)}
+	for _, count := range counts {
+		for group := range count.Val() {
+			of := func(i int) int64 { return integer(counts[i].Val()[group]) }
+			loads[group] = Load{Queued: of(0), Running: of(1), Slots: of(2), LowDiskSlots: of(3)}
 		}
 	}
 	return loads, nil

@@ -96,9 +96,12 @@ func PublicURL(natsURL string) string {
 	return strings.Join(servers, ",")
 }
 
+// Connected reports whether there is a connection, as far as this side knows.
+func (s *Store) Connected() bool { return s.conn.IsConnected() }
+
 // Ping reports whether the server answers.
 func (s *Store) Ping(ctx context.Context) error {
-	if !s.conn.IsConnected() {
+	if !s.Connected() {
 		return ErrUnavailable
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

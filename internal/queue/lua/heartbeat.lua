@@ -6,7 +6,7 @@ if not is_alive(incarnation) then return false end
 call('ZADD', 'sandq:workers', now, incarnation)
 local was = call('HMGET', worker_key(incarnation), 'slots', 'draining', 'low_disk')
 if was[2] ~= draining or was[3] ~= low_disk then
-  call('HSET', worker_key(incarnation), 'draining', draining, 'low_disk', low_disk)
-  offer(incarnation, draining == '1' and 0 or tonumber(was[1]))
+  call('HSET', worker_key(incarnation), 'draining', draining)
+  offer(incarnation, draining == '1' and 0 or tonumber(was[1]), tonumber(low_disk))
 end
 return reply({call('SMEMBERS', 'sandq:cancels:' .. incarnation), call('HVALS', 'sandq:templates')})

@@ -14,5 +14,5 @@ for _, lane in ipairs({group .. '.high', group .. '.normal'}) do
   call('SADD', 'sandq:lanes', lane)
   call('SADD', 'asynq:queues', queue_name(lane))
 end
-offer(incarnation, slots)
+offer(incarnation, slots, 0)
 return reply(1)

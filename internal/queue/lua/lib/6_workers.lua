@@ -6,19 +6,19 @@ local function worker_key(incarnation) return 'sandq:worker:' .. incarnation end
 local function is_alive(incarnation) return call('ZSCORE', 'sandq:workers', incarnation) end
 
 -- offer sets how many slots of a worker count towards its group's window.
-local function offer(incarnation, slots)
-  local was = call('HMGET', worker_key(incarnation), 'group', 'offered')
-  local group, change = was[1], slots - (tonumber(was[2]) or 0)
-  if change == 0 then return end
-  call('HSET', worker_key(incarnation), 'offered', slots)
-  if call('HINCRBY', 'sandq:slots', group, change) == 0 then call('HDEL', 'sandq:slots', group) end
+local function offer(incarnation, slots, low_disk)
+  local was = call('HMGET', worker_key(incarnation), 'group', 'offered', 'low_disk')
+  local group, before = was[1], tonumber(was[2]) or 0
+  call('HSET', worker_key(incarnation), 'offered', slots, 'low_disk', low_disk)
+  tally('sandq:slots:low-disk', group, slots * low_disk - before * (tonumber(was[3]) or 0))
+  if call('HINCRBY', 'sandq:slots', group, slots - before) == 0 then call('HDEL', 'sandq:slots', group) end
   stirred[group .. '.high'], stirred[group .. '.normal'] = true, true
 end
 
 -- fence declares an incarnation dead. Its jobs are then for bury.
 local function fence(incarnation)
   if call('ZREM', 'sandq:workers', incarnation) == 0 then return end
-  offer(incarnation, 0)
+  offer(incarnation, 0, 0)
   local id = call('HGET', worker_key(incarnation), 'id')
   if call('HGET', 'sandq:incarnations', id) == incarnation then call('HDEL', 'sandq:incarnations', id) end
   call('DEL', worker_key(incarnation))

@@ -1,0 +1,149 @@
+package dispatcher
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/template"
+)
+
+const (
+	// pinPatience is how long a submission waits for its template's image.
+	pinPatience = 5 * time.Second
+	pinRecheck  = time.Minute
+)
+
+// catalog has the templates, and pins each to an image.
+type catalog struct {
+	backend  *backend.Backend
+	cacheDir string
+	log      *slog.Logger
+	entries  map[string]*catalogEntry
+}
+
+type catalogEntry struct {
+	template template.Template
+	wake     chan struct{}
+	// settled is closed after the first try that either pinned or failed for good.
+	settled chan struct{}
+
+	mu       sync.Mutex
+	revision *template.Revision
+	failure  error
+}
+
+func newCatalog(cfg Config, b *backend.Backend, log *slog.Logger) *catalog {
+	c := &catalog{backend: b, cacheDir: cfg.CacheDir, log: log, entries: map[string]*catalogEntry{}}
+	for name, t := range cfg.Templates {
+		c.entries[name] = &catalogEntry{template: t, wake: make(chan struct{}, 1), settled: make(chan struct{})}
+	}
+	return c
+}
+
+func (c *catalog) names() []string { return slices.Sorted(maps.Keys(c.entries)) }
+
+func (c *catalog) find(name string) (*catalogEntry, *api.Error) {
+	entry := c.entries[name]
+	if entry == nil {
+		return nil, api.NewError(api.CodeUnknownTemplate, "there is no template %s", api.Quote(name)).At("template").
+			Suggest("Use one of: %s.", strings.Join(c.names(), ", "))
+	}
+	return entry, nil
+}
+
+// recheck makes sure soon that each image in use is still stored.
+func (c *catalog) recheck() {
+	for _, entry := range c.entries {
+		if revision, _ := entry.state(); revision != nil {
+			entry.poke()
+		}
+	}
+}
+
+// maintain pins a template, at once if workers keep it warm and else on its
+// first use, and then sees that its image stays available.
+func (c *catalog) maintain(ctx context.Context, entry *catalogEntry) {
+	settle := sync.OnceFunc(func() { close(entry.settled) })
+	var next <-chan time.Time
+	if entry.template.Pool.Min > 0 {
+		next = time.After(0)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-entry.wake:
+		case <-next:
+		}
+		before, _ := entry.state()
+		revision, err := c.pin(ctx, &entry.template, before)
+		if backend.Passing(err) || ctx.Err() != nil {
+			next = time.After(time.Second)
+			continue
+		}
+		if err != nil {
+			c.log.Error("a template has no image", "template", entry.template.Name, "error", err)
+		}
+		entry.mu.Lock()
+		entry.revision, entry.failure = revision, err
+		entry.mu.Unlock()
+		settle()
+		next = time.After(pinRecheck)
+	}
+}
+
+func (e *catalogEntry) state() (*template.Revision, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.revision, e.failure
+}
+
+func (e *catalogEntry) poke() {
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+// pinned returns the revision that new jobs get.
+func (e *catalogEntry) pinned(ctx context.Context) (*template.Revision, *api.Error) {
+	revision, failure := e.state()
+	if revision == nil && failure == nil {
+		e.poke()
+		select {
+		case <-e.settled:
+		case <-ctx.Done():
+		case <-time.After(pinPatience):
+		}
+		revision, failure = e.state()
+	}
+	switch name := api.Quote(e.template.Name); {
+	case failure != nil:
+		return nil, api.NewError(api.CodeImageUnavailable, "template %s has no image: %v", name, failure).At("template")
+	case revision == nil:
+		return nil, api.NewError(api.CodeTemplateNotReady, "the image of template %s is still being built", name).RetryAfter(time.Second)
+	}
+	return revision, nil
+}
+
+// AwaitTemplate returns the id of a template's revision, once it has one.
+func (s *Service) AwaitTemplate(ctx context.Context, name string) (string, error) {
+	entry, refusal := s.catalog.find(name)
+	for refusal == nil || refusal.Code == api.CodeTemplateNotReady {
+		if err := ctx.Err(); err != nil {
+			return "", err
+		}
+		var revision *template.Revision
+		if revision, refusal = entry.pinned(ctx); refusal == nil {
+			return revision.ID, nil
+		}
+	}
+	return "", refusal
+}

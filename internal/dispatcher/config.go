@@ -1,0 +1,71 @@
+package dispatcher
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/template"
+)
+
+// Config is a dispatcher's settings. All dispatchers of a fleet should have the same.
+type Config struct {
+	RedisURL, NATSURL string
+	AllowUnsafeRedis  bool
+	// PublicNATSURL is what callers are told, if they cannot use NATSURL's hosts.
+	PublicNATSURL string
+
+	Tokens    *auth.Tokens
+	Templates map[string]template.Template
+	// CacheDir keeps images that were built from packages.
+	CacheDir string
+
+	// Retention is how long a final job, its output and an unused blob are kept.
+	Retention time.Duration
+	// StorageMB bounds JetStream's streams together. See results.Streams for 0.
+	StorageMB    int64
+	Replicas     int
+	MaxBlobMB    int64
+	WorkerExpiry time.Duration
+}
+
+// DefaultConfig returns all settings but the addresses, tokens and templates.
+func DefaultConfig() Config {
+	return Config{
+		CacheDir: image.DefaultCacheDir(), Retention: 24 * time.Hour,
+		Replicas: 1, MaxBlobMB: 4096, WorkerExpiry: queue.DefaultWorkerExpiry,
+	}
+}
+
+func (c *Config) validate() error {
+	switch {
+	case c.RedisURL == "" || c.NATSURL == "":
+		return errors.New("a dispatcher needs Redis and NATS: set SANDQ_REDIS_URL and SANDQ_NATS_URL")
+	case c.Retention < time.Second:
+		return errors.New("--retention must be at least 1s")
+	case c.StorageMB < 0 || c.StorageMB > 1<<40 || c.MaxBlobMB < 1 || c.MaxBlobMB > 1<<40:
+		return errors.New("--storage-mb and --max-blob-mb must be sizes above 0")
+	case c.Replicas < 1 || c.Replicas > 5:
+		return errors.New("--replicas must be from 1 to 5")
+	case c.WorkerExpiry < 3*queue.HeartbeatInterval:
+		return errors.New("--worker-expiry must be at least 3s, which is three heartbeats")
+	}
+	return nil
+}
+
+// streams keeps output for as long as any job can still be asked for it: its
+// first chunk is as old as the longest run by the time that the job ends.
+func (c *Config) streams() results.Streams {
+	var longest time.Duration
+	for _, t := range c.Templates {
+		longest = max(longest, api.Seconds(t.MaxLimits.TimeoutS))
+	}
+	return results.Streams{
+		OutputAge: c.Retention + longest + min(c.Retention, time.Hour), ResultAge: c.Retention,
+		Bytes: c.StorageMB << 20, Replicas: c.Replicas,
+	}
+}

@@ -1,0 +1,41 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+)
+
+func jobNotFound(id string) *api.Error {
+	return api.NewError(api.CodeJobNotFound, "there is no job %s", api.Quote(id))
+}
+
+func blobNotFound(digest string) *api.Error {
+	return api.NewError(api.CodeBlobNotFound, "there is no blob %s", digest)
+}
+
+// Explain turns any error of the service into one for a caller. The addresses
+// and words of Redis and NATS stay in the log.
+func (s *Service) Explain(ctx context.Context, err error) *api.Error {
+	if known, ok := errors.AsType[*api.Error](err); ok {
+		return known
+	}
+	switch {
+	case errors.Is(err, queue.ErrFull):
+		return api.NewError(api.CodeStorageFull, "Redis has no room").RetryAfter(fullRetry)
+	case errors.Is(err, results.ErrFull):
+		return api.NewError(api.CodeStorageFull, "JetStream has no room for the data").RetryAfter(fullRetry)
+	case errors.Is(err, queue.ErrUnavailable):
+		return api.NewError(api.CodeUnavailable, "Redis does not answer").RetryAfter(time.Second)
+	case errors.Is(err, results.ErrUnavailable):
+		return api.NewError(api.CodeUnavailable, "NATS does not answer").RetryAfter(time.Second)
+	case ctx.Err() != nil:
+		return api.NewError(api.CodeUnavailable, "the request was cut short").RetryAfter(time.Second)
+	}
+	s.log.ErrorContext(ctx, "a request failed", "error", err)
+	return api.NewError(api.CodeInternal, "the dispatcher could not serve the request")
+}

@@ -1,0 +1,65 @@
+package dispatcher
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
+)
+
+func (c *call) digest() (string, error) {
+	digest := c.r.PathValue("digest")
+	if refusal := api.ValidateDigest("digest", digest); refusal != nil {
+		return "", refusal
+	}
+	return digest, nil
+}
+
+func (c *call) putBlob() error {
+	digest, err := c.digest()
+	if err != nil {
+		return err
+	}
+	var size int64
+	body, err := c.body(c.cfg.MaxBlobMB << 20)
+	if err == nil {
+		if refusal := c.gate.admit("", jobOverheadBytes); refusal != nil {
+			return refusal
+		}
+		size, err = c.blobs.Put(c.ctx, c.caller.Tenant, digest, body)
+	}
+	if mismatch, ok := errors.AsType[*blobs.MismatchError](err); ok {
+		return api.NewError(api.CodeDigestMismatch, "%v", mismatch).At("digest")
+	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeRequestTooLarge {
+		return refusal.Suggest("Split the content, or have the operator raise --max-blob-mb.")
+	}
+	return c.reply(api.Blob{Digest: digest, Size: size}, err)
+}
+
+func (c *call) getBlob() error {
+	digest, err := c.digest()
+	if err != nil {
+		return err
+	}
+	content, size, err := c.blobs.Open(c.ctx, c.caller.Tenant, digest)
+	if errors.Is(err, blobs.ErrNotFound) {
+		return blobNotFound(digest)
+	}
+	if err != nil {
+		return err
+	}
+	c.w.Header().Set("Content-Type", string(rawBytes))
+	c.w.Header().Set("X-Content-Type-Options", "nosniff")
+	c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+	if c.r.Method == http.MethodHead {
+		return nil
+	}
+	if _, err := io.Copy(replyWriter{c.w}, content); err != nil {
+		panic(http.ErrAbortHandler) // the status is sent, so only a broken connection can say it
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/results"
+)
+
+func (c *call) getMe() error {
+	return c.reply(api.Me{
+		Tenant: c.caller.Tenant, Scopes: c.caller.Scopes, NATSURL: results.PublicURL(cmp.Or(c.cfg.PublicNATSURL, c.cfg.NATSURL)),
+	}, nil)
+}
+
+func (c *call) listTemplates() error {
+	var list api.TemplateList
+	for _, name := range c.catalog.names() {
+		list.Templates = append(list.Templates, c.catalog.entries[name].template.Describe())
+	}
+	return c.reply(list, nil)
+}
+
+func (c *call) listWorkers() error {
+	workers, err := c.ledger.Workers(c.ctx)
+	return c.reply(api.WorkerList{Workers: workers}, err)
+}
+
+func (c *call) getHealth() error {
+	_, _ = io.WriteString(c.w, "ok\n")
+	return nil
+}
+
+func (c *call) getReadiness() error {
+	ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
+	defer cancel()
+	if err := c.backend.Ping(ctx); err != nil {
+		return err
+	}
+	return c.getHealth()
+}
+
+func (c *call) getMetrics() error {
+	c.telemetry.Metrics.ServeHTTP(c.w, c.r)
+	return nil
+}
+
+func (c *call) getOpenAPI() error {
+	document, err := openAPI(c.routes()).MarshalJSON()
+	if err == nil {
+		c.w.Header().Set("Content-Type", "application/json")
+		_, _ = c.w.Write(document)
+	}
+	return err
+}

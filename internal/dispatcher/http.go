@@ -1,0 +1,126 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"math"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+const (
+	shutdownTimeout = 10 * time.Second
+	// maxBufferedBytes bounds the large request bodies that are in memory at once.
+	maxBufferedBytes = 4 * api.MaxRequestBytes
+)
+
+// server is the HTTP API.
+type server struct {
+	*Service
+	buffered *semaphore.Weighted
+}
+
+// Serve answers HTTP until ctx ends. It then ends all waits and streams, which
+// clients resume elsewhere, and lets other requests finish.
+func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler:           (&server{Service: s, buffered: semaphore.NewWeighted(maxBufferedBytes)}).handler(),
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	select {
+	case err := <-served:
+		return errors.Join(err, server.Close())
+	case <-ctx.Done():
+	}
+	s.stopWaits()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	_ = server.Shutdown(ctx) // Close cuts off whatever outlasts it
+	<-served
+	return server.Close()
+}
+
+func (s *server) handler() http.Handler {
+	mux := http.NewServeMux()
+	methods := map[string][]string{}
+	for _, r := range s.routes() {
+		mux.Handle(r.method+" "+r.path, s.serve(r))
+		methods[r.path] = append(methods[r.path], r.method)
+	}
+	for path, allowed := range methods {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", strings.Join(allowed, ", "))
+			s.refuse(w, r, api.NewError(api.CodeMethodNotAllowed, "%s takes %s, not %.20s", path, strings.Join(allowed, " and "), r.Method))
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		s.refuse(w, r, api.NewError(api.CodeRouteNotFound, "there is no route %s", api.Quote(r.URL.Path)))
+	})
+	return mux
+}
+
+func (s *server) serve(r route) http.HandlerFunc {
+	return func(w http.ResponseWriter, request *http.Request) {
+		c := &call{server: s, w: w, r: request, ctx: telemetry.Continue(request.Context(), request.Header.Get("Traceparent"))}
+		err := c.check(r)
+		if err == nil {
+			err = r.handle(c)
+		}
+		if err != nil {
+			s.refuse(w, request, s.Explain(c.ctx, err))
+		}
+	}
+}
+
+// check finds the caller, and refuses a query that the route does not take.
+func (c *call) check(r route) (err error) {
+	if r.public {
+		return nil
+	}
+	scheme, token, _ := strings.Cut(c.r.Header.Get("Authorization"), " ")
+	var known bool
+	if c.caller, known = c.cfg.Tokens.Identify(strings.TrimSpace(token)); !known || !strings.EqualFold(scheme, "Bearer") {
+		c.w.Header().Set("WWW-Authenticate", "Bearer")
+		if token == "" {
+			return api.NewError(api.CodeUnauthenticated, "the request has no bearer token")
+		}
+		return api.NewError(api.CodeUnauthenticated, "the token is not known")
+	}
+	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
+		return api.NewError(api.CodeInvalidRequest, "the query is malformed: %.200s", err.Error()).Suggest("Write it as ?name=value&name=value.")
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.query)) {
+		if !slices.ContainsFunc(r.params, func(p param) bool { return p.name == name && p.in == inQuery }) {
+			return api.NewError(api.CodeUnknownField, "the route has no query parameter %s", api.Quote(name)).At(strings.ToValidUTF8(name, ""))
+		}
+		if len(c.query[name]) > 1 {
+			return api.Invalid(name, "is given twice").Suggest("Keep one of the two.")
+		}
+	}
+	return nil
+}
+
+func (s *server) refuse(w http.ResponseWriter, r *http.Request, refusal *api.Error) {
+	s.metrics.refusals.Add(r.Context(), 1, metric.WithAttributes(attribute.String("code", string(refusal.Code))))
+	if wait := refusal.Details.RetryAfterS; wait > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait))))
+	}
+	writeJSON(w, refusal.HTTPStatus(), api.ErrorBody{Error: refusal})
+}

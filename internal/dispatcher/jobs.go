@@ -1,0 +1,165 @@
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// ledgerPoll is how often a waiter asks the ledger, in case NATS dropped the result.
+const ledgerPoll = time.Second
+
+// Get returns a job.
+func (s *Service) Get(ctx context.Context, ref queue.Ref, view View) (*api.Job, error) {
+	return s.observe(ctx, ref, view, func() (*queue.Record, error) {
+		if view.Wait > 0 {
+			s.confirmWatch(ctx)
+		}
+		return s.ledger.Get(ctx, ref)
+	})
+}
+
+// Cancel ends a job that waits, or asks its worker to kill it, and returns the job.
+func (s *Service) Cancel(ctx context.Context, ref queue.Ref, view View) (*api.Job, error) {
+	return s.observe(ctx, ref, view, func() (*queue.Record, error) {
+		record, holder, err := s.ledger.Cancel(ctx, ref)
+		if holder != "" {
+			s.store.Nudge(holder)
+		}
+		s.wakeOutbox()
+		return record, err
+	})
+}
+
+// confirmWatch gives NATS a moment to register new subscriptions. Without it, a
+// result that is published right now would be found only by the next poll.
+func (s *Service) confirmWatch(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	_ = s.store.Ping(ctx)
+}
+
+// observe subscribes, calls first, and waits as the view says.
+func (s *Service) observe(ctx context.Context, ref queue.Ref, view View, first func() (*queue.Record, error)) (*api.Job, error) {
+	var published <-chan *results.Message
+	if view.Wait > 0 {
+		watch := s.store.Watch(ref.Tenant, ref.ID, false)
+		defer watch.Close()
+		published = watch.Result
+	}
+	record, err := first()
+	if errors.Is(err, queue.ErrNotFound) {
+		return nil, jobNotFound(ref.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(view.Wait); !record.Status().Final() && time.Until(deadline) > 0; {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-s.stopping:
+			deadline = time.Now()
+		case <-time.After(min(ledgerPoll, time.Until(deadline))):
+		case msg := <-published:
+			if job := s.fromMessage(ctx, msg, record, view); job != nil {
+				return job, nil
+			}
+		}
+		// The job was accepted, so an outage of Redis must not turn the reply into an error.
+		if latest, err := s.ledger.Get(ctx, ref); err == nil {
+			record = latest
+		}
+	}
+	return s.present(ctx, record, view.Output)
+}
+
+// fromMessage returns the job if its result message has all that the view needs.
+func (s *Service) fromMessage(ctx context.Context, msg *results.Message, record *queue.Record, view View) *api.Job {
+	result, traceparent, err := results.DecodeResult(msg)
+	if err != nil || view.Output && !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
+		return nil
+	}
+	_, span := s.tracer.Start(telemetry.Continue(ctx, traceparent), "deliver", trace.WithSpanKind(trace.SpanKindConsumer))
+	defer span.End()
+	job := &api.Job{JobInfo: result.JobInfo}
+	if view.Output {
+		job.SetOutput(result.Stdout, result.Stderr)
+	}
+	return job
+}
+
+func (s *Service) present(ctx context.Context, record *queue.Record, withOutput bool) (*api.Job, error) {
+	job := &api.Job{JobInfo: s.describe(ctx, record)}
+	if withOutput {
+		stdout, stderr, err := s.readOutput(ctx, record, &job.JobInfo, math.MaxInt64)
+		if err != nil {
+			return nil, err
+		}
+		job.SetOutput(stdout, stderr)
+	}
+	return job, nil
+}
+
+// describe adds to the record why a job waits, if it waits in vain.
+func (s *Service) describe(ctx context.Context, record *queue.Record) api.JobInfo {
+	info := record.Info()
+	if group := record.Group(); info.Status == api.StatusQueued && s.gate.lastLoads()[group].Slots == 0 {
+		if served, err := s.ledger.Served(ctx, group); err == nil && !served {
+			info.Waiting = "no worker serves the group " + api.Quote(group) + ": start one with --group " + group
+		}
+	}
+	return info
+}
+
+// readOutput returns up to most bytes of each sealed stream. It marks info if
+// JetStream has lost any of them.
+func (s *Service) readOutput(ctx context.Context, record *queue.Record, info *api.JobInfo, most int64) (stdout, stderr []byte, err error) {
+	sealed := record.Output()
+	if sealed.IsInline() {
+		return sealed.Stdout.Inline, sealed.Stderr.Inline, nil
+	}
+	end := results.Offsets{Stdout: min(sealed.Stdout.Bytes, most), Stderr: min(sealed.Stderr.Bytes, most)}
+	stdout, stderr = make([]byte, 0, end.Stdout), make([]byte, 0, end.Stderr)
+	for replay := s.store.Replay(record.Token(), results.Offsets{}); ; {
+		chunk, err := replay.NextSealed(ctx, end)
+		switch {
+		case errors.Is(err, results.ErrMissing):
+			info.OutputLost = true
+			return stdout, stderr, nil
+		case chunk == nil:
+			return stdout, stderr, err
+		case chunk.Stream == api.Stdout:
+			stdout = append(stdout, chunk.Data...)
+		default:
+			stderr = append(stderr, chunk.Data...)
+		}
+	}
+}
+
+// List returns a page of a tenant's jobs. With a status, it looks at a bounded
+// number of jobs, so a page may be short and still have a next.
+func (s *Service) List(ctx context.Context, tenant string, status api.Status, cursor int64, limit int) (jobs []api.JobInfo, next int64, err error) {
+	const maxLooks = 20
+	jobs = []api.JobInfo{}
+	for looks := 0; looks < maxLooks && len(jobs) < limit && (looks == 0 || cursor != 0); looks++ {
+		var records []*queue.Record
+		if records, cursor, err = s.ledger.List(ctx, tenant, cursor, limit-len(jobs)); err != nil {
+			return nil, 0, err
+		}
+		for _, record := range records {
+			if status == "" || record.Status() == status {
+				jobs = append(jobs, s.describe(ctx, record))
+			}
+		}
+	}
+	return jobs, cursor, nil
+}

@@ -1,0 +1,67 @@
+package dispatcher
+
+import (
+	"reflect"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/sandq/sandq/api"
+)
+
+// openAPI describes the routes, with schemas taken from the types of package api.
+func openAPI(routes []route) *huma.OpenAPI {
+	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	content := func(of any) map[string]*huma.MediaType {
+		if media, raw := of.(mediaType); raw {
+			return map[string]*huma.MediaType{string(media): {Schema: &huma.Schema{Type: huma.TypeString}}}
+		}
+		return map[string]*huma.MediaType{"application/json": {Schema: schemas.Schema(reflect.TypeOf(of), true, "")}}
+	}
+	document := &huma.OpenAPI{
+		OpenAPI: "3.1.0",
+		Info:    &huma.Info{Title: "sandq", Version: "1", Description: "Runs untrusted commands in sandboxes."},
+		Components: &huma.Components{
+			Schemas:         schemas,
+			SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+		},
+	}
+	for _, r := range routes {
+		operation := &huma.Operation{
+			Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
+			Responses: map[string]*huma.Response{
+				"200":     {Description: "Success", Content: content(r.reply)},
+				"default": {Description: "A refusal", Content: content(api.ErrorBody{})},
+			},
+		}
+		if !r.public {
+			operation.Security = []map[string][]string{{"token": {}}}
+		}
+		if r.body != nil {
+			operation.RequestBody = &huma.RequestBody{Required: true, Content: content(r.body)}
+		}
+		for _, p := range r.params {
+			operation.Parameters = append(operation.Parameters,
+				&huma.Param{In: p.in, Name: p.name, Description: p.doc, Required: p.in == inPath, Schema: &huma.Schema{Type: p.kind}})
+		}
+		document.AddOperation(operation)
+	}
+	content(api.OutputEvent{})
+	content(api.JobInfo{})
+	loosenReplies(schemas.Map())
+	return document
+}
+
+// loosenReplies lets replies gain fields in later releases, and marks the
+// objects in them that may be null.
+func loosenReplies(schemas map[string]*huma.Schema) {
+	requests := map[string]bool{"JobRequest": true, "File": true, "Limits": true}
+	for name, schema := range schemas {
+		if requests[name] {
+			continue
+		}
+		schema.AdditionalProperties = nil
+		if failure := schema.Properties["error"]; failure != nil && name != "ErrorBody" {
+			schema.Properties["error"] = &huma.Schema{Description: failure.Description, OneOf: []*huma.Schema{{Ref: failure.Ref}, {Type: "null"}}}
+		}
+	}
+}
