@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/version"
 )
 
 // exitCode is an error that makes sandq exit with that code and print nothing.
@@ -37,7 +37,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root := &cobra.Command{
 		Use:           "sandq",
 		Short:         "Run commands in sandboxes, on a fleet, at most once",
-		Version:       buildVersion(),
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -75,11 +75,4 @@ func explain(err error) string {
 		lines[i] = printable(strings.ReplaceAll(line, "\t", "  "))
 	}
 	return strings.Join(lines, "\n  ")
-}
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

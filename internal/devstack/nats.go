@@ -5,8 +5,6 @@ package devstack
 import (
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +22,7 @@ type NATS struct {
 func (n NATS) URL() string { return "nats://" + n.Token + "@" + n.Addr() }
 
 // Addr returns the server's host and port.
-func (n NATS) Addr() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(n.Port)) }
+func (n NATS) Addr() string { return loopback(n.Port) }
 
 // Start starts the server, and returns the function that stops it.
 func (n NATS) Start() (stop func(), err error) {

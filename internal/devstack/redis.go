@@ -28,7 +28,7 @@ type Redis struct {
 func (r Redis) URL() string { return "redis://:" + r.Password + "@" + r.Addr() }
 
 // Addr returns the server's host and port.
-func (r Redis) Addr() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(r.Port)) }
+func (r Redis) Addr() string { return loopback(r.Port) }
 
 // Start starts the server and waits until it has loaded its data.
 func (r Redis) Start(ctx context.Context) (*Process, error) {

@@ -86,9 +86,6 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	}
 	ctx, span := j.tracer.Start(j.traced(ctx), "run")
 	outcome, err := ready.lease.Sandbox.Run(ctx, streams)
-	if err == nil && outcome.Status != api.StatusSucceeded && outcome.Status.Verdict() && j.diskBelow(exhaustedDiskMB) {
-		err = errors.New("the worker's disk ran full, which may be why the program failed")
-	}
 	telemetry.End(span, err)
 	ready.close(err != nil)
 	j.seat.yield()

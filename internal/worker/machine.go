@@ -11,8 +11,8 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// With less free disk than this, a job's writes may fail within its own limit.
-const exhaustedDiskMB = 8
+// With less free disk than this no job starts, because its writes would soon fail.
+const exhaustedDiskMB = 32
 
 func (w *Worker) diskBelow(megabytes int64) bool {
 	free, err := hostfs.FreeBytes(w.cfg.Dir)

@@ -1,0 +1,67 @@
+//go:build linux
+
+// Command dispatcher serves sandq's HTTP API.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/daemon"
+	"github.com/sandq/sandq/internal/dispatcher"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/template"
+)
+
+type settings struct {
+	dispatcher.Config
+	listen, file string
+}
+
+func main() {
+	s := settings{Config: dispatcher.DefaultConfig()}
+	daemon.Main("dispatcher", "Serves sandq's HTTP API to callers who send the token in SANDQ_TOKEN.", s.declare, s.run)
+}
+
+func (s *settings) declare(flags *pflag.FlagSet) {
+	daemon.BackendFlags(flags, &s.RedisURL, &s.NATSURL, &s.AllowUnsafeRedis)
+	flags.StringVar(&s.listen, "listen", "127.0.0.1:7070", "the address to serve HTTP on")
+	flags.StringVar(&s.file, "config", "", "the YAML file of templates")
+	flags.StringVar(&s.PublicNATSURL, "public-nats-url", "", "the NATS address that callers are told (default: that of --nats-url)")
+	flags.StringVar(&s.CacheDir, "cache-dir", s.CacheDir, "where images built from packages are kept")
+	flags.DurationVar(&s.Retention, "retention", s.Retention, "how long final jobs, their output and unused blobs are kept")
+	flags.Int64Var(&s.StorageMB, "storage-mb", 0, "the most that JetStream's streams may hold (default: up to 32 GiB)")
+	flags.IntVar(&s.Replicas, "replicas", s.Replicas, "copies of each stream in a NATS cluster")
+	flags.Int64Var(&s.MaxBlobMB, "max-blob-mb", s.MaxBlobMB, "the largest blob that a caller may upload")
+	flags.DurationVar(&s.WorkerExpiry, "worker-expiry", s.WorkerExpiry, "the silence after which a worker is declared dead")
+}
+
+func (s *settings) run(ctx context.Context, _ <-chan struct{}, t *telemetry.Telemetry) (err error) {
+	token := os.Getenv("SANDQ_TOKEN")
+	if token == "" {
+		return errors.New(`SANDQ_TOKEN is not set: set it to a secret, such as the output of "openssl rand -hex 24"`)
+	}
+	if s.Tokens, err = auth.NewTokens(map[string]string{auth.DefaultTenant: token}); err != nil {
+		return err
+	}
+	if s.Templates, err = template.Load(s.file); err != nil {
+		return err
+	}
+	service, err := dispatcher.Open(ctx, s.Config, t)
+	if err != nil {
+		return daemon.UnlessStopped(ctx, err)
+	}
+	defer service.Close()
+	listener, err := net.Listen("tcp", s.listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	t.Log.Info("dispatcher started", "address", listener.Addr().String())
+	return service.Serve(ctx, listener)
+}

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/daemon"
+	"github.com/sandq/sandq/internal/devstack"
+	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/template"
+)
+
+type devOptions struct {
+	stack          devstack.Config
+	file, logLevel string
+}
+
+func devCommand() *cobra.Command {
+	var o devOptions
+	cmd := &cobra.Command{
+		Use:   "dev [flags] [-- CMD...]",
+		Short: "Run a whole private stack on this machine",
+		Long: "Runs Redis, NATS, containerd, a dispatcher and a worker on loopback, until Ctrl-C.\n" +
+			"With CMD, runs that once a job can run, then stops everything and exits with its code.",
+		RunE: o.run,
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.stack.Dir, "dir", client.DevDir(), "the folder for all its data")
+	flags.StringVar(&o.file, "config", "", "the YAML file of templates")
+	flags.IntVar(&o.stack.Slots, "slots", 0, "CPUs to give to jobs at once (default: all)")
+	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
+	return cmd
+}
+
+func (o *devOptions) run(cmd *cobra.Command, argv []string) (err error) {
+	stderr := cmd.ErrOrStderr()
+	if o.stack.Log, err = telemetry.NewLogger(stderr, o.logLevel, "text"); err != nil {
+		return err
+	}
+	if o.stack.Templates, err = template.Load(o.file); err != nil {
+		return err
+	}
+	if len(argv) > 0 {
+		if _, err := exec.LookPath(argv[0]); err != nil {
+			fmt.Fprintf(stderr, "sandq: %v\n", err)
+			return exitCode(127)
+		}
+	}
+	// A closed terminal or pipe must not end this process before it has cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, hurry, stop := daemon.Signals(cmd.Context())
+	defer stop()
+	ctx, stopOnHangup := signal.NotifyContext(ctx, syscall.SIGHUP)
+	defer stopOnHangup()
+
+	stack, err := devstack.Start(ctx, o.stack)
+	if errors.Is(err, hostfs.ErrLocked) && len(argv) > 0 && !cmd.Flags().Changed("dir") {
+		if o.stack.Dir, err = os.MkdirTemp(filepath.Dir(o.stack.Dir), "dev-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(o.stack.Dir)
+		fmt.Fprintln(stderr, "sandq: another stack uses the default folder, so this one has a temporary folder")
+		stack, err = devstack.Start(ctx, o.stack)
+	}
+	switch {
+	case errors.Is(err, hostfs.ErrLocked):
+		return fmt.Errorf("a stack already runs in %s: use that one, or choose another folder with --dir", o.stack.Dir)
+	case err != nil && ctx.Err() != nil:
+		return exitCanceled
+	case err != nil:
+		return err
+	}
+
+	if len(argv) > 0 {
+		err = runBeside(cmd, stack, argv)
+	} else {
+		err = o.serve(ctx, stack, stderr)
+	}
+	if stopErr := stack.Stop(hurry); stopErr != nil {
+		return fmt.Errorf("stop the stack: %w", stopErr)
+	}
+	return err
+}
+
+func (o *devOptions) serve(ctx context.Context, stack *devstack.Stack, stderr io.Writer) error {
+	fmt.Fprintf(stderr, "sandq is ready at %s. Its token and addresses are in %s.\n", stack.URL, filepath.Join(o.stack.Dir, client.DevConnectionFile))
+	prefix := ""
+	if o.stack.Dir != client.DevDir() {
+		prefix = fmt.Sprintf("SANDQ_DEV_DIR=%q ", o.stack.Dir)
+	}
+	fmt.Fprintf(stderr, "Try, as the same user: %ssandq run -- echo hello\n", prefix)
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-stack.Failed():
+		return err
+	}
+}
+
+// runBeside runs a command against the stack, and passes signals on to it.
+func runBeside(cmd *cobra.Command, stack *devstack.Stack, argv []string) error {
+	child := exec.Command(argv[0], argv[1:]...)
+	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	child.Env = append(os.Environ(),
+		"SANDQ_URL="+stack.URL, "SANDQ_TOKEN="+stack.Token, "SANDQ_NATS_URL="+stack.NATSURL, "SANDQ_REDIS_URL="+stack.RedisURL)
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(signals)
+	if err := child.Start(); err != nil {
+		return err
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = child.Wait() // its state is read below
+	}()
+	var failure error
+	for {
+		select {
+		case s := <-signals:
+			if s != syscall.SIGINT || !inForeground() { // else the terminal has sent it to both
+				_ = child.Process.Signal(s)
+			}
+		case failure = <-stack.Failed():
+			_ = child.Process.Signal(syscall.SIGTERM)
+		case <-done:
+			status := child.ProcessState.Sys().(syscall.WaitStatus)
+			switch {
+			case failure != nil:
+				return failure
+			case status.Signaled():
+				return exitCode(128 + status.Signal())
+			}
+			return exitCode(status.ExitStatus())
+		}
+	}
+}
+
+func inForeground() bool {
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer terminal.Close()
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
+	return err == nil && group == unix.Getpgrp()
+}

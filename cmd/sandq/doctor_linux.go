@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/devstack"
+)
+
+func doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this machine can run sandboxes, and that the dispatcher can run a job",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (verdict error) {
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			for _, check := range append(devstack.Checks(""), fleetChecks(cmd.Context())...) {
+				switch {
+				case check.Problem == nil:
+					fmt.Fprintf(table, "ok\t%s\t%s\n", check.Name, printable(check.Found))
+				case check.Optional:
+					fmt.Fprintf(table, "note\t%s\t%s\n", check.Name, printable(check.Problem.Error()))
+				default:
+					fmt.Fprintf(table, "FAIL\t%s\t%s\n", check.Name, printable(check.Problem.Error()))
+					verdict = exitCode(1)
+				}
+			}
+			if err := table.Flush(); err != nil {
+				return err
+			}
+			return verdict
+		},
+	}
+}
+
+// fleetChecks runs one job on the dispatcher that the other commands would use.
+func fleetChecks(ctx context.Context) []devstack.Check {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	dispatcher := devstack.Check{Name: "dispatcher", Optional: os.Getenv("SANDQ_URL") == ""}
+	config, err := client.ConfigFromEnv()
+	config.Patience, dispatcher.Found = -1, config.URL
+	var c *client.Client
+	if err == nil {
+		c, err = client.New(config)
+	}
+	var workers []api.Worker
+	if err == nil {
+		defer c.Close()
+		workers, err = c.Workers(ctx)
+	}
+	if dispatcher.Problem = err; err != nil {
+		return []devstack.Check{dispatcher}
+	}
+	if len(workers) == 0 {
+		return []devstack.Check{dispatcher, {Name: "workers", Problem: errors.New("none is alive: start one, or read its log")}}
+	}
+	probe := devstack.Check{Name: "a job"}
+	job, err := c.Run(ctx, api.JobRequest{Name: "sandq doctor", Argv: []string{"true"}, Priority: api.PriorityHigh, StartWithinS: 20})
+	switch {
+	case err != nil:
+		probe.Problem = err
+	case job.Error != nil:
+		probe.Problem = job.Error
+	default:
+		probe.Found = fmt.Sprintf("%s on %s after %.0f ms in the queue", job.Status, job.Worker, job.QueueMS)
+	}
+	return []devstack.Check{dispatcher, {Name: "workers", Found: fmt.Sprintf("%d alive", len(workers))}, probe}
+}

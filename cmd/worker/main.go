@@ -1,0 +1,62 @@
+//go:build linux
+
+// Command worker runs sandq's jobs in sandboxes on this machine.
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandq/sandq/internal/daemon"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/worker"
+)
+
+type settings struct {
+	worker.Config
+	metricsListen string
+}
+
+func main() {
+	s := settings{Config: worker.DefaultConfig()}
+	daemon.Main("worker", "Runs sandq's jobs in sandboxes. SIGTERM drains it, and a second one kills its jobs.", s.declare, s.run)
+}
+
+func (s *settings) declare(flags *pflag.FlagSet) {
+	daemon.BackendFlags(flags, &s.RedisURL, &s.NATSURL, &s.AllowUnsafeRedis)
+	flags.StringVar(&s.Dir, "dir", s.Dir, "this worker's own folder, for its id, cache and scratch disks")
+	flags.StringVar(&s.ID, "id", "", "a name that no other worker has (default: generated, and kept in --dir)")
+	flags.StringVar(&s.Group, "group", s.Group, "the group whose jobs it runs")
+	flags.StringVar(&s.Socket, "containerd", s.Socket, "containerd's socket")
+	flags.StringVar(&s.Snapshotter, "snapshotter", s.Snapshotter, "containerd's snapshotter")
+	flags.StringVar(&s.Guest, "guest", "", "the sandq-guest program (default: beside this one)")
+	flags.IntVar(&s.Slots, "slots", s.Slots, "CPUs to give to jobs at once")
+	flags.Int64Var(&s.MemoryMB, "memory-mb", s.MemoryMB, "memory to give to jobs at once")
+	flags.IntVar(&s.PoolCap, "pool-cap", 0, "the most sandboxes to keep (default: 4 per slot, and 16)")
+	flags.DurationVar(&s.PoolIdleTimeout, "pool-idle-timeout", s.PoolIdleTimeout, "how long to keep an idle sandbox above a template's minimum")
+	flags.Int64Var(&s.BlobCacheMB, "blob-cache-mb", s.BlobCacheMB, "disk for blobs that no job is using")
+	flags.Int64Var(&s.MinFreeDiskMB, "min-free-disk-mb", s.MinFreeDiskMB, "below this much free disk, ask that no new jobs be accepted")
+	flags.DurationVar(&s.DrainTimeout, "drain-timeout", s.DrainTimeout, "how long running jobs may go on after SIGTERM")
+	flags.StringVar(&s.metricsListen, "metrics-listen", "", "an address for /metrics, /healthz and /readyz (default: none)")
+}
+
+func (s *settings) run(ctx context.Context, hurry <-chan struct{}, t *telemetry.Telemetry) (err error) {
+	var listener net.Listener
+	if s.metricsListen != "" {
+		if listener, err = net.Listen("tcp", s.metricsListen); err != nil {
+			return fmt.Errorf("%w; choose another address with --metrics-listen", err)
+		}
+		defer listener.Close()
+	}
+	w, err := worker.Open(ctx, s.Config, t)
+	if err != nil {
+		return daemon.UnlessStopped(ctx, err)
+	}
+	if listener != nil {
+		defer t.ServeProbes(listener, w.Ready)()
+	}
+	return w.Run(ctx, hurry)
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package devstack
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/runner"
+)
+
+// Check is one thing that a machine needs.
+type Check struct {
+	Name, Found string
+	// Problem says what is missing and what to do about it.
+	Problem error
+	// Optional says that a stack can run in spite of the problem.
+	Optional bool
+}
+
+// Checks looks at this machine. The guest is looked for if its path is empty.
+func Checks(guest string) []Check {
+	checks := []Check{checkRoot(), checkKernel(), checkCgroups(), checkUserNamespaces(), checkLoop()}
+	for _, p := range [][2]string{
+		{"containerd", "containerd"}, {"containerd-shim-runc-v2", "containerd"}, {"runc", "runc"}, {"redis-server", "redis-server"},
+	} {
+		check := Check{Name: p[0]}
+		if check.Found, _ = exec.LookPath(p[0]); check.Found == "" {
+			check.Problem = fmt.Errorf("%s is not installed: run \"make setup\", or install the package %s", p[0], p[1])
+		}
+		checks = append(checks, check)
+	}
+	mkfs, guestCheck := Check{Name: "mkfs.ext4"}, Check{Name: runner.GuestName, Found: guest}
+	mkfs.Found, mkfs.Problem = runner.FindMkfs()
+	if guest == "" {
+		guestCheck.Found, guestCheck.Problem = runner.FindGuest()
+	}
+	builder := Check{Name: "image builder", Found: "mmdebstrap", Optional: true}
+	if err := image.CanBuild(); err != nil {
+		builder.Problem = fmt.Errorf("%w; until then the default image is pulled from a registry", err)
+	}
+	return append(checks, mkfs, guestCheck, builder)
+}
+
+// Require lists all that keeps a stack from running on this machine.
+func Require(guest string) error {
+	var missing []string
+	for _, check := range Checks(guest) {
+		if check.Problem != nil && !check.Optional {
+			missing = append(missing, "- "+check.Problem.Error())
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	return errors.New("this machine cannot run sandboxes yet, and nothing runs without one:\n" + strings.Join(missing, "\n"))
+}
+
+func checkRoot() Check {
+	check := Check{Name: "user", Found: "root"}
+	if os.Geteuid() != 0 {
+		check.Problem = errors.New("containers, cgroups and loop devices need root: run this with sudo")
+	}
+	return check
+}
+
+func checkKernel() Check {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // fails only for a bad address
+	check := Check{Name: "kernel", Found: unix.ByteSliceToString(name.Release[:])}
+	var major, minor int
+	if _, err := fmt.Sscanf(check.Found, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 11) {
+		check.Problem = fmt.Errorf("the kernel is %s, and cells need 5.11 or later: upgrade it", check.Found)
+	}
+	return check
+}
+
+func checkCgroups() Check {
+	version, err := runner.CgroupVersion()
+	return Check{Name: "cgroups", Found: fmt.Sprintf("version %d", version), Problem: err}
+}
+
+func checkUserNamespaces() Check {
+	check := Check{Name: "user namespaces", Found: "allowed"}
+	if most, err := os.ReadFile("/proc/sys/user/max_user_namespaces"); err != nil || strings.TrimSpace(string(most)) == "0" {
+		check.Problem = errors.New("user namespaces are off: run \"sysctl user.max_user_namespaces=15000\"")
+	}
+	return check
+}
+
+func checkLoop() Check {
+	check := Check{Name: "loop devices", Found: "/dev/loop-control"}
+	if _, err := os.Stat(check.Found); err != nil {
+		check.Problem = errors.New("there are no loop devices: run \"modprobe loop\", or give this container the host's /dev")
+	}
+	return check
+}
