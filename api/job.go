@@ -47,6 +47,9 @@ type JobInfo struct {
 	Name     string            `json:"name"`
 	Labels   map[string]string `json:"labels"`
 	Template string            `json:"template"`
+	Batch    string            `json:"batch,omitempty" doc:"The id of its batch, if it is in one."`
+	Line     int64             `json:"line,omitempty" doc:"Its row in that batch."`
+	RetryOf  string            `json:"retry_of,omitempty" doc:"The id of the row's earlier job, which this one replaces."`
 	Status   Status            `json:"status" enum:"queued,running,succeeded,failed,timed_out,out_of_memory,canceled,expired,error,lost"`
 	Waiting  string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet."`
 	ExitCode *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`

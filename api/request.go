@@ -32,6 +32,7 @@ type JobRequest struct {
 	Priority     Priority          `json:"priority,omitempty" enum:"high,normal,low" doc:"Default: normal."`
 	StartWithinS float64           `json:"start_within_s,omitzero" doc:"Expire the job if it has not started within this many seconds."`
 	Limits       Limits            `json:"limits,omitzero" doc:"Each absent limit takes the template's default."`
+	BuildLimits  Limits            `json:"build_limits,omitzero" doc:"The limits of the language's build step, if it has one. They share the job's disk_mb."`
 }
 
 // File is the content of one input file. Exactly one of Text, Base64 and Blob
