@@ -42,7 +42,11 @@ func (s *Service) Follow(ctx context.Context, ref queue.Ref, from Position, foll
 		case err != nil:
 			return nil, err
 		case record.Status().Final():
-			return f.finish(ctx, record)
+			info, err := f.finish(ctx, record)
+			if err == nil {
+				_, err = s.attachReport(ctx, record, info, math.MaxInt64)
+			}
+			return info, err
 		case record.Status() == api.StatusRunning:
 			// During an outage of NATS the result may still come, by the ledger.
 			if err := f.catchUp(ctx, record); err != nil && !errors.Is(err, results.ErrUnavailable) {

@@ -82,29 +82,30 @@ func (s *Service) observe(ctx context.Context, ref queue.Ref, view View, first f
 	return s.present(ctx, record, view.Output)
 }
 
-// fromMessage returns the job if its result message has all that the view needs.
+// fromMessage returns the job if its result message has just what the view needs.
 func (s *Service) fromMessage(ctx context.Context, msg *results.Message, record *queue.Record, view View) *api.Job {
 	result, traceparent, err := results.DecodeResult(msg)
-	if err != nil || view.Output && !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
+	if err != nil || !view.Output || !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
 		return nil
 	}
 	_, span := s.tracer.Start(telemetry.Continue(ctx, traceparent), "deliver", trace.WithSpanKind(trace.SpanKindConsumer))
 	defer span.End()
 	job := &api.Job{JobInfo: result.JobInfo}
-	if view.Output {
-		job.SetOutput(result.Stdout, result.Stderr)
-	}
+	job.SetOutput(result.Stdout, result.Stderr)
 	return job
 }
 
 func (s *Service) present(ctx context.Context, record *queue.Record, withOutput bool) (*api.Job, error) {
 	job := &api.Job{JobInfo: s.describe(ctx, record)}
-	if withOutput {
+	if withOutput && job.Status.Final() {
 		stdout, stderr, err := s.readOutput(ctx, record, &job.JobInfo, math.MaxInt64)
 		if err != nil {
 			return nil, err
 		}
 		job.SetOutput(stdout, stderr)
+		if _, err := s.attachReport(ctx, record, &job.JobInfo, math.MaxInt64); err != nil {
+			return nil, err
+		}
 	}
 	return job, nil
 }

@@ -102,7 +102,10 @@ func permit(t *template.Template, request *api.JobRequest) *api.Error {
 			return api.NewError(api.CodeImageNotAllowed, "template %s does not allow the image %s", api.Quote(t.Name), api.Quote(request.Image)).At("image")
 		}
 	}
-	return request.Limits.Within(t.MaxLimits)
+	if refusal := request.Limits.Within(t.MaxLimits); refusal != nil {
+		return refusal
+	}
+	return permitSteps(t, request)
 }
 
 // fingerprint is equal for requests that differ only in their id, their layout,

@@ -116,5 +116,9 @@ func (s *Service) publish(ctx context.Context, record *queue.Record) error {
 	if err != nil {
 		return err
 	}
-	return s.store.Publish(ctx, info, stdout, stderr, record.Head.Trace)
+	whole, err := s.attachReport(ctx, record, &info, results.MaxMessageOutput)
+	if err != nil {
+		return err
+	}
+	return s.store.PublishOutcome(ctx, results.Outcome{Info: info, Stdout: stdout, Stderr: stderr, Abridged: !whole, Traceparent: record.Head.Trace})
 }

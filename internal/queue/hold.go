@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -61,7 +62,7 @@ func (l *Ledger) Release(ctx context.Context, hold Hold) (*Record, error) {
 }
 
 func (l *Ledger) letGo(ctx context.Context, hold Hold, word string, result Result) (*Record, error) {
-	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result)).Result()
+	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " ")).Result()
 	if err != nil {
 		return nil, err
 	}

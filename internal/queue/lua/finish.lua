@@ -1,6 +1,6 @@
 -- Takes a worker's last word on a job that it holds, and returns the job as it
 -- then stands. The word is a final status, "setback" or "release".
-local ref, token, word, result = unpack(ARGV)
+local ref, token, word, result, blobs = unpack(ARGV)
 
 local job = owned(ref, token)
 if not job then
@@ -17,4 +17,5 @@ elseif word == 'lost' then
 else
   finalize(ref, job, word, result)
 end
+if is_final(job) then keep_blobs(ref, blobs) end
 return reply(record(ref))

@@ -5,6 +5,7 @@ local cutoff = now - tonumber(ARGV[1])
 local refs = due('sandq:finished', cutoff)
 for _, ref in ipairs(refs) do
   local tenant, id = split(ref)
+  release_blobs(tenant, call('HGET', job_key(ref), 'kept'))
   call('DEL', job_key(ref))
   call('ZREM', 'sandq:jobs:' .. tenant, id)
   call('ZREM', 'sandq:outbox', ref)

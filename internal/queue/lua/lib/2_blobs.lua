@@ -19,3 +19,24 @@ local function pin_blobs(tenant, digests, change)
     touch_blob(name)
   end
 end
+
+-- keep_blobs pins those of the blobs that exist until release_blobs.
+local function keep_blobs(ref, digests)
+  local tenant, kept = split(ref), {}
+  for digest in string.gmatch(digests, '%S+') do
+    if not missing_blob(tenant, digest) then
+      pin_blobs(tenant, digest, 1)
+      kept[#kept + 1] = digest
+    end
+  end
+  if #kept > 0 then call('HSET', job_key(ref), 'kept', table.concat(kept, ' ')) end
+end
+
+-- release_blobs unpins blobs without renewing their retention.
+local function release_blobs(tenant, digests)
+  for digest in string.gmatch(digests or '', '%S+') do
+    local name = tenant .. ':' .. digest
+    call('HINCRBY', blob_key(name), 'pins', -1)
+    call('ZADD', 'sandq:blobs', 'NX', 0, name)
+  end
+end

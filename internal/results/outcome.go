@@ -1,0 +1,34 @@
+package results
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// Outcome is a final job, with as much of its output as fits a message.
+type Outcome struct {
+	Info api.JobInfo
+	// Stdout and Stderr are the start of each stream.
+	Stdout, Stderr []byte
+	// Abridged says that Info lacks something that the HTTP API has.
+	Abridged bool
+	// Traceparent may be empty.
+	Traceparent string
+}
+
+// PublishOutcome sends a final job to its result subject, and returns once
+// JetStream has a copy.
+func (s *Store) PublishOutcome(ctx context.Context, o Outcome) error {
+	msg := &nats.Msg{Subject: o.Info.ResultSubject, Data: codec.MustMarshal(api.ResultMessage{
+		V: api.MessageVersion, JobInfo: o.Info, Stdout: asBin(o.Stdout), Stderr: asBin(o.Stderr),
+		OutputComplete: !o.Abridged && int64(len(o.Stdout)) == o.Info.StdoutBytes && int64(len(o.Stderr)) == o.Info.StderrBytes,
+	})}
+	if o.Traceparent != "" {
+		msg.Header = nats.Header{"traceparent": {o.Traceparent}}
+	}
+	return s.store(ctx, msg)
+}
