@@ -41,7 +41,7 @@ func (s Status) Verdict() bool {
 	return s == StatusSucceeded || s == StatusFailed || s == StatusTimedOut || s == StatusOutOfMemory
 }
 
-// JobInfo is all of a job but its output.
+// JobInfo is all of a job but its stdout and stderr.
 type JobInfo struct {
 	ID       string            `json:"id"`
 	Name     string            `json:"name"`
@@ -54,6 +54,10 @@ type JobInfo struct {
 	Waiting  string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet."`
 	ExitCode *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`
 	Signal   *int              `json:"signal" doc:"The number of the signal that ended the process, else null."`
+
+	Passed      *bool `json:"passed,omitempty" doc:"Whether every case passed. Present once a job with cases has a verdict."`
+	CasesPassed *int  `json:"cases_passed,omitempty" doc:"How many cases passed. Present with passed."`
+	Report
 
 	StdoutBytes     int64 `json:"stdout_bytes" doc:"Bytes of stdout kept."`
 	StderrBytes     int64 `json:"stderr_bytes" doc:"Bytes of stderr kept."`

@@ -24,6 +24,13 @@ type JobRequest struct {
 	User        string            `json:"user,omitempty" doc:"USER or USER:GROUP, by name or number."`
 	Files       map[string]File   `json:"files,omitempty" doc:"Files to write first, by path: absolute or relative to the working folder."`
 
+	Outputs []string `json:"outputs,omitempty" doc:"Globs of files to return as artifacts: absolute or relative to the working folder."`
+
+	Cases         []Case   `json:"cases,omitzero" doc:"Run the program once for each, from the same clean state."`
+	Compare       Compare  `json:"compare,omitempty" enum:"trim,exact,float" doc:"How a case's stdout is matched. Default: trim, or float with a tolerance."`
+	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that float allows. Default: 1e-6."`
+	StopOnFailure bool     `json:"stop_on_failure,omitzero" doc:"Run no case after the first that does not pass."`
+
 	Keep        Keep `json:"keep,omitempty" enum:"head,ends" doc:"What to keep of a stream that passes output_bytes. Default: head."`
 	MergeStderr bool `json:"merge_stderr,omitzero" doc:"Send stderr to stdout, for one ordered log."`
 
@@ -32,7 +39,7 @@ type JobRequest struct {
 	Priority     Priority          `json:"priority,omitempty" enum:"high,normal,low" doc:"Default: normal."`
 	StartWithinS float64           `json:"start_within_s,omitzero" doc:"Expire the job if it has not started within this many seconds."`
 	Limits       Limits            `json:"limits,omitzero" doc:"Each absent limit takes the template's default."`
-	BuildLimits  Limits            `json:"build_limits,omitzero" doc:"The limits of the language's build step, if it has one. They share the job's disk_mb."`
+	BuildLimits  Limits            `json:"build_limits,omitzero" doc:"The limits of the language's build step, if it has one."`
 }
 
 // File is the content of one input file. Exactly one of Text, Base64 and Blob

@@ -29,6 +29,7 @@ const (
 func (r *JobRequest) Validate() *Error {
 	for _, check := range []func() *Error{
 		r.validateNames, r.validateCommand, r.validateInput, r.validateFiles, r.validateOptions, r.Limits.Validate,
+		r.validateSteps, r.validateOutputs,
 	} {
 		if err := check(); err != nil {
 			return err
@@ -83,14 +84,19 @@ func (r *JobRequest) validateCommand() *Error {
 	return tooLong("argv", total, MaxArgsBytes)
 }
 
-func (r *JobRequest) validateInput() *Error {
-	if count(r.Stdin != "", len(r.StdinBase64) > 0, r.StdinBlob != "") > 1 {
+func validateStdin(text string, data []byte, blob string) *Error {
+	if count(text != "", len(data) > 0, blob != "") > 1 {
 		return Invalid("stdin", "is given more than once").Suggest("Keep one of stdin, stdin_base64 and stdin_blob.")
 	}
-	if r.StdinBlob != "" {
-		if err := ValidateDigest("stdin_blob", r.StdinBlob); err != nil {
-			return err
-		}
+	if blob != "" {
+		return ValidateDigest("stdin_blob", blob)
+	}
+	return nil
+}
+
+func (r *JobRequest) validateInput() *Error {
+	if err := validateStdin(r.Stdin, r.StdinBase64, r.StdinBlob); err != nil {
+		return err
 	}
 	if r.Cwd != "" {
 		if err := ValidatePath("cwd", r.Cwd); err != nil {

@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -18,13 +19,19 @@ func specOf(r *api.JobRequest, revision string) *queue.Spec {
 	spec := &queue.Spec{
 		Revision: revision, Image: r.Image,
 		Argv: r.Argv, Shell: textContent(r.Shell), Login: r.Login, Code: textContent(r.Code), Language: r.Language,
-		Env: r.Env, Cwd: r.Cwd, User: r.User, Keep: r.Keep, MergeStderr: r.MergeStderr, Limits: queue.Limits(r.Limits),
+		Env: r.Env, Cwd: r.Cwd, User: r.User, Keep: r.Keep, MergeStderr: r.MergeStderr,
+		Stdin: stdinContent(r.Stdin, r.StdinBase64, r.StdinBlob), Limits: queue.Limits(r.Limits), BuildLimits: ifSet(r.BuildLimits),
+		Outputs: r.Outputs, Compare: r.Compare, StopOnFailure: r.StopOnFailure,
 	}
-	switch {
-	case r.Stdin != "":
-		spec.Stdin = textContent(&r.Stdin)
-	case len(r.StdinBase64) > 0 || r.StdinBlob != "":
-		spec.Stdin = &queue.Content{Data: r.StdinBase64, Blob: r.StdinBlob}
+	if r.Compare == api.CompareFloat || r.Tolerance != nil {
+		spec.Compare, spec.Tolerance = api.CompareFloat, *cmp.Or(r.Tolerance, new(api.DefaultTolerance))
+	}
+	for _, c := range r.Cases {
+		stored := queue.Case{Name: c.Name, Stdin: stdinContent(c.Stdin, c.StdinBase64, c.StdinBlob), Expected: textContent(c.Expected), Limits: ifSet(c.Limits)}
+		if c.ExpectedBlob != "" {
+			stored.Expected = &queue.Content{Blob: c.ExpectedBlob}
+		}
+		spec.Cases = append(spec.Cases, stored)
 	}
 	for _, path := range slices.Sorted(maps.Keys(r.Files)) {
 		file := r.Files[path]
@@ -36,6 +43,23 @@ func specOf(r *api.JobRequest, revision string) *queue.Spec {
 		spec.Files = append(spec.Files, queue.File{Path: path, Mode: mode, Content: content})
 	}
 	return spec
+}
+
+func ifSet(limits api.Limits) *queue.Limits {
+	if limits == (api.Limits{}) {
+		return nil
+	}
+	return new(queue.Limits(limits))
+}
+
+func stdinContent(text string, data []byte, blob string) *queue.Content {
+	switch {
+	case text != "":
+		return textContent(&text)
+	case len(data) > 0 || blob != "":
+		return &queue.Content{Data: data, Blob: blob}
+	}
+	return nil
 }
 
 func textContent(text *string) *queue.Content {

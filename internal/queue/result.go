@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
 )
 
 // Result is what a worker knows of a job's end.
@@ -16,8 +17,44 @@ type Result struct {
 	ImageDigest string        `json:"image,omitempty"`
 	Error       *api.Error    `json:"error,omitempty"`
 	Output      *Output       `json:"output,omitempty"`
+	Tally       *Tally        `json:"tally,omitempty"`
+	// Report is an encoded report, or the blob that has it.
+	Report      *Content `json:"report,omitempty"`
+	ReportBytes int64    `json:"report_bytes,omitempty"`
 	// Blobs are those of the tenant that must stay for as long as the job does.
 	Blobs []string `json:"-"`
+}
+
+// Tally counts the cases of a job that has a verdict.
+type Tally struct {
+	Cases  int `json:"cases"`
+	Passed int `json:"passed"`
+}
+
+// describe adds the tally to a job. t may be nil.
+func (t *Tally) describe(info *api.JobInfo) {
+	if t != nil {
+		info.Passed, info.CasesPassed = new(t.Passed == t.Cases), new(t.Passed)
+	}
+}
+
+type storedReport struct {
+	V int `json:"v"`
+	api.Report
+}
+
+// EncodeReport returns a report's stored form.
+func EncodeReport(report api.Report) []byte {
+	return codec.MustMarshal(storedReport{FormatVersion, report})
+}
+
+// DecodeReport reads a report's stored form.
+func DecodeReport(data []byte) (api.Report, error) {
+	var stored storedReport
+	if err := codec.Unmarshal(data, &stored); err != nil {
+		return api.Report{}, err
+	}
+	return stored.Report, codec.CheckVersion("the job's report", stored.V, FormatVersion)
 }
 
 // Output seals an attempt's output: readers get exactly these bytes.

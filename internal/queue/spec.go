@@ -31,6 +31,21 @@ type Spec struct {
 	Keep        api.Keep `json:"keep,omitempty"`
 	MergeStderr bool     `json:"merge_stderr,omitempty"`
 	Limits      Limits   `json:"limits"`
+	BuildLimits *Limits  `json:"build_limits,omitempty"`
+
+	Outputs       []string    `json:"outputs,omitempty"`
+	Cases         []Case      `json:"cases,omitempty"`
+	Compare       api.Compare `json:"compare,omitempty"`
+	Tolerance     float64     `json:"tolerance,omitempty"`
+	StopOnFailure bool        `json:"stop_on_failure,omitempty"`
+}
+
+// Case is one run of the program.
+type Case struct {
+	Name     string   `json:"name,omitempty"`
+	Stdin    *Content `json:"stdin,omitempty"`
+	Expected *Content `json:"expected,omitempty"`
+	Limits   *Limits  `json:"limits,omitempty"`
 }
 
 // Content is bytes, given in place or as a blob of the job's tenant.
@@ -58,11 +73,22 @@ type Limits struct {
 	OutputBytes int64   `json:"output_bytes,omitempty"`
 }
 
+// Or returns the limits that are set, with the rest from defaults. l may be nil.
+func (l *Limits) Or(defaults api.Limits) api.Limits {
+	if l == nil {
+		return defaults
+	}
+	return api.Limits(*l).Or(defaults)
+}
+
 // Contents returns every content of the spec.
 func (s *Spec) Contents() []*Content {
 	contents := []*Content{s.Shell, s.Code, s.Stdin}
 	for i := range s.Files {
 		contents = append(contents, &s.Files[i].Content)
+	}
+	for _, c := range s.Cases {
+		contents = append(contents, c.Stdin, c.Expected)
 	}
 	return slices.DeleteFunc(contents, func(c *Content) bool { return c == nil })
 }

@@ -21,20 +21,22 @@ import (
 // The YAML file's own shapes.
 type (
 	file struct {
-		Templates map[string]entry `yaml:"templates"`
+		Templates map[string]entry       `yaml:"templates"`
+		Tenants   map[string]tenantEntry `yaml:"tenants"`
 	}
 	entry struct {
-		Image     *imageEntry         `yaml:"image"`
-		Images    []string            `yaml:"images"`
-		Group     string              `yaml:"group"`
-		Env       map[string]string   `yaml:"env"`
-		User      string              `yaml:"user"`
-		Workdir   string              `yaml:"workdir"`
-		Languages map[string]Language `yaml:"languages"`
-		Limits    limitsEntry         `yaml:"limits"`
-		MaxLimits limitsEntry         `yaml:"max_limits"`
-		Pool      poolEntry           `yaml:"pool"`
-		Reuse     *bool               `yaml:"reuse"`
+		Image       *imageEntry         `yaml:"image"`
+		Images      []string            `yaml:"images"`
+		Group       string              `yaml:"group"`
+		Env         map[string]string   `yaml:"env"`
+		User        string              `yaml:"user"`
+		Workdir     string              `yaml:"workdir"`
+		Languages   map[string]Language `yaml:"languages"`
+		Limits      limitsEntry         `yaml:"limits"`
+		BuildLimits limitsEntry         `yaml:"build_limits"`
+		MaxLimits   limitsEntry         `yaml:"max_limits"`
+		Pool        poolEntry           `yaml:"pool"`
+		Reuse       *bool               `yaml:"reuse"`
 	}
 	imageEntry struct {
 		Packages     []string `yaml:"packages"`
@@ -69,25 +71,40 @@ func (e *imageEntry) UnmarshalYAML(node *yaml.Node) error {
 	return node.Decode((*plain)(e))
 }
 
-// Load returns the templates of a file by name, with the built-in default unless
-// the file has its own. An empty path gives only that default.
+// File is what the YAML file says, by name.
+type File struct {
+	// Templates has the built-in ones too.
+	Templates map[string]Template
+	Tenants   map[string]Tenant
+}
+
+// Load returns the templates of LoadFile.
 func Load(path string) (map[string]Template, error) {
+	f, err := LoadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return f.Templates, nil
+}
+
+// LoadFile reads a file. An empty path gives only the built-in templates.
+func LoadFile(path string) (*File, error) {
 	if path == "" {
-		return map[string]Template{api.DefaultTemplate: Default()}, nil
+		return file{}.resolve("", nil)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the templates: %w", err)
 	}
-	templates, err := parse(data, filepath.Dir(path))
+	f, err := parse(data, filepath.Dir(path))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return templates, nil
+	return f, nil
 }
 
 // parse resolves relative paths against dir.
-func parse(data []byte, dir string) (map[string]Template, error) {
+func parse(data []byte, dir string) (*File, error) {
 	root, err := readDocument(data)
 	if err != nil {
 		return nil, err
@@ -105,16 +122,29 @@ func parse(data []byte, dir string) (map[string]Template, error) {
 	if decodeErr != nil {
 		return nil, decodeErr
 	}
-	templates := map[string]Template{api.DefaultTemplate: Default()}
-	for _, name := range slices.Sorted(maps.Keys(parsed.Templates)) {
-		t, fault := parsed.Templates[name].resolve(name, dir)
-		if fault != nil {
-			field := strings.TrimSuffix("templates."+name+"."+fault.Details.Field, ".")
-			return nil, fmt.Errorf("line %d: template %q: %s. %s", positions.nearest(field), name, fault.Message, fault.Suggestion)
-		}
-		templates[name] = t
+	return parsed.resolve(dir, positions)
+}
+
+func (f file) resolve(dir string, positions lines) (*File, error) {
+	explain := func(kind, name string, fault *api.Error) error {
+		field := strings.TrimSuffix(kind+"s."+name+"."+fault.Details.Field, ".")
+		return fmt.Errorf("line %d: %s %q: %s. %s", positions.nearest(field), kind, name, fault.Message, fault.Suggestion)
 	}
-	return templates, nil
+	entries := map[string]entry{api.DefaultTemplate: {}, Polyglot: f.Templates[api.DefaultTemplate].asPolyglot()}
+	maps.Copy(entries, f.Templates)
+	resolved := &File{Templates: map[string]Template{}, Tenants: map[string]Tenant{}}
+	var fault *api.Error
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		if resolved.Templates[name], fault = entries[name].resolve(name, dir); fault != nil {
+			return nil, explain("template", name, fault)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.Tenants)) {
+		if resolved.Tenants[name], fault = f.Tenants[name].resolve(name); fault != nil {
+			return nil, explain("tenant", name, fault)
+		}
+	}
+	return resolved, nil
 }
 
 // readDocument returns the file's one document.

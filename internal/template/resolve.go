@@ -7,7 +7,6 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -21,8 +20,8 @@ var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]+$`)
 
 // resolve validates an entry and fills in its defaults.
 func (e entry) resolve(name, dir string) (Template, *api.Error) {
-	t := Default()
-	t.Name, t.Group = name, cmp.Or(e.Group, t.Group)
+	t := base(name)
+	t.Group = cmp.Or(e.Group, t.Group)
 	t.Images, t.Env, t.User, t.Workdir = e.Images, e.Env, e.User, e.Workdir
 	maps.Copy(t.Languages, e.Languages)
 	var err *api.Error
@@ -32,9 +31,13 @@ func (e entry) resolve(name, dir string) (Template, *api.Error) {
 	return t, cmp.Or(err, validateNames(&t), validateProcess(&t), validateLanguages(&t), e.resolveLimits(&t), e.resolvePool(&t))
 }
 
+func badName() *api.Error {
+	return api.NewError(api.CodeInvalidRequest, "its name is not allowed").Suggest("Use %s.", api.IDRule)
+}
+
 func validateNames(t *Template) *api.Error {
 	if !api.ValidID(t.Name) {
-		return api.NewError(api.CodeInvalidRequest, "its name is not allowed").Suggest("Use %s.", api.IDRule)
+		return badName()
 	}
 	if !api.ValidID(t.Group) {
 		return api.Invalid("group", "is %s", api.Quote(t.Group)).Suggest("Use %s.", api.IDRule)
@@ -59,48 +62,39 @@ func validateProcess(t *Template) *api.Error {
 	return cmp.Or(api.ValidateUser(t.User), api.ValidateEnv(t.Env))
 }
 
-func validateLanguages(t *Template) *api.Error {
-	for _, name := range slices.Sorted(maps.Keys(t.Languages)) {
-		language, field := t.Languages[name], "languages."+name
-		job := api.JobRequest{Argv: language.Run, Files: map[string]api.File{language.File: {Text: new("")}}}
-		if job.Validate() != nil || language.File != path.Base(language.File) {
-			return api.Invalid(field, "needs a plain file name and a command").
-				Suggest(`Write it as {file: main.py, run: [python3, "%s"]}.`, FilePlaceholder)
-		}
-	}
-	return nil
-}
-
 // resolveLimits lets each stated value move the built-in one on the other side:
 // a low ceiling lowers the default, and a high default raises the ceiling.
 func (e entry) resolveLimits(t *Template) *api.Error {
-	defaults, ceilings := api.Limits(e.Limits), api.Limits(e.MaxLimits)
+	defaults, build, ceilings := api.Limits(e.Limits), api.Limits(e.BuildLimits), api.Limits(e.MaxLimits)
 	if err := ceilings.Validate(); err != nil {
-		err.Message, err.Details.Field = "max_"+err.Message, "max_"+err.Details.Field
-		return err
+		return err.Under("max_")
 	}
+	const remedy = "Keep it within its range, and at or below max_limits."
 	if err := cmp.Or(defaults.Validate(), defaults.Within(ceilings)); err != nil {
-		return err.Suggest("Keep it within its range, and at or below max_limits.")
+		return err.Suggest(remedy)
 	}
-	t.MaxLimits = ceilings.Or(t.MaxLimits.Combine(defaults, func(ceiling, value float64) float64 {
+	if err := cmp.Or(build.Validate(), build.Within(ceilings)); err != nil {
+		return err.Under("build_").Suggest(remedy)
+	}
+	raise := func(ceiling, value float64) float64 {
 		if ceiling == 0 {
 			return 0
 		}
 		return max(ceiling, value)
-	}))
-	t.Limits = defaults.Or(t.Limits.Combine(t.MaxLimits, func(value, ceiling float64) float64 {
+	}
+	lower := func(value, ceiling float64) float64 {
 		if value == 0 {
 			return ceiling
 		}
 		return min(value, ceiling)
-	}))
+	}
+	t.MaxLimits = ceilings.Or(t.MaxLimits.Combine(defaults, raise).Combine(build, raise))
+	t.Limits = defaults.Or(t.Limits.Combine(t.MaxLimits, lower))
+	t.BuildLimits = build.Or(t.BuildLimits.Combine(t.MaxLimits, lower))
 	return nil
 }
 
 func (e entry) resolvePool(t *Template) *api.Error {
-	if t.Name != api.DefaultTemplate {
-		t.Pool.Min = 1
-	}
 	t.Pool = Pool{
 		Min:     *cmp.Or(e.Pool.Min, &t.Pool.Min),
 		MaxJobs: *cmp.Or(e.Pool.MaxJobs, &t.Pool.MaxJobs),

@@ -18,23 +18,21 @@ import (
 // DefaultGroup is the group of templates and workers that name none.
 const DefaultGroup = "default"
 
-// FilePlaceholder stands for the program's file in a language's command.
-const FilePlaceholder = "{file}"
-
 // Template is a validated environment with every default filled in.
 type Template struct {
 	Name  string `json:"name"`
 	Group string `json:"group"`
 	// Source matters only to dispatchers, which pin it.
-	Source    Source              `json:"-"`
-	Images    []string            `json:"images,omitempty"`
-	Env       map[string]string   `json:"env,omitempty"`
-	User      string              `json:"user,omitempty"`
-	Workdir   string              `json:"workdir,omitempty"`
-	Languages map[string]Language `json:"languages"`
-	Limits    api.Limits          `json:"limits"`
-	MaxLimits api.Limits          `json:"max_limits"`
-	Pool      Pool                `json:"pool"`
+	Source      Source              `json:"-"`
+	Images      []string            `json:"images,omitempty"`
+	Env         map[string]string   `json:"env,omitempty"`
+	User        string              `json:"user,omitempty"`
+	Workdir     string              `json:"workdir,omitempty"`
+	Languages   map[string]Language `json:"languages"`
+	Limits      api.Limits          `json:"limits"`
+	BuildLimits api.Limits          `json:"build_limits"`
+	MaxLimits   api.Limits          `json:"max_limits"`
+	Pool        Pool                `json:"pool"`
 }
 
 // Source is where a template's image comes from. Packages may have a Reference
@@ -46,34 +44,11 @@ type Source struct {
 	Login     image.Login
 }
 
-// Language says how to run a job's code.
-type Language struct {
-	File string   `json:"file" yaml:"file"`
-	Run  []string `json:"run" yaml:"run"`
-}
-
 // Pool says how many sandboxes a worker keeps ready, and for how long it uses each.
 type Pool struct {
 	Min     int     `json:"min"`
 	MaxJobs int     `json:"max_jobs"`
 	MaxAgeS float64 `json:"max_age_s"`
-}
-
-// Default returns the template that exists without any file, and whose values
-// every other template starts from.
-func Default() Template {
-	return Template{
-		Name:  api.DefaultTemplate,
-		Group: DefaultGroup,
-		Source: Source{
-			Packages:  []string{"bash", "coreutils", "procps", "python3"},
-			Reference: "python:3.13-bookworm",
-		},
-		Languages: map[string]Language{api.DefaultLanguage: {File: "main.py", Run: []string{"python3", FilePlaceholder}}},
-		Limits:    api.Limits{TimeoutS: 300, CPUs: 1, MemoryMB: 2048, DiskMB: 4096, PIDs: 256, OutputBytes: 1 << 20},
-		MaxLimits: api.Limits{TimeoutS: 3600, CPUs: 8, MemoryMB: 16384, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20},
-		Pool:      Pool{Min: 2, MaxJobs: 10_000, MaxAgeS: 3600},
-	}
 }
 
 // AllowsImage reports whether a job may replace the template's image with ref.

@@ -1,0 +1,55 @@
+package template
+
+import (
+	_ "embed"
+	"maps"
+	"slices"
+	"sync"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandq/sandq/api"
+)
+
+// Polyglot is the built-in template with every built-in language.
+const Polyglot = "polyglot"
+
+//go:embed builtin.yaml
+var builtinYAML []byte
+
+var builtins = sync.OnceValue(func() map[string]entry {
+	var parsed file
+	if err := yaml.Unmarshal(builtinYAML, &parsed); err != nil {
+		panic(err)
+	}
+	return parsed.Templates
+})
+
+// Default returns the template that jobs get without any file.
+func Default() Template { return base(api.DefaultTemplate) }
+
+// base returns the values that the template of this name starts from.
+func base(name string) Template {
+	from, builtin := builtins()[name]
+	if !builtin {
+		from = builtins()[api.DefaultTemplate]
+		from.Pool.Min = new(1)
+	}
+	limits := api.Limits{TimeoutS: 300, CPUs: 1, MemoryMB: 2048, DiskMB: 4096, PIDs: 256, OutputBytes: 1 << 20}
+	return Template{
+		Name: name, Group: DefaultGroup,
+		Source:      Source{Packages: slices.Clone(from.Image.Packages), Reference: from.Image.Reference},
+		Languages:   maps.Clone(from.Languages),
+		Limits:      limits,
+		BuildLimits: api.Limits{TimeoutS: 60, OutputBytes: 64 << 10}.Or(limits),
+		MaxLimits:   api.Limits{TimeoutS: 3600, CPUs: 8, MemoryMB: 16384, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20},
+		Pool:        Pool{Min: *from.Pool.Min, MaxJobs: 10_000, MaxAgeS: 3600},
+	}
+}
+
+// asPolyglot returns the entry of a file that has no polyglot, from its default.
+// A built-in template must not be a way round the operator's limits.
+func (e entry) asPolyglot() entry {
+	e.Image, e.Images, e.Languages, e.Pool.Min = nil, nil, nil, nil
+	return e
+}
