@@ -10,10 +10,22 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
-// encodeJob returns the body of a submit. JSON would silently replace bytes that
-// are not UTF-8, so stdin and files that have some go as base64, and other such
-// text is refused. The caller's maps are left as they are.
+// encodeJob returns the body of a submit.
 func encodeJob(job api.JobRequest) ([]byte, error) {
+	body, refusal := marshalJob(job)
+	if refusal != nil {
+		return nil, refusal
+	}
+	if len(body) > api.MaxRequestBytes {
+		return nil, tooLarge(len(body), api.MaxRequestBytes)
+	}
+	return body, nil
+}
+
+// marshalJob returns a job as JSON. That would silently replace bytes that are not
+// UTF-8, so stdin and files that have some go as base64, and other such text is
+// refused. The caller's maps are left as they are.
+func marshalJob(job api.JobRequest) ([]byte, *api.Error) {
 	if !utf8.ValidString(job.Stdin) && len(job.StdinBase64) == 0 {
 		job.Stdin, job.StdinBase64 = "", []byte(job.Stdin)
 	}
@@ -31,17 +43,22 @@ func encodeJob(job api.JobRequest) ([]byte, error) {
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(job); err != nil {
-		return nil, api.NewError(api.CodeInvalidRequest, "the job cannot be written as JSON: %v", err).Suggest("Use finite numbers.")
-	}
-	// The dispatcher may hang up on such a body, which would look like an outage.
-	if body.Len() > api.MaxRequestBytes {
-		return nil, api.NewError(api.CodeRequestTooLarge, "the job takes %d bytes, above the limit of %d", body.Len(), api.MaxRequestBytes).
-			Limit(api.MaxRequestBytes)
+		return nil, notJSON("job", err)
 	}
 	return body.Bytes(), nil
 }
 
-func checkText(job api.JobRequest) error {
+func notJSON(what string, err error) *api.Error {
+	return api.NewError(api.CodeInvalidRequest, "the %s cannot be written as JSON: %v", what, err).Suggest("Use finite numbers.")
+}
+
+// tooLarge is the client's to say, as the dispatcher may hang up on such a body,
+// which would look like an outage.
+func tooLarge(size, limit int) *api.Error {
+	return api.NewError(api.CodeRequestTooLarge, "the job takes %d bytes, above the limit of %d", size, limit).Limit(float64(limit))
+}
+
+func checkText(job api.JobRequest) *api.Error {
 	optional := func(s *string) []string {
 		if s == nil {
 			return nil

@@ -1,13 +1,11 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -44,11 +42,9 @@ func (c *Client) submit(ctx context.Context, job api.JobRequest, wait time.Durat
 	if err != nil {
 		return nil, err
 	}
-	result, err := c.fetchJob(ctx, request{
-		method: http.MethodPost, path: "/v1/jobs", wait: wait,
-		header: http.Header{"Content-Type": {"application/json"}},
-		body:   bytes.NewReader(body), size: int64(len(body)),
-	})
+	r := post("/v1/jobs", body)
+	r.wait = wait
+	result, err := c.fetchJob(ctx, r)
 	return result, c.mayExist(err, job.ID)
 }
 
@@ -106,22 +102,16 @@ type ListOptions struct {
 // List returns one page of the tenant's jobs, newest first. A page may be short
 // or empty and not be the last: only an empty Next ends the list.
 func (c *Client) List(ctx context.Context, options ListOptions) (*api.JobList, error) {
-	query := url.Values{}
+	query := pageQuery(options.Limit, options.Cursor)
 	if options.Status != "" {
 		query.Set("status", string(options.Status))
-	}
-	if options.Limit != 0 {
-		query.Set("limit", strconv.Itoa(options.Limit))
-	}
-	if options.Cursor != "" {
-		query.Set("cursor", options.Cursor)
 	}
 	return fetch[api.JobList](ctx, c, request{method: http.MethodGet, path: "/v1/jobs", query: query})
 }
 
 // onJob sends a request whose path is relative to a job's.
 func (c *Client) onJob(ctx context.Context, id string, r request) (*api.Job, error) {
-	path, err := jobPath(id)
+	path, err := pathOf("job", "/v1/jobs/", id)
 	if err != nil {
 		return nil, err
 	}
@@ -135,11 +125,4 @@ func (c *Client) fetchJob(ctx context.Context, r request) (*api.Job, error) {
 		return nil, c.foreign("sent a reply that is not a job")
 	}
 	return job, err
-}
-
-func jobPath(id string) (string, error) {
-	if !api.ValidID(id) {
-		return "", api.Invalid("id", "is %s, but must be %s", api.Quote(id), api.IDRule).Suggest("Use the id that the job was accepted with.")
-	}
-	return "/v1/jobs/" + id, nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -21,10 +23,36 @@ type request struct {
 	header       http.Header
 	body         io.ReaderAt
 	size         int64
-	// wait lets the dispatcher hold its reply until the job is final.
+	// wait lets the dispatcher hold its reply until there is news.
 	wait time.Duration
 	// slack is more time that the dispatcher may need before it replies.
 	slack time.Duration
+}
+
+func post(path string, body []byte) request {
+	return request{
+		method: http.MethodPost, path: path, header: http.Header{"Content-Type": {"application/json"}},
+		body: bytes.NewReader(body), size: int64(len(body)),
+	}
+}
+
+// pathOf returns the path of a job or a batch.
+func pathOf(kind, prefix, id string) (string, error) {
+	if !api.ValidID(id) {
+		return "", api.Invalid("id", "is %s, but must be %s", api.Quote(id), api.IDRule).Suggest("Use the id that the %s was accepted with.", kind)
+	}
+	return prefix + id, nil
+}
+
+func pageQuery(limit int, cursor string) url.Values {
+	query := url.Values{}
+	if limit != 0 {
+		query.Set("limit", strconv.Itoa(limit))
+	}
+	if cursor != "" {
+		query.Set("cursor", cursor)
+	}
+	return query
 }
 
 // fetch sends a request until it has the whole of a JSON reply.

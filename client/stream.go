@@ -27,7 +27,7 @@ const (
 // was. When an idempotent job is tried again, events with a higher Attempt start
 // again at offset 0. An error from onOutput ends the call and is returned as it is.
 func (c *Client) Stream(ctx context.Context, id string, onOutput func(api.OutputEvent) error) (*api.JobInfo, error) {
-	path, err := jobPath(id)
+	path, err := pathOf("job", "/v1/jobs/", id)
 	if err != nil {
 		return nil, err
 	}

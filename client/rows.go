@@ -1,0 +1,166 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+
+	"github.com/sandq/sandq/api"
+)
+
+const (
+	// chunkBytes is the size at which a request takes no further row.
+	chunkBytes = 2 << 20
+	// maxInlineRow is the size above which a row's stdin and files go as blobs. A
+	// row that is sent again must be the same job, so it can never change.
+	maxInlineRow = 8 << 20
+)
+
+// AppendBatch adds rows to an open batch, many to a request, and holds only one
+// request's worth at a time. The stdin and files of a large row go as blobs.
+//
+// It stops at the first row that is refused, or error that rows yields, and some
+// of the rows before that stay in the batch. Appending them again changes nothing.
+// [Client.CheckBatch] finds bad rows beforehand.
+func (c *Client) AppendBatch(ctx context.Context, id string, rows iter.Seq2[api.BatchRow, error]) error {
+	return c.inChunks(ctx, `{"rows":[`, rows, func(body []byte) error {
+		_, err := c.onBatch(ctx, id, post("/rows", body))
+		return err
+	}, func(problem api.BatchProblem) error {
+		problem.Error.Message = fmt.Sprintf("line %d: %s", problem.Line, problem.Error.Message)
+		return problem.Error
+	})
+}
+
+// CheckBatch passes each row that a batch with these defaults would refuse to
+// onProblem, and queues nothing. An error from onProblem ends the call and is
+// returned as it is.
+func (c *Client) CheckBatch(ctx context.Context, defaults api.BatchDefaults, rows iter.Seq2[api.BatchRow, error], onProblem func(api.BatchProblem) error) error {
+	encoded, err := json.Marshal(defaults)
+	if err != nil {
+		return notJSON("defaults", err)
+	}
+	return c.inChunks(ctx, `{"defaults":`+string(encoded)+`,"rows":[`, rows, func(body []byte) error {
+		found, err := fetch[api.BatchProblems](ctx, c, post("/v1/batches/check", body))
+		if err != nil {
+			return err
+		}
+		for _, problem := range found.Problems {
+			if problem.Error == nil {
+				return c.foreign("sent a problem that has no error")
+			}
+			if err := onProblem(problem); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, onProblem)
+}
+
+// inChunks sends bodies that start with head and go on with rows. A row that
+// cannot be sent goes to refuse, after the rows before it have been sent.
+func (c *Client) inChunks(ctx context.Context, head string, rows iter.Seq2[api.BatchRow, error], send func([]byte) error, refuse func(api.BatchProblem) error) error {
+	var chunk [][]byte
+	size := 0
+	flush := func() error {
+		if len(chunk) == 0 {
+			return nil
+		}
+		body := append(append([]byte(head), bytes.Join(chunk, []byte(","))...), "]}"...)
+		chunk, size = nil, 0
+		return send(body)
+	}
+	for row, err := range rows {
+		if err != nil {
+			return err
+		}
+		encoded, err := c.encodeRow(ctx, row, api.MaxRequestBytes-len(head)-len("]}"))
+		bad, refused := errors.AsType[badRow](err)
+		if err != nil && !refused {
+			return err
+		}
+		if refused || len(chunk) == api.MaxBatchRows || size+len(encoded) > chunkBytes {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+		if !refused {
+			chunk, size = append(chunk, encoded), size+len(encoded)
+		} else if err := refuse(api.BatchProblem{Line: row.Line, Error: bad.cause}); err != nil {
+			return err
+		}
+	}
+	return flush()
+}
+
+// badRow is a fault of one row, and not of the call. It never leaves the package.
+type badRow struct{ cause *api.Error }
+
+func (b badRow) Error() string { return b.cause.Error() }
+
+func (c *Client) encodeRow(ctx context.Context, row api.BatchRow, room int) ([]byte, error) {
+	job, refusal := marshalJob(row.Job)
+	// Large inputs go first, which spares most rows a request for each small file.
+	for _, least := range []int{64 << 10, 128} {
+		if refusal != nil || len(job) <= maxInlineRow {
+			break
+		}
+		// Moving an input could hide that it is given twice.
+		if refusal = row.Job.Validate(); refusal != nil {
+			break
+		}
+		if err := c.moveToBlobs(ctx, &row.Job, least); err != nil {
+			return nil, err
+		}
+		job, refusal = marshalJob(row.Job)
+	}
+	if refusal != nil {
+		return nil, badRow{refusal}
+	}
+	encoded := fmt.Appendf(nil, `{"line":%d,"job":%s}`, row.Line, job)
+	if len(encoded) > room {
+		return nil, badRow{tooLarge(len(encoded), room).Suggest("Move the bulk of it into files or stdin, which can go as blobs.")}
+	}
+	return encoded, nil
+}
+
+// moveToBlobs uploads each of the job's inputs that has at least this many bytes.
+func (c *Client) moveToBlobs(ctx context.Context, job *api.JobRequest, least int) error {
+	if len(job.Stdin)+len(job.StdinBase64) >= least {
+		digest, err := c.uploadBytes(ctx, append([]byte(job.Stdin), job.StdinBase64...))
+		if err != nil {
+			return err
+		}
+		job.Stdin, job.StdinBase64, job.StdinBlob = "", nil, digest
+	}
+	job.Files = maps.Clone(job.Files)
+	for name, file := range job.Files {
+		content := file.Base64
+		if file.Text != nil {
+			content = []byte(*file.Text)
+		}
+		if len(content) >= least {
+			digest, err := c.uploadBytes(ctx, content)
+			if err != nil {
+				return err
+			}
+			job.Files[name] = api.File{Blob: digest, Mode: file.Mode}
+		}
+	}
+	return nil
+}
+
+func (c *Client) uploadBytes(ctx context.Context, content []byte) (string, error) {
+	blob, err := c.UploadBlob(ctx, bytes.NewReader(content), int64(len(content)))
+	if e, ok := errors.AsType[*api.Error](err); ok && (e.Code == api.CodeRequestTooLarge || e.Code == api.CodeLimitExceeded) {
+		return "", badRow{e}
+	}
+	if err != nil {
+		return "", err
+	}
+	return blob.Digest, nil
+}
