@@ -23,14 +23,17 @@ const (
 type cell struct {
 	// init is 0 once it has been reaped. Its death ends every process of the cell.
 	init int
-	// job is set by stage and taken by the run.
-	job *stagedJob
+	// job is set by stage, and spent by the run.
+	job   *stagedJob
+	spent bool
+	// view is made for the first file call.
+	view *view
 }
 
 // builder makes and destroys cells. Its methods run on the cell thread.
 type builder struct {
-	// sandbox is a pidfd of the guest's first thread.
-	sandbox int
+	// sandbox is a pidfd of the guest's first thread, and root is that thread's root.
+	sandbox, root int
 	// What this kernel has of the parts of /proc that Docker also guards.
 	hiddenFiles, hiddenDirs, readOnly []string
 }
@@ -49,8 +52,12 @@ func newBuilder() (*builder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a pidfd: %w", err)
 	}
+	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
 	return &builder{
-		sandbox: sandbox,
+		sandbox: sandbox, root: root,
 		hiddenFiles: existing("/proc/kcore", "/proc/keys", "/proc/interrupts", "/proc/latency_stats",
 			"/proc/timer_list", "/proc/timer_stats", "/proc/sched_debug", "/proc/sysrq-trigger"),
 		hiddenDirs: existing("/proc/acpi", "/proc/asound", "/proc/scsi"),
@@ -67,12 +74,13 @@ func existing(paths ...string) (found []string) {
 	return found
 }
 
-// build moves this thread into a new cell whose writes go to disk.
-func (b *builder) build(disk string) (*cell, error) {
+// build moves this thread into a new cell whose writes go to disk. The folders
+// in lower have its files, with the topmost first.
+func (b *builder) build(disk, lower string) (*cell, error) {
 	if err := unix.Unshare(cellNamespaces); err != nil {
 		return nil, fmt.Errorf("make namespaces: %w", err)
 	}
-	if err := mountRoot(disk); err != nil {
+	if err := mountRoot(disk, lower); err != nil {
 		return nil, err
 	}
 	pid, err := startInit()
@@ -98,6 +106,9 @@ func (b *builder) destroy(c *cell) error {
 	if err := c.endProcesses(); err != nil {
 		return err
 	}
+	if c.view != nil {
+		c.view.close()
+	}
 	if err := unix.Setns(b.sandbox, cellNamespaces); err != nil {
 		return fmt.Errorf("leave the cell: %w", err)
 	}
@@ -119,13 +130,13 @@ func mountAll(mounts []mount) error {
 	return nil
 }
 
-func mountRoot(disk string) error {
+func mountRoot(disk, lower string) error {
 	upper, work := disk+"/upper", disk+"/work"
 	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
 		return err
 	}
 	return mountAll([]mount{
-		{"overlay", "/", "overlay", unix.MS_NODEV, "lowerdir=/,upperdir=" + upper + ",workdir=" + work + ",userxattr,volatile"},
+		{"overlay", "/", "overlay", unix.MS_NODEV, "lowerdir=" + lower + ",upperdir=" + upper + ",workdir=" + work + ",userxattr,volatile"},
 		{"/dev", "/dev", "", unix.MS_MOVE, ""},
 		{"/sys", "/sys", "", unix.MS_MOVE, ""},
 		{"shm", "/dev/shm", "tmpfs", inert, "mode=1777"},

@@ -19,8 +19,8 @@ type disks map[int]bool
 
 func diskDir(id int) string { return path.Join(wire.Home, "disk"+strconv.Itoa(id)) }
 
-// emptied applies the changes of a Prepare, empties every disk that was used,
-// and returns the folder of the next cell's disk.
+// emptied applies the changes of a Prepare, empties every disk that was used
+// but its base, and returns the folder of the next cell's disk.
 func (d disks) emptied(p *wire.Prepare, fds []int) (string, error) {
 	for _, id := range p.Drop {
 		if err := d.drop(id); err != nil {
@@ -28,7 +28,7 @@ func (d disks) emptied(p *wire.Prepare, fds []int) (string, error) {
 		}
 	}
 	for id, used := range d {
-		if !used {
+		if !used || id == p.Base {
 			continue
 		}
 		dir := diskDir(id)

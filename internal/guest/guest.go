@@ -102,7 +102,7 @@ func (g *guest) serve(conn *wire.Conn) {
 	}
 }
 
-func (g *guest) handle(req wire.Request, fds []int, content io.Reader) (reply wire.Reply, err error) {
+func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire.Reply, err error) {
 	switch {
 	case req.Prepare != nil:
 		err = g.onCellThread(func() error { return g.prepare(req.Prepare, fds) })
@@ -111,11 +111,13 @@ func (g *guest) handle(req wire.Request, fds []int, content io.Reader) (reply wi
 			if req.Stage.Cell != g.cellNumber || !alive(g.swapFresh(0)) {
 				return errors.New("the cell is not fresh")
 			}
-			reply.Program, err = g.cell.stage(req.Stage, content)
+			reply.Program, err = g.cell.stage(req.Stage, conn)
 			return err
 		})
 	case req.Run != nil:
 		reply.Exit, err = g.runOnce(req.Run, fds)
+	case req.File != nil:
+		reply, err = g.serveFiles(req.File, conn)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -151,7 +153,9 @@ func (g *guest) prepare(p *wire.Prepare, fds []int) error {
 
 func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 	g.swapFresh(0)
+	var last *stagedJob
 	if g.cell != nil {
+		last = g.cell.job
 		if err := g.builder.destroy(g.cell); err != nil {
 			return err
 		}
@@ -161,11 +165,16 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 	if err != nil {
 		return err
 	}
-	if g.cell, err = g.builder.build(dir); err != nil {
+	if p.Base != 0 {
+		if g.cell, err = g.builder.build(dir, diskDir(p.Base)+"/upper:/"); err == nil {
+			g.cell.job = last
+		}
 		return err
 	}
-	g.swapFresh(g.cell.init)
-	return nil
+	if g.cell, err = g.builder.build(dir, "/"); err == nil {
+		g.swapFresh(g.cell.init)
+	}
+	return err
 }
 
 // runOnce starts the run unless it has started before, and waits for its end.

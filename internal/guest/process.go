@@ -17,6 +17,7 @@ import (
 const (
 	stdioCount = 3
 	execCall   = "exec"
+	chdirCall  = "enter cwd"
 
 	// The exit codes that shells use.
 	notExecutable = 126
@@ -61,12 +62,13 @@ func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
 	s.add(execCall, unix.SYS_EXECVE, s.text(program), s.texts(argv), s.texts(env))
 
 	pid, err := s.start(cgroup)
-	if failed, ok := errors.AsType[*callError](err); ok && failed.name == execCall {
-		code := notExecutable
-		if failed.errno == unix.ENOENT {
-			code = notFound
-		}
-		return 0, &cannotRun{argv[0], failed.errno.Error(), code}
+	switch failed, ok := errors.AsType[*callError](err); {
+	case ok && failed.name == chdirCall: // an earlier program has removed it
+		return 0, &cannotRun{argv[0], fmt.Sprintf("cannot enter %.200q: %v", j.cwd, failed.errno), notExecutable}
+	case ok && failed.name == execCall && failed.errno == unix.ENOENT:
+		return 0, &cannotRun{argv[0], failed.errno.Error(), notFound}
+	case ok && failed.name == execCall:
+		return 0, &cannotRun{argv[0], failed.errno.Error(), notExecutable}
 	}
 	return pid, err
 }
@@ -80,7 +82,7 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
 	}
 	s.closeOthers()
-	s.add("enter cwd", unix.SYS_CHDIR, s.text(j.cwd))
+	s.add(chdirCall, unix.SYS_CHDIR, s.text(j.cwd))
 	for _, capability := range wire.GuestCapabilities {
 		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 	}

@@ -58,13 +58,12 @@ func (r *run) watch(pid int) stopCause {
 // execute runs on the cell thread, and returns when the cell has no process left.
 func (r *run) execute(c *cell, spec *wire.Run, fds []int) {
 	defer close(r.done)
-	if c == nil || c.job == nil || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
+	if c == nil || c.job == nil || c.spent || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
 		r.err = errors.New("no job is staged, or the request is incomplete")
 		return
 	}
-	job := c.job
-	c.job = nil
-	r.exit, r.err = r.supervise(c, job, spec, fds)
+	c.spent = true
+	r.exit, r.err = r.supervise(c, c.job, spec, fds)
 	r.err = errors.Join(r.err, c.endProcesses())
 }
 

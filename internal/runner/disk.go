@@ -29,6 +29,8 @@ type disk struct {
 	sizeMB  int64
 	backing *os.File
 	mount   int
+	// used says that it has had a cell since it was last emptied.
+	used bool
 }
 
 func newDisk(ctx context.Context, dir string, id int, sizeMB int64) (*disk, error) {

@@ -26,7 +26,7 @@ const (
 	// createTimeout bounds containerd's part of a start, and readyTimeout the guest's.
 	createTimeout = time.Minute
 	readyTimeout  = 20 * time.Second
-	// maxDisks is how many sizes of disk a sandbox keeps.
+	// maxDisks is how many disks a sandbox keeps.
 	maxDisks = 3
 )
 
@@ -44,7 +44,11 @@ type Sandbox struct {
 	disks      []*disk
 	lastDiskID int
 	diskMB     int64
-	staged     *stagedJob
+	// base has the files that the present cell started from, if it is a job's later step.
+	base *disk
+	// workdir and program are those of the last Stage.
+	workdir, program string
+	staged           *stagedJob
 	// broken is the first sign that the sandbox cannot be trusted with another job.
 	broken error
 }
@@ -144,6 +148,11 @@ func (s *Sandbox) Check(ctx context.Context) error {
 // Reset destroys the present cell and makes a fresh one. After an error the
 // sandbox is good only for Destroy.
 func (s *Sandbox) Reset(ctx context.Context) error {
+	s.base = nil
+	return s.renew(ctx)
+}
+
+func (s *Sandbox) renew(ctx context.Context) error {
 	s.staged = nil
 	if s.broken == nil {
 		s.broken = s.newCell(ctx)
@@ -163,17 +172,23 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 		s.disks[i].close()
 		s.disks = slices.Delete(s.disks, i, i+1)
 	}
-	if last := len(s.disks) - 1; last >= 0 && s.disks[last].worn() {
-		drop(last)
+	for i, d := range slices.Backward(s.disks) {
+		if d == s.base {
+			prepare.Base = d.id
+		} else if d.used && d.worn() {
+			drop(i)
+		} else {
+			d.used = false
+		}
 	}
 	var next *disk
 	var fds []int
-	if i := slices.IndexFunc(s.disks, func(d *disk) bool { return d.sizeMB == s.diskMB }); i >= 0 {
+	if i := slices.IndexFunc(s.disks, func(d *disk) bool { return d.sizeMB == s.diskMB && d != s.base }); i >= 0 {
 		next = s.disks[i]
 		s.disks = slices.Delete(s.disks, i, i+1)
 	} else {
 		if len(s.disks) == maxDisks {
-			drop(0)
+			drop(slices.IndexFunc(s.disks, func(d *disk) bool { return d != s.base }))
 		}
 		s.lastDiskID++
 		var err error
@@ -183,7 +198,7 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 		fds = []int{next.mount}
 	}
 	s.disks = append(s.disks, next)
-	prepare.Disk = next.id
+	prepare.Disk, next.used = next.id, true
 	if _, err := s.link.call(ctx, wire.Request{Prepare: &prepare}, fds...); err != nil {
 		return fmt.Errorf("make a cell: %w", err)
 	}

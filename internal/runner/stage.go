@@ -70,19 +70,35 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	if reply.Refusal != nil {
 		return refusalError(reply.Refusal)
 	}
-	program := reply.Program
+	s.workdir, s.program = spec.Workdir, reply.Program
 	if job.Program != nil && !path.IsAbs(job.Program.Path) {
-		program = path.Join(path.Dir(job.Program.Path), path.Base(program))
+		s.program = path.Join(path.Dir(job.Program.Path), path.Base(s.program))
 	}
+	s.arm(job)
+	return nil
+}
+
+// Restage sets up another step of the staged job, in a fresh cell that has the
+// files which the job's first cell had at its end. Only the job's command,
+// variables and limits count. After an error the sandbox is good only for Destroy.
+func (s *Sandbox) Restage(ctx context.Context, job *Job) error {
+	s.base, s.diskMB = cmp.Or(s.base, s.disks[len(s.disks)-1]), job.Limits.DiskMB
+	if s.renew(ctx) == nil {
+		s.broken = s.limits.apply(job.Limits)
+		s.arm(job)
+	}
+	return s.broken
+}
+
+func (s *Sandbox) arm(job *Job) {
 	s.staged = &stagedJob{limits: job.Limits, run: wire.Run{
 		ID:       api.NewID(),
-		Argv:     job.Command(program),
+		Argv:     job.Command(s.program),
 		Fallback: job.Fallback,
 		Env:      job.environment(s.image),
 		Timeout:  api.Seconds(job.Limits.TimeoutS),
 		Unified:  s.runner.cgroups.unified,
 	}}
-	return nil
 }
 
 // stageRequest returns the request, and the files whose content follows it.

@@ -51,25 +51,28 @@ const everyKey = `templates:
     user: 1000:1000
     workdir: /app
     languages:
-      js: {file: main.js, run: [node, "{file}"]}
+      js: {file: main.js, build: [node, --check, "{file}"], run: [node, "{file}"], env: {NO_COLOR: 1}}
+    build_limits: {timeout_s: 2}
     limits: {timeout_s: 1.5, cpu_time_s: 1, cpus: 2, memory_mb: 64, disk_mb: 32, pids: 10, output_bytes: 1e3}
     max_limits: {timeout_s: 3, cpu_time_s: 2, cpus: 4, memory_mb: 128, disk_mb: 64, pids: 20, output_bytes: 2_000}
     pool: {min: 0, max_jobs: 5, max_age_s: 60}
 `
 
 func TestEveryKeyIsRead(t *testing.T) {
-	equal(t, mustLoad(t, everyKey), map[string]template.Template{"default": template.Default(), "node": {
+	equal(t, mustLoad(t, everyKey)["node"], template.Template{
 		Name: "node", Group: "big", Source: template.Source{Reference: "node:22"}, Images: []string{"node:*"},
 		Env:  map[string]string{"VERSION": "1.10", "DEBUG": "no", "MODE": "0755", "CITY": "Zürich"},
 		User: "1000:1000", Workdir: "/app",
 		Languages: map[string]template.Language{
-			"js":     {File: "main.js", Run: []string{"node", "{file}"}},
+			"js":     {File: "main.js", Build: []string{"node", "--check", "{file}"}, Run: []string{"node", "{file}"}, Env: map[string]string{"NO_COLOR": "1"}},
+			"bash":   {File: "main.sh", Run: []string{"bash", "{file}"}},
 			"python": {File: "main.py", Run: []string{"python3", "{file}"}},
 		},
-		Limits:    api.Limits{TimeoutS: 1.5, CPUTimeS: 1, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 10, OutputBytes: 1000},
-		MaxLimits: api.Limits{TimeoutS: 3, CPUTimeS: 2, CPUs: 4, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},
-		Pool:      template.Pool{Min: 0, MaxJobs: 5, MaxAgeS: 60},
-	}})
+		Limits:      api.Limits{TimeoutS: 1.5, CPUTimeS: 1, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 10, OutputBytes: 1000},
+		MaxLimits:   api.Limits{TimeoutS: 3, CPUTimeS: 2, CPUs: 4, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},
+		Pool:        template.Pool{Min: 0, MaxJobs: 5, MaxAgeS: 60},
+		BuildLimits: api.Limits{TimeoutS: 2, CPUTimeS: 2, CPUs: 1, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},
+	})
 }
 
 func TestFileMeansTheSameHoweverItWasSaved(t *testing.T) {
@@ -87,14 +90,35 @@ func TestFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
-func TestDefaultExistsWithoutAnyTemplate(t *testing.T) {
-	want := map[string]template.Template{"default": template.Default()}
-	for _, text := range []string{"templates:\n", "templates:\n  default:\n"} {
-		equal(t, mustLoad(t, text), want)
-	}
-	got, err := template.Load("")
+func TestBuiltInTemplatesExistWithoutAFile(t *testing.T) {
+	builtin, err := template.Load("")
 	equal(t, err, nil)
-	equal(t, got, want)
+	equal(t, len(builtin), 2)
+	equal(t, builtin["default"], template.Default())
+	polyglot := builtin["polyglot"]
+	equal(t, polyglot.Describe().Languages, []string{"bash", "c", "cpp", "go", "java", "javascript", "python"})
+	equal(t, polyglot.Pool.Min, 0)
+	for _, text := range []string{"templates:\n", "templates:\n  default:\n  polyglot:\n"} {
+		equal(t, mustLoad(t, text), builtin)
+	}
+}
+
+func TestPolyglotIsNoWayRoundTheDefaultsLimits(t *testing.T) {
+	polyglot := mustLoad(t, "templates:\n  default:\n    image: node:22\n    user: nobody\n    max_limits: {timeout_s: 5}\n")["polyglot"]
+	equal(t, [3]float64{polyglot.MaxLimits.TimeoutS, polyglot.Limits.TimeoutS, polyglot.BuildLimits.TimeoutS}, [3]float64{5, 5, 5})
+	equal(t, [2]string{polyglot.User, polyglot.Source.Reference}, [2]string{"nobody", ""})
+}
+
+func TestTenantsShares(t *testing.T) {
+	_, dir, _ := load(t, "tenants:\n  a: {weight: 2.5}\n  b: {max_running: 3}\n")
+	file, err := template.LoadFile(filepath.Join(dir, "t.yaml"))
+	equal(t, err, nil)
+	equal(t, file.Tenants, map[string]template.Tenant{"a": {Weight: 2.5}, "b": {Weight: 1, MaxRunning: 3}})
+	for _, setting := range []string{"weight", "max_running"} {
+		if _, _, err := load(t, "tenants:\n  a:\n    "+setting+": 0\n"); err == nil || !strings.Contains(err.Error(), `line 3: tenant "a": `+setting) {
+			t.Errorf("%s of 0: %v", setting, err)
+		}
+	}
 }
 
 func TestStatedLimitsMoveTheBuiltInOnesOnTheOtherSide(t *testing.T) {
@@ -229,6 +253,6 @@ func TestRevisionChangesWithTheTemplateOrItsImageAndNothingElse(t *testing.T) {
 func TestDescriptionListsLanguagesInOrder(t *testing.T) {
 	node := mustLoad(t, everyKey)["node"]
 	equal(t, node.Describe(), api.Template{
-		Name: "node", Group: "big", Languages: []string{"js", "python"}, Images: []string{"node:*"}, Limits: node.Limits, MaxLimits: node.MaxLimits,
+		Name: "node", Group: "big", Languages: []string{"bash", "js", "python"}, Images: []string{"node:*"}, Limits: node.Limits, MaxLimits: node.MaxLimits,
 	})
 }

@@ -5,7 +5,7 @@ package worker
 import (
 	"cmp"
 	"maps"
-	"strings"
+	"math"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
@@ -15,44 +15,75 @@ import (
 // scriptPath holds a shell script that is too long to be an argument.
 const scriptPath = "/tmp/sandq-job.sh"
 
-// describe lays a job's spec over its template.
-func describe(ready *readyJob) *runner.Job {
-	spec, t := ready.spec, &ready.revision.Template
-	command := &runner.Job{
-		Env: map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: ready.limits,
+// language returns how to run the job's code. It is empty for a job without code.
+func (r *readyJob) language() template.Language {
+	if r.spec.Code == nil {
+		return template.Language{}
+	}
+	return r.revision.Template.Languages[cmp.Or(r.spec.Language, api.DefaultLanguage)]
+}
+
+func (r *readyJob) builds() bool { return len(r.language().Build) > 0 }
+
+// buildLimits has room for the job's files, which are staged on the build's disk.
+func (r *readyJob) buildLimits() api.Limits {
+	limits := r.spec.BuildLimits.Or(r.revision.Template.BuildLimits)
+	limits.DiskMB = max(limits.DiskMB, r.limits.DiskMB)
+	return limits
+}
+
+// peakLimits is the most that any step of the job may use.
+func (r *readyJob) peakLimits() api.Limits {
+	peak := r.limits
+	if r.builds() {
+		peak = peak.Combine(r.buildLimits(), math.Max)
+	}
+	for _, c := range r.spec.Cases {
+		peak = peak.Combine(c.Limits.Or(r.limits), math.Max)
+	}
+	return peak
+}
+
+// first returns the job's first step, with all its files.
+func (r *readyJob) first() *runner.Job {
+	job, language := r.command(r.limits), r.language()
+	if r.builds() {
+		job.Limits = r.buildLimits()
+		job.Command = func(program string) []string { return template.Expand(language.Build, program, job.Limits) }
+	}
+	for i := range r.spec.Files {
+		file := &r.spec.Files[i]
+		job.Files = append(job.Files, r.inputs.file(file.Path, file.Mode, &file.Content))
+	}
+	return job
+}
+
+// command lays a job's spec over its template.
+func (r *readyJob) command(limits api.Limits) *runner.Job {
+	spec, t, language := r.spec, &r.revision.Template, r.language()
+	job := &runner.Job{
+		Env: map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
 		Command: func(string) []string { return spec.Argv },
 	}
-	maps.Copy(command.Env, t.Env)
-	maps.Copy(command.Env, spec.Env)
-	for i := range spec.Files {
-		file := &spec.Files[i]
-		command.Files = append(command.Files, ready.inputs.file(file.Path, file.Mode, &file.Content))
+	for _, env := range []map[string]string{language.Env, t.Env, spec.Env} {
+		maps.Copy(job.Env, env)
 	}
 	switch {
 	case spec.Code != nil:
-		language := t.Languages[cmp.Or(spec.Language, api.DefaultLanguage)]
-		command.Program = new(ready.inputs.file(language.File, 0o644, spec.Code))
-		command.Command = func(program string) []string { return expand(language.Run, program) }
+		job.Program = new(r.inputs.file(language.File, 0o644, spec.Code))
+		job.Command = func(program string) []string { return template.Expand(language.Run, program, limits) }
 	case spec.Shell != nil:
 		shell := []string{"bash"}
 		if spec.Login {
 			shell = append(shell, "-l")
 		}
-		command.Fallback = "sh"
+		job.Fallback = "sh"
 		if spec.Shell.Blob == "" {
-			command.Command = func(string) []string { return append(shell, "-c", "--", string(spec.Shell.Data)) }
+			job.Command = func(string) []string { return append(shell, "-c", "--", string(spec.Shell.Data)) }
 		} else {
-			command.Program = new(ready.inputs.file(scriptPath, 0o644, spec.Shell))
-			command.Command = func(program string) []string { return append(shell, program) }
+			job.Program = new(r.inputs.file(scriptPath, 0o644, spec.Shell))
+			job.Command = func(program string) []string { return append(shell, program) }
 		}
 	}
-	return command
-}
-
-func expand(command []string, program string) []string {
-	argv := make([]string, len(command))
-	for i, word := range command {
-		argv[i] = strings.ReplaceAll(word, template.FilePlaceholder, program)
-	}
-	return argv
+	return job
 }

@@ -44,6 +44,11 @@ func (in *inputs) fetch(ctx context.Context, encoded []byte) (*queue.Spec, error
 			return nil, err
 		}
 	}
+	for i, c := range spec.Cases {
+		if c.Expected != nil && in.size(c.Expected) > api.MaxExpectedBytes {
+			return nil, hopeless{api.Exceeded(api.CaseField(i)+"expected_blob", api.MaxExpectedBytes, "is above the limit of %d bytes", api.MaxExpectedBytes)}
+		}
+	}
 	return spec, nil
 }
 
@@ -78,12 +83,22 @@ func (in *inputs) open(content *queue.Content) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(content.Data)), nil
 }
 
-func (in *inputs) file(path string, mode uint32, content *queue.Content) runner.File {
-	size := int64(len(content.Data))
+func (in *inputs) read(content *queue.Content) ([]byte, error) {
 	if content.Blob != "" {
-		size = in.held[content.Blob].Size
+		return os.ReadFile(in.held[content.Blob].Path)
 	}
-	return runner.File{Path: path, Mode: mode, Size: size, Open: func(context.Context) (io.ReadCloser, error) { return in.open(content) }}
+	return content.Data, nil
+}
+
+func (in *inputs) size(content *queue.Content) int64 {
+	if content.Blob != "" {
+		return in.held[content.Blob].Size
+	}
+	return int64(len(content.Data))
+}
+
+func (in *inputs) file(path string, mode uint32, content *queue.Content) runner.File {
+	return runner.File{Path: path, Mode: mode, Size: in.size(content), Open: func(context.Context) (io.ReadCloser, error) { return in.open(content) }}
 }
 
 func (in *inputs) release() {

@@ -13,7 +13,6 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
-	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
@@ -25,13 +24,20 @@ type job struct {
 	*incarnation
 	seat *seat
 	hold queue.Hold
+	// starting is the incarnation's, but also ends with abandon, once the ledger has ended the job.
+	starting context.Context
+	abandon  context.CancelFunc
 	// interrupt kills the job's processes.
 	interrupt context.CancelCauseFunc
 	span      trace.Span
+	// details is the report that the job's result names.
+	details api.Report
 }
 
 func (j *job) serve(ticket queue.Ticket) {
 	defer j.seat.leave()
+	j.starting, j.abandon = context.WithCancel(j.incarnation.starting)
+	defer j.abandon()
 	var record *queue.Record
 	var spec []byte
 	err := j.insist(j.starting, func(ctx context.Context) (err error) {
@@ -80,27 +86,22 @@ func (j *job) traced(ctx context.Context) context.Context { return trace.Context
 func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	recorder := j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
 		ready.limits.OutputBytes, ready.spec.Keep)
-	streams := runner.Streams{Stdin: ready.stdin, Stdout: recorder.Stdout()}
-	if !ready.spec.MergeStderr {
-		streams.Stderr = recorder.Stderr()
-	}
 	ctx, span := j.tracer.Start(j.traced(ctx), "run")
-	outcome, err := ready.lease.Sandbox.Run(ctx, streams)
+	s := steps{readyJob: ready}
+	err := s.run(ctx, recorder)
 	telemetry.End(span, err)
+	status, result := j.conclude(s.outcome, context.Cause(ctx), err)
+	var files *artifacts
+	if status.Verdict() && len(ready.spec.Outputs) > 0 {
+		files, err = collect(j.running, ready.lease.Sandbox, ready.spec.Outputs, j.cfg.Dir)
+	}
 	ready.close(err != nil)
 	j.seat.yield()
 
-	status, result := outcome.Status, queue.Result{ImageDigest: ready.image.Digest}
-	switch cause := context.Cause(ctx); {
-	case err != nil:
-		status, result.Error = api.StatusLost, api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", err)
-	case status == api.StatusCanceled && !errors.Is(cause, errCanceled):
-		status, result.Error = api.StatusLost, api.NewError(api.CodeWorkerLost, "worker %s killed the job: %v", api.Quote(j.cfg.ID), cause)
-	default:
-		result.ExitCode, result.Signal = &outcome.ExitCode, outcome.Signal
+	result.ImageDigest = ready.image.Digest
+	if status.Verdict() && len(ready.spec.Cases) > 0 {
+		result.Tally = &queue.Tally{Cases: len(ready.spec.Cases), Passed: s.passed}
 	}
-	result.Run, result.CPU, result.PeakMemory = outcome.Wall, outcome.CPU, outcome.PeakMemory
-
 	storing, cancel := context.WithTimeout(j.reporting, outputPatience)
 	defer cancel()
 	// A worker that is stopping keeps some of its last seconds for the result.
@@ -111,16 +112,6 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	})()
 	recording := recorder.Close(storing)
 	result.Output = seal(recording)
+	j.storeReport(storing, s.report, files, &result)
 	j.report(recording, func(ctx context.Context) (*queue.Record, error) { return j.ledger.Finish(ctx, j.hold, status, result) })
-}
-
-func seal(r results.Recording) *queue.Output {
-	stream := func(kept results.Recorded) queue.Stream {
-		sealed := queue.Stream{Bytes: kept.Bytes, Truncated: kept.Truncated}
-		if r.Inline {
-			sealed.Inline = kept.Start
-		}
-		return sealed
-	}
-	return &queue.Output{Stdout: stream(r.Stdout), Stderr: stream(r.Stderr), Lost: r.Lost}
 }

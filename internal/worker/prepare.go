@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
@@ -32,7 +31,6 @@ type readyJob struct {
 	revision *template.Revision
 	limits   api.Limits
 	inputs   *inputs
-	stdin    io.ReadCloser
 	image    *runner.Image
 	kind     warmpool.Kind[*runner.Sandbox]
 	lease    *lease
@@ -44,9 +42,6 @@ func (r *readyJob) close(doubt bool) {
 		r.lease.Discard()
 	} else if r.lease != nil {
 		r.lease.Release()
-	}
-	if r.stdin != nil {
-		_ = r.stdin.Close()
 	}
 	r.inputs.release()
 }
@@ -65,16 +60,11 @@ func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
 	if err := retry.While(ctx, backend.Passing, func() error { return j.gather(ctx, ready, encoded) }); err != nil {
 		return nil, err
 	}
-	if err := j.seat.reserve(ctx, ready.limits); err != nil {
+	if err := j.seat.reserve(ctx, ready.peakLimits()); err != nil {
 		return nil, err
 	}
 	if err := j.stage(ctx, ready); err != nil {
 		return nil, err
-	}
-	if content := ready.spec.Stdin; content != nil {
-		if ready.stdin, err = ready.inputs.open(content); err != nil {
-			return nil, api.NewError(api.CodeInputUnavailable, "cannot read stdin: %v", err)
-		}
 	}
 	return ready, nil
 }
@@ -88,7 +78,7 @@ func (j *job) gather(ctx context.Context, ready *readyJob, encoded []byte) (err 
 	if ready.revision, err = j.stock.revision(ctx, ready.spec.Revision); err != nil {
 		return err
 	}
-	ready.limits = api.Limits(ready.spec.Limits).Or(ready.revision.Template.Limits)
+	ready.limits = ready.spec.Limits.Or(ready.revision.Template.Limits)
 	pinned := ready.revision.Image
 	if ready.spec.Image != "" {
 		pinned = pinned.Replace(ready.spec.Image)
@@ -107,7 +97,7 @@ func (j *job) gather(ctx context.Context, ready *readyJob, encoded []byte) (err 
 }
 
 func (j *job) stage(ctx context.Context, ready *readyJob) (err error) {
-	command := describe(ready)
+	command := ready.first()
 	for range maxLeases {
 		if j.diskBelow(exhaustedDiskMB) {
 			err = errors.New("the worker's disk is full")

@@ -24,11 +24,12 @@ const (
 type Request struct {
 	V int `json:"v"`
 	// Descriptors counts the descriptors sent with the request.
-	Descriptors int      `json:"descriptors,omitempty"`
-	Prepare     *Prepare `json:"prepare,omitempty"`
-	Stage       *Stage   `json:"stage,omitempty"`
-	Run         *Run     `json:"run,omitempty"`
-	Kill        *Kill    `json:"kill,omitempty"`
+	Descriptors int       `json:"descriptors,omitempty"`
+	Prepare     *Prepare  `json:"prepare,omitempty"`
+	Stage       *Stage    `json:"stage,omitempty"`
+	Run         *Run      `json:"run,omitempty"`
+	Kill        *Kill     `json:"kill,omitempty"`
+	File        *FileCall `json:"file,omitempty"`
 }
 
 // Prepare destroys the present cell, empties its disk, and makes a new cell.
@@ -38,6 +39,9 @@ type Prepare struct {
 	// later ones, so a number that is not above the present cell's does nothing.
 	Cell int `json:"cell"`
 	Disk int `json:"disk"`
+	// Base names a disk that is not emptied. The new cell starts from the files
+	// that are there, cannot change them, and has the last job staged.
+	Base int `json:"base,omitempty"`
 	// Drop names disks to unmount, whatever they hold.
 	Drop []int `json:"drop,omitempty"`
 }
@@ -94,8 +98,11 @@ type Reply struct {
 	Ready   bool     `json:"ready,omitempty"`
 	Refusal *Refusal `json:"refusal,omitempty"`
 	// Program is the path that Stage gave the program.
-	Program string `json:"program,omitempty"`
-	Exit    *Exit  `json:"exit,omitempty"`
+	Program   string     `json:"program,omitempty"`
+	Exit      *Exit      `json:"exit,omitempty"`
+	FileFault *FileFault `json:"file_fault,omitempty"`
+	// Mode has the permission bits of a file that was read.
+	Mode uint32 `json:"mode,omitempty"`
 }
 
 // Subject is the part of a job that a refusal is about.

@@ -21,6 +21,7 @@ var (
 	GuestSyscalls = map[string]uint32{
 		"mount":      unix.SYS_MOUNT,
 		"move_mount": unix.SYS_MOVE_MOUNT,
+		"open_tree":  unix.SYS_OPEN_TREE,
 		"umount2":    unix.SYS_UMOUNT2,
 		"pivot_root": unix.SYS_PIVOT_ROOT,
 		"unshare":    unix.SYS_UNSHARE,

@@ -1,0 +1,107 @@
+//go:build linux
+
+package runner
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+const (
+	searchTimeout = 30 * time.Second
+	// maxListBytes holds the most paths that a call asks for, each of the greatest length.
+	maxListBytes = 16 << 20
+)
+
+var errTooMuch = errors.New("the guest sent more than was asked for")
+
+// Matches is what a glob found. Paths are relative if the glob was.
+type Matches struct {
+	Paths []string
+	// Unsearched are the folders that could not be read.
+	Unsearched map[string]*api.Error
+	// More says that the search stopped at its bound of paths or time.
+	More bool
+}
+
+// Match finds up to most files in the cell of the last run.
+func (s *Sandbox) Match(ctx context.Context, glob string, most int) (Matches, error) {
+	var body bytes.Buffer
+	var found wire.Matches
+	call := &wire.FileCall{Timeout: searchTimeout, Match: &wire.Match{Dir: s.workdir, Glob: glob, Most: most}}
+	_, err := s.link.callFiles(ctx, call, glob, nil, &body, maxListBytes)
+	if err == nil {
+		err = codec.Unmarshal(body.Bytes(), &found)
+	}
+	if err == nil && max(len(found.Paths), len(found.Unsearched)) > most {
+		err = errTooMuch
+	}
+	if err != nil {
+		return Matches{}, err
+	}
+	matches := Matches{Paths: found.Paths, Unsearched: map[string]*api.Error{}, More: found.More}
+	for name, fault := range found.Unsearched {
+		if fault != nil {
+			matches.Unsearched[name] = fileError(name, fault)
+		}
+	}
+	return matches, nil
+}
+
+// ReadFile copies a file of at most most bytes from the cell of the last run, and
+// returns its permission bits. An *api.Error is about the file, not the sandbox.
+func (s *Sandbox) ReadFile(ctx context.Context, name string, most int64, w io.Writer) (uint32, error) {
+	reply, err := s.link.callFiles(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(s.workdir, name), Most: most}}, name, nil, w, most)
+	return reply.Mode & 0o777, err
+}
+
+// callFiles sends in, which may be nil, and copies up to most bytes to out.
+func (l *link) callFiles(ctx context.Context, call *wire.FileCall, name string, in io.Reader, out io.Writer, most int64) (wire.Reply, error) {
+	reply, err := l.exchange(ctx, func(conn *wire.Conn) error {
+		if err := conn.Send(wire.Request{File: call}); err != nil {
+			return err
+		}
+		body := conn.WriteBody()
+		if in != nil {
+			if _, err := io.Copy(body, in); err != nil {
+				return err
+			}
+		}
+		if err := body.Close(); err != nil {
+			return err
+		}
+		answer := conn.ReadBody()
+		if _, err := io.Copy(out, io.LimitReader(answer, most)); err != nil {
+			return err
+		}
+		extra, err := io.Copy(io.Discard, io.LimitReader(answer, 1))
+		if extra > 0 {
+			return errTooMuch
+		}
+		return err
+	})
+	if err == nil && reply.FileFault != nil {
+		err = fileError(name, reply.FileFault)
+	}
+	return reply, err
+}
+
+var fileCodes = map[wire.FileProblem]api.Code{
+	wire.NotFound: api.CodeFileNotFound, wire.Denied: api.CodePermissionDenied, wire.IsDir: api.CodeIsADirectory,
+	wire.NotDir: api.CodeNotADirectory, wire.NotRegular: api.CodeNotARegularFile, wire.TooLarge: api.CodeFileTooLarge,
+}
+
+func fileError(name string, fault *wire.FileFault) *api.Error {
+	code, known := fileCodes[fault.Problem]
+	if !known {
+		code = api.CodeFileUnreadable
+	}
+	return api.NewError(code, "%s: %.200s", api.Quote(name), fault.Reason)
+}
