@@ -1,0 +1,137 @@
+//go:build linux
+
+// Package faults_test does one thing at a time to a fleet of real processes, and
+// checks what callers see. Each fleet is also checked for leaks as its test ends.
+package faults_test
+
+import (
+	"errors"
+	"flag"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/test/fleet"
+)
+
+// turns bounds the fleets that run at once. They mostly wait, so there are more than CPUs.
+var turns = make(chan struct{}, 4+runtime.GOMAXPROCS(0))
+
+func TestMain(m *testing.M) {
+	// Turns take the place of this limit, so that the long outages can all begin at once.
+	if err := flag.Set("test.parallel", "100"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func start(t *testing.T, cfg fleet.Config) *fleet.Fleet {
+	t.Helper()
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+	return fleet.Start(t, cfg)
+}
+
+// ending is what a test expects of a final job.
+type ending struct {
+	status api.Status
+	code   api.Code
+	// starts is both the job's attempts and what the witness saw.
+	starts int
+	stdout string
+}
+
+func succeeded(stdout string) ending {
+	return ending{status: api.StatusSucceeded, starts: 1, stdout: stdout}
+}
+
+var lostWithWorker = ending{status: api.StatusLost, code: api.CodeWorkerLost, starts: 1}
+
+// expect waits for a job's result, and returns it.
+func expect(t *testing.T, f *fleet.Fleet, id string, want ending) *api.Job {
+	t.Helper()
+	job := f.Wait(id)
+	got := ending{status: job.Status, starts: f.Starts(id), stdout: job.Stdout}
+	if job.Error != nil {
+		got.code = job.Error.Code
+	}
+	if got != want || job.Attempts != want.starts {
+		t.Fatalf("job %s has %d attempts and the error %v\n got %.200v\nwant %.200v", id, job.Attempts, job.Error, got, want)
+	}
+	if job.Status.Verdict() && job.OutputLost {
+		t.Fatalf("job %s lost output", id)
+	}
+	return job
+}
+
+// expectService checks that a new job runs.
+func expectService(t *testing.T, f *fleet.Fleet) *api.Job {
+	t.Helper()
+	return expect(t, f, f.Submit(f.Job("print ok")), succeeded("ok\n"))
+}
+
+// expectPublished waits until NATS has a job's result, and checks each copy.
+func expectPublished(t *testing.T, f *fleet.Fleet, job *api.Job) {
+	t.Helper()
+	f.Eventually("NATS has the result of "+job.ID, func() bool { return len(f.Published()[job.ID]) > 0 })
+	for _, result := range f.Published()[job.ID] {
+		if result.Status != job.Status || !result.FinishedAt.Equal(*job.FinishedAt) || result.StdoutBytes != job.StdoutBytes ||
+			!strings.HasPrefix(job.Stdout, string(result.Stdout)) || result.OutputComplete != (len(result.Stdout) == len(job.Stdout)) {
+			t.Fatalf("NATS has %+v, but HTTP has %+v", result.JobInfo, job.JobInfo)
+		}
+	}
+}
+
+// expectHint checks that an error is a refusal which says when to come back.
+func expectHint(t *testing.T, err error, code api.Code, cause string) {
+	t.Helper()
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok || refusal.Code != code || !refusal.Retryable || refusal.Details.RetryAfterS <= 0 || !strings.Contains(refusal.Message, cause) {
+		t.Fatalf("want %s about %q with a retry hint, got %#v", code, cause, err)
+	}
+}
+
+// awaitRefusal submits jobs until one is refused, and cancels those that came too early.
+func awaitRefusal(f *fleet.Fleet) (refusal error) {
+	impatient := f.NewClient(client.Config{Patience: -1})
+	f.Eventually("a job is refused", func() bool {
+		job := f.Job()
+		if _, refusal = impatient.Submit(f.Context(), job); refusal == nil {
+			f.Cancel(job.ID)
+		}
+		return refusal != nil
+	})
+	return refusal
+}
+
+func awaitHeld(f *fleet.Fleet, w *fleet.Worker, jobs int) {
+	f.Eventually("the worker holds the expected jobs", func() bool { return w.Held() == jobs })
+}
+
+// wide makes a job need both slots of a worker. One that is running anything
+// else takes it and keeps it in line, unclaimed.
+func wide(job api.JobRequest) api.JobRequest {
+	job.Limits.CPUs = 2
+	return job
+}
+
+func idempotent(job api.JobRequest) api.JobRequest {
+	job.Idempotent = true
+	return job
+}
+
+func upload(t *testing.T, f *fleet.Fleet, content string) string {
+	t.Helper()
+	blob, err := f.Client.UploadBlob(f.Context(), strings.NewReader(content), int64(len(content)))
+	testenv.Must(t, err)
+	return blob.Digest
+}
+
+// backOffLonger is longer than the pause before any second attempt.
+const backOffLonger = 1500 * time.Millisecond

@@ -1,0 +1,155 @@
+//go:build linux
+
+package faults_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/test/fleet"
+)
+
+func TestFullRedisRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, WorkerExpiry: queue.DefaultWorkerExpiry})
+	limit := func(bytes int) {
+		testenv.Must(t, f.Ledger.ConfigSet(f.Context(), "maxmemory", strconv.Itoa(bytes)).Err())
+	}
+	first, last := f.Hold(f.Job("hold", "print first")), f.Hold(f.Job("hold", "print last"))
+	queued := f.Job("print queued")
+	f.Submit(queued)
+
+	testenv.Must(t, f.Ledger.SetRange(f.Context(), "filler", 24<<20, "x").Err())
+	used, err := strconv.Atoi(f.Ledger.InfoMap(f.Context(), "memory").Item("Memory", "used_memory"))
+	testenv.Must(t, err)
+	limit(used * 10 / 8)
+	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "Redis")
+	f.Submit(queued) // a resend is no new work
+	f.Release(first)
+	expect(t, f, first, succeeded("first\n"))
+	expect(t, f, queued.ID, succeeded("queued\n"))
+
+	// With no room at all Redis refuses heartbeats, which must not count as a death.
+	limit(1)
+	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "Redis")
+	time.Sleep(queue.DefaultWorkerExpiry + time.Second)
+	f.Release(last)
+	expectPublished(t, f, expect(t, f, last, succeeded("last\n")))
+
+	limit(0)
+	testenv.Must(t, f.Ledger.Del(f.Context(), "filler").Err())
+	expectService(t, f)
+}
+
+func TestFullStreamRefusesNewWorkAndFlagsWhatDidNotFit(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--storage-mb=16"}})
+	early, running := f.Submit(f.Job(printMany)), f.Hold(f.Job("hold", "print finished"))
+	f.Wait(early)
+	const lines = 1_000_000
+	flood := f.Job("count " + strconv.Itoa(lines))
+	flood.Limits.OutputBytes = 16 << 20
+	job := f.Wait(f.Submit(flood))
+	if job.Status != api.StatusSucceeded || !job.OutputLost || job.StdoutTruncated || job.Stdout == "" ||
+		job.StdoutBytes != int64(len(job.Stdout)) || !strings.HasPrefix(fleet.Count(lines), job.Stdout) {
+		t.Errorf("the job is %+v, with %d bytes", job.JobInfo, len(job.Stdout))
+	}
+
+	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "output stream")
+	blob := strings.Repeat("x", 12<<20)
+	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), strings.NewReader(blob), int64(len(blob)))
+	expectHint(t, err, api.CodeStorageFull, "JetStream")
+
+	f.Release(running)
+	expectPublished(t, f, expect(t, f, running, succeeded("finished\n")))
+	expect(t, f, early, succeeded(fleet.Count(manyLines)))
+}
+
+func TestFullDiskRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
+	f := start(t, fleet.Config{})
+	w := f.NewWorker("--min-free-disk-mb=64")
+	testenv.Must(t, os.Mkdir(w.Dir, 0o700))
+	testenv.Must(t, unix.Mount("tmpfs", w.Dir, "tmpfs", 0, "size=100m"))
+	w.Restart()
+	filler, err := os.Create(filepath.Join(w.Dir, "filler"))
+	testenv.Must(t, err)
+	defer filler.Close()
+	leave := func(megabytes int64) {
+		testenv.Must(t, filler.Truncate(0))
+		free, err := hostfs.FreeBytes(w.Dir)
+		testenv.Must(t, err)
+		testenv.Must(t, unix.Fallocate(int(filler.Fd()), 0, 0, free-megabytes<<20))
+	}
+	first, second := f.Hold(f.Job("hold", "print first")), f.Hold(f.Job("hold", "print second"))
+	queued, stuck := f.Submit(f.Job("hold", "print queued")), f.Submit(f.Job("print waited"))
+
+	leave(50)
+	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "disk")
+	f.Release(first)
+	expect(t, f, first, succeeded("first\n"))
+	f.AwaitHold(queued)
+
+	// With next to no room, a job waits instead of failing.
+	leave(8)
+	f.Release(second)
+	f.Release(queued)
+	expect(t, f, second, succeeded("second\n"))
+	expect(t, f, queued, succeeded("queued\n"))
+	time.Sleep(2 * backOffLonger)
+	if job := f.Get(stuck); job.Status != api.StatusQueued {
+		t.Fatalf("the job is %s: %v", job.Status, job.Error)
+	}
+	testenv.Must(t, filler.Truncate(0))
+	expect(t, f, stuck, succeeded("waited\n"))
+	expectService(t, f)
+}
+
+// The check at the end of every fleet's test shows that nothing at all is left.
+func TestRetentionFreesAJobAndItsIDButNothingThatIsNeeded(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, Templates: []string{"later: {<<: *actor, group: later}"}})
+	done, waiting, unused := f.Job(printMany), f.Job("cat"), upload(t, f, "unused")
+	waiting.Template, waiting.StdinBlob = "later", upload(t, f, "pinned")
+	f.Submit(waiting)
+	for range 2 {
+		expect(t, f, f.Submit(done), succeeded(fleet.Count(manyLines)))
+	}
+	if stored := f.Stored(); len(stored["Redis key"]) == 0 || len(stored["stream"]) != 3 {
+		t.Fatalf("the leak check sees only%v", stored)
+	}
+
+	d := f.Dispatchers[0]
+	usual := d.Flags
+	d.Flags = append(d.Flags, "--retention=1s")
+	d.Restart()
+	f.Eventually("the job is forgotten", func() bool {
+		_, err := f.Client.Get(f.Context(), done.ID)
+		return hasCode(err, api.CodeJobNotFound)
+	})
+	f.Eventually("the unused blob is forgotten", func() bool { return f.Ledger.Exists(f.Context(), "sandq:blob:default:"+unused).Val() == 0 })
+	if _, err := f.Client.OpenBlob(f.Context(), unused); !hasCode(err, api.CodeBlobNotFound) {
+		t.Errorf("reading a forgotten blob gives %v", err)
+	}
+
+	d.Flags = usual
+	d.Restart()
+	if job := f.Wait(f.Submit(done)); job.Status != api.StatusSucceeded || f.Starts(done.ID) != 2 {
+		t.Errorf("under a forgotten id, the job is %s after %d starts", job.Status, f.Starts(done.ID))
+	}
+	f.AddWorker("--group=later")
+	expect(t, f, waiting.ID, succeeded("pinned"))
+}
+
+func hasCode(err error, code api.Code) bool {
+	refusal, ok := errors.AsType[*api.Error](err)
+	return ok && refusal.Code == code
+}

@@ -1,0 +1,71 @@
+//go:build linux
+
+package fleet
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	module     = "github.com/sandq/sandq/"
+	natsServer = "github.com/nats-io/nats-server/v2"
+)
+
+var race = flag.Bool("fleet.race", false, "build dispatchers and workers with the race detector")
+
+var built sync.Map // of func() (string, error), by package and tags
+
+// program builds a package once per test run, and returns the program's path.
+// Programs are kept under .tools, where Go links them again only after a change.
+func program(pkg, tags string) (string, error) {
+	once, _ := built.LoadOrStore(pkg+" "+tags, sync.OnceValues(func() (string, error) { return build(pkg, tags) }))
+	return once.(func() (string, error))()
+}
+
+func build(pkg, tags string) (string, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	name := filepath.Base(strings.TrimSuffix(pkg, "/v2"))
+	args, variant := []string{"build", "-buildvcs=false", "-ldflags=-s -w", "-tags=" + tags}, tags
+	if *race && (name == "worker" || name == "dispatcher") {
+		args, variant = append(args, "-race"), tags+"race"
+	}
+	path := filepath.Join(filepath.Dir(string(goMod)), ".tools", "fleet", variant, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	// The tests of another package may be building it too.
+	lock, err := os.Create(path + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return "", err
+	}
+	if output, err := exec.Command("go", append(args, "-o", path, pkg)...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, output)
+	}
+	return path, nil
+}
+
+func (f *Fleet) program(pkg, tags string) string {
+	f.t.Helper()
+	path, err := program(pkg, tags)
+	f.must(err)
+	return path
+}
