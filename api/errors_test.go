@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,9 +15,14 @@ import (
 )
 
 func TestCatalogueExplainsEveryCodeOnce(t *testing.T) {
-	source, err := os.ReadFile("catalogue.go")
-	if err != nil {
-		t.Fatal(err)
+	var source []byte
+	files, _ := filepath.Glob("*.go")
+	for _, name := range files {
+		text, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		source = append(source, text...)
 	}
 	declared := map[api.Code]bool{}
 	for _, match := range regexp.MustCompile(`Code = "([a-z_]+)"`).FindAllSubmatch(source, -1) {

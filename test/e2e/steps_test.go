@@ -45,7 +45,7 @@ func verdicts(job *api.Job) string {
 func expectCases(t *testing.T, job *api.Job, status api.Status, passed int, want string) {
 	t.Helper()
 	if job.Status != status || verdicts(job) != want || job.Passed == nil || *job.Passed != (status == api.StatusSucceeded) || *job.CasesPassed != passed {
-		t.Errorf("got %s with %q; want %s with %q and %d passed\n%.3000v", job.Status, verdicts(job), status, want, passed, job.JobInfo)
+		t.Errorf("got %s with %q; want %s with %q and %d passed\n%v %+v", job.Status, verdicts(job), status, want, passed, job.Error, job.Build)
 	}
 }
 
@@ -126,7 +126,7 @@ func TestEachCaseHasItsOwnInputLimitsAndVerdict(t *testing.T) {
 	job := s.run(t, request)
 	expectCases(t, job, api.StatusFailed, 3,
 		"succeeded:true succeeded:false failed:false timed_out:false out_of_memory:false failed:false succeeded:true succeeded:true")
-	if c := job.Cases; c[1].Stdout != "4\n" || c[2].ExitCode != 7 || c[6].Name != "roomy" || c[7].Stdout != "xxxxxxxxxx" || !c[7].StdoutTruncated {
+	if c := job.Cases; len(c) != 8 || c[1].Stdout != "4\n" || c[2].ExitCode != 7 || c[6].Name != "roomy" || c[7].Stdout != "xxxxxxxxxx" || !c[7].StdoutTruncated {
 		t.Errorf("got %+v", c)
 	}
 	if again := s.wait(t, job.ID); !reflect.DeepEqual(again, job) {
