@@ -5,11 +5,14 @@ GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
 TEST_FLAGS ?= -p 2 -timeout 12m
 PACKAGES ?= ./...
 BENCH_FLAGS ?=
+SEED ?= 1
+JOBS ?= 20000
+FAULTS ?= 200
 
 # sudo drops the usual home of Go from PATH.
 export PATH := $(PATH):/usr/local/go/bin
 
-.PHONY: build setup demo test lint tools bench clean
+.PHONY: build setup demo test chaos lint tools bench clean
 .NOTPARALLEL:
 
 build:
@@ -25,6 +28,10 @@ demo: setup build
 # Tests build and run programs that Go's test cache cannot see, hence -count=1.
 test: setup
 	go test -race -count=1 $(TEST_FLAGS) $(PACKAGES)
+
+chaos: setup
+	go test -count=1 -timeout 0 -v -run '^TestPromisesHoldThroughChaos$$' ./test/chaos \
+		-seed $(SEED) -jobs $(JOBS) -faults $(FAULTS) -expiry 6s
 
 lint: tools
 	go vet ./...

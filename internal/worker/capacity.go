@@ -120,6 +120,13 @@ func (s *seat) reserve(ctx context.Context, limits api.Limits) error {
 	}
 }
 
+// hasShare reports whether the job has its slots and memory.
+func (s *seat) hasShare() bool {
+	s.capacity.mu.Lock()
+	defer s.capacity.mu.Unlock()
+	return s.granted
+}
+
 // yield lets other jobs have all that this one holds or waits for.
 func (s *seat) yield() { s.capacity.update(s.giveUp) }
 

@@ -5,6 +5,8 @@ package worker
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -57,6 +59,7 @@ func (in *incarnation) live(ctx context.Context, hurry <-chan struct{}) error {
 	}
 	var heart sync.WaitGroup
 	heart.Go(in.beat)
+	heart.Go(in.weed)
 	defer heart.Wait()
 	defer in.deregister()
 
@@ -69,8 +72,7 @@ func (in *incarnation) live(ctx context.Context, hurry <-chan struct{}) error {
 	case <-in.running.Done():
 	}
 	in.stopStarting()
-	intake.Stop()
-	in.drain(hurry)
+	in.drain(intake, hurry)
 	return nil
 }
 
@@ -82,9 +84,10 @@ func unlessStopped(ctx context.Context, err error) error {
 }
 
 // drain returns when every job has let go.
-func (in *incarnation) drain(hurry <-chan struct{}) {
+func (in *incarnation) drain(intake *queue.Intake, hurry <-chan struct{}) {
 	done := make(chan struct{})
 	go func() {
+		intake.Stop() // slow while Redis is silent, which must not put off the deadline
 		in.jobs.Wait()
 		close(done)
 	}()
@@ -142,6 +145,32 @@ func (in *incarnation) beat() {
 		case <-nudges:
 		case <-drainStarts:
 			drainStarts = nil
+		}
+	}
+}
+
+// weed drops the jobs that were canceled or expired while they waited here, for a
+// download or in line. They would keep others waiting.
+func (in *incarnation) weed() {
+	for retry.Sleep(in.starting, queue.HeartbeatInterval) {
+		in.mu.Lock()
+		waiting := maps.Clone(in.held)
+		in.mu.Unlock()
+		maps.DeleteFunc(waiting, func(_ queue.Ref, j *job) bool { return j.seat.hasShare() })
+		if len(waiting) == 0 {
+			continue
+		}
+		records, err := in.ledger.GetAll(in.starting, slices.Collect(maps.Keys(waiting)))
+		if err != nil {
+			continue // heartbeats report an outage
+		}
+		for _, record := range records {
+			if !record.Status().Final() {
+				delete(waiting, record.Ref)
+			}
+		}
+		for _, j := range waiting {
+			j.abandon()
 		}
 	}
 }

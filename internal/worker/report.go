@@ -36,7 +36,8 @@ func (j *job) cannotStart(err error) {
 	if fault := j.machineFault(j.starting); fault != nil {
 		defer j.capacity.pause()()
 		j.giveBack(fault)
-		_ = retry.While(j.starting, func(error) bool { return true }, func() error { return j.machineFault(j.starting) })
+		ctx := j.incarnation.starting // the wait outlasts this job
+		_ = retry.While(ctx, func(error) bool { return true }, func() error { return j.machineFault(ctx) })
 		return
 	}
 	cause, ok := errors.AsType[*api.Error](err)
@@ -79,7 +80,8 @@ func (j *job) report(recording results.Recording, letGo func(context.Context) (*
 	stdout, stderr = stdout[:min(int64(len(stdout)), info.StdoutBytes)], stderr[:min(int64(len(stderr)), info.StderrBytes)]
 
 	ctx, span := j.tracer.Start(j.traced(j.reporting), "publish", trace.WithSpanKind(trace.SpanKindProducer))
-	err = j.store.Publish(ctx, info, stdout, stderr, telemetry.Traceparent(ctx))
+	whole := j.attachReport(record, &info)
+	err = j.store.PublishOutcome(ctx, results.Outcome{Info: info, Stdout: stdout, Stderr: stderr, Abridged: !whole, Traceparent: telemetry.Traceparent(ctx)})
 	telemetry.End(span, err)
 	if err == nil { // else the outbox has it
 		j.acks.add(j.hold.Ref)
