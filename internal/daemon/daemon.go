@@ -72,10 +72,23 @@ func FlagsFromEnv(flags *pflag.FlagSet) (err error) {
 			return
 		}
 		if flag.Value.Set(value) != nil {
-			err = errors.Join(err, fmt.Errorf("%s is %q, but must be of type %s, as for --%s", name, value, flag.Value.Type(), flag.Name))
+			err = errors.Join(err, fmt.Errorf("%s is %q, but must be %s, as for --%s", name, value, describe(flag), flag.Name))
 		}
 	})
 	return err
+}
+
+func describe(flag *pflag.Flag) string {
+	switch kind := flag.Value.Type(); kind {
+	case "bool":
+		return "true or false"
+	case "duration":
+		return "a time such as 90s or 24h"
+	case "int", "int64":
+		return "a whole number without a unit"
+	default:
+		return "of type " + kind
+	}
 }
 
 // Signals returns a context that the first SIGINT or SIGTERM ends, and a channel

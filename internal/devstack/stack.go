@@ -58,6 +58,9 @@ type Stack struct {
 // Start returns once a job can run. Its error is hostfs.ErrLocked if another
 // stack uses the folder.
 func Start(ctx context.Context, cfg Config) (_ *Stack, err error) {
+	if cfg.Slots < 0 {
+		return nil, errors.New("--slots must be at least 1")
+	}
 	if err := Require(cfg.Guest); err != nil {
 		return nil, err
 	}

@@ -51,37 +51,33 @@ func fill(r io.Reader, buf []byte) (n int, err error) {
 	return n, err
 }
 
-// HasObject reports whether the server still has the end of an object, which is
-// the part that a power failure takes first.
+// HasObject reports whether the server still has every chunk of an object.
 func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, error) {
 	if size == 0 {
 		return true, nil
 	}
-	stream, err := s.stream(ctx, blobsStream)
-	if err != nil {
-		return false, err
-	}
-	last, err := stream.GetLastMsgForSubject(ctx, blobsPrefix+name)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return false, nil
-	}
+	// A handle is not safe for concurrent calls of Info, so this has its own.
+	stream, err := s.js.Stream(ctx, blobsStream)
 	if err != nil {
 		return false, classify(err)
 	}
-	return last.Header.Get(offsetHeader) == strconv.FormatInt(size-int64(len(last.Data)), 10), nil
+	subject := blobsPrefix + name
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subject))
+	if err != nil {
+		return false, classify(err)
+	}
+	return int64(info.State.Subjects[subject]) == (size+objectChunkBytes-1)/objectChunkBytes, nil
 }
 
 // ReadObject returns a reader of exactly size bytes, or of ErrMissing.
 func (s *Store) ReadObject(ctx context.Context, name string, size int64) io.Reader {
-	return &objectReader{ctx: ctx, store: s, subject: blobsPrefix + name, size: size}
+	return &objectReader{ctx: ctx, cursor: cursor{store: s, stream: blobsStream, subject: blobsPrefix + name}, size: size}
 }
 
 type objectReader struct {
 	ctx           context.Context
-	store         *Store
-	subject       string
+	cursor        cursor
 	size, fetched int64
-	sequence      uint64
 	chunk         []byte
 }
 
@@ -90,14 +86,14 @@ func (r *objectReader) Read(p []byte) (int, error) {
 		if r.fetched >= r.size {
 			return 0, io.EOF
 		}
-		msg, err := r.store.next(r.ctx, blobsStream, r.subject, r.sequence+1)
+		msg, err := r.cursor.next(r.ctx)
 		if err != nil {
 			return 0, err
 		}
 		if msg == nil || msg.Header.Get(offsetHeader) != strconv.FormatInt(r.fetched, 10) {
 			return 0, ErrMissing
 		}
-		r.sequence, r.chunk = msg.Sequence, msg.Data
+		r.chunk = msg.Data
 		r.fetched += int64(len(msg.Data))
 	}
 	n := copy(p, r.chunk)

@@ -32,3 +32,16 @@ func (s *Store) PublishOutcome(ctx context.Context, o Outcome) error {
 	}
 	return s.store(ctx, msg)
 }
+
+// Publish is PublishOutcome for a job that is not abridged.
+func (s *Store) Publish(ctx context.Context, info api.JobInfo, stdout, stderr []byte, traceparent string) error {
+	return s.PublishOutcome(ctx, Outcome{Info: info, Stdout: stdout, Stderr: stderr, Traceparent: traceparent})
+}
+
+// asBin keeps an empty stream from being encoded as nil.
+func asBin(data []byte) []byte {
+	if data == nil {
+		return []byte{}
+	}
+	return data
+}

@@ -31,7 +31,7 @@ const (
 type Attempt struct {
 	Tenant, ID string
 	Number     int
-	// Token is the claim's, and names the stored output.
+	// Token is the claim's, from NewToken, and names the stored output.
 	Token string
 }
 
@@ -179,7 +179,8 @@ func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more 
 	})
 	for !r.failed && !r.short() {
 		// A repeat after an unclear reply is harmless: readers go by offset.
-		err := r.store.store(ctx, &nats.Msg{Subject: outputPrefix + r.attempt.Token, Data: body})
+		token := r.attempt.Token
+		err := r.store.store(ctx, &nats.Msg{Subject: storedOutputSubject(token), Header: nats.Header{tokenHeader: {token}}, Data: body})
 		if err == nil {
 			c.stored = offset + int64(len(chunk))
 			break

@@ -2,6 +2,7 @@ package results
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
@@ -34,24 +35,37 @@ type Replay struct {
 	// At is how far it has come.
 	At Offsets
 
-	store    *Store
-	token    string
-	sequence uint64
+	token  string
+	cursor cursor
 }
 
 // Replay starts at an offset in the output of the attempt with this token.
 func (s *Store) Replay(token string, from Offsets) *Replay {
-	return &Replay{At: from, store: s, token: token}
+	return &Replay{At: from, token: token, cursor: cursor{
+		store: s, stream: outputStream, subject: storedOutputSubject(token), since: earliestOutput(token),
+	}}
+}
+
+// distrustClock starts again from the subject's first message, unless that has
+// been done. The bytes that are missing may be older than the token says.
+func (r *Replay) distrustClock() bool {
+	if r.cursor.since.IsZero() {
+		return false
+	}
+	r.cursor.since, r.cursor.sequence = time.Time{}, 0
+	return true
 }
 
 // Next returns the next chunk before end, or nil if none is stored now.
 func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
 	for !r.At.Reached(end) {
-		stored, err := r.store.next(ctx, outputStream, outputPrefix+r.token, r.sequence+1)
+		stored, err := r.cursor.next(ctx)
 		if stored == nil {
 			return nil, err
 		}
-		r.sequence = stored.Sequence
+		if stored.Header.Get(tokenHeader) != r.token {
+			continue
+		}
 		var msg api.OutputMessage
 		if err := codec.Unmarshal(stored.Data, &msg); err != nil {
 			return nil, err
@@ -67,6 +81,9 @@ func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
 			*at += to - from
 			return chunk, nil
 		}
+		if from < 0 {
+			r.distrustClock()
+		}
 	}
 	return nil, nil
 }
@@ -75,12 +92,15 @@ func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
 // there, and ErrMissing if the rest is gone.
 func (r *Replay) NextSealed(ctx context.Context, end Offsets) (*Chunk, error) {
 	// A replica that answers may be a moment behind the one that confirmed.
-	for tries := 1; ; tries++ {
+	for tries := 0; ; {
 		chunk, err := r.Next(ctx, end)
 		if chunk != nil || err != nil || r.At.Reached(end) {
 			return chunk, err
 		}
-		if tries == 3 || !r.store.replicated(ctx, outputStream) {
+		if r.distrustClock() {
+			continue
+		}
+		if tries++; tries == 3 || !r.cursor.store.replicated(ctx, outputStream) {
 			return nil, ErrMissing
 		}
 		retry.Sleep(ctx, retryPause)

@@ -69,7 +69,9 @@ func Open(natsURL, name string, log *slog.Logger) (*Store, error) {
 		if withSecret, ok := errors.AsType[*url.Error](err); ok {
 			return nil, fmt.Errorf("read the NATS URL: %w; write it as nats://[TOKEN@]HOST:PORT", withSecret.Err)
 		}
-		if !errors.Is(err, nats.ErrAuthorization) {
+		if errors.Is(err, nats.ErrAuthorization) {
+			err = fmt.Errorf("%w; correct the token or password in the URL", err)
+		} else {
 			err = fmt.Errorf("%w: %w", ErrUnavailable, err)
 		}
 		return nil, fmt.Errorf("connect to NATS at %s: %w", PublicURL(natsURL), err)
@@ -121,22 +123,6 @@ func (s *Store) store(ctx context.Context, msg *nats.Msg) error {
 	defer cancel()
 	_, err := s.js.PublishMsg(ctx, msg)
 	return classify(err)
-}
-
-// next returns the first message on a subject from a sequence number on, or nil.
-// It makes no consumer.
-func (s *Store) next(ctx context.Context, streamName, subject string, from uint64) (*jetstream.RawStreamMsg, error) {
-	stream, err := s.stream(ctx, streamName)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	msg, err := stream.GetMsg(ctx, max(from, 1), jetstream.WithGetMsgSubject(subject))
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return nil, nil
-	}
-	return msg, classify(err)
 }
 
 func (s *Store) stream(ctx context.Context, name string) (jetstream.Stream, error) {

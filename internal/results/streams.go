@@ -33,7 +33,8 @@ const minStorageBytes = 16 << 20
 
 // Streams is how the streams are set up.
 type Streams struct {
-	// OutputAge and ResultAge are how long each message is kept.
+	// OutputAge and ResultAge are how long each message is kept. An output stream
+	// that keeps them for longer goes on doing so, until SetOutputAge.
 	OutputAge, ResultAge time.Duration
 	// Bytes bounds all streams together. With 0, streams keep their size, and new
 	// ones get DefaultStorageBytes or as much of it as the server grants.
@@ -96,6 +97,9 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig,
 		if keepSize {
 			config.MaxBytes = info.Config.MaxBytes
 		}
+		if config.Name == outputStream {
+			config.MaxAge = max(config.MaxAge, info.Config.MaxAge)
+		}
 		// A limit below its content would make the server delete the oldest of that.
 		config.MaxBytes = max(config.MaxBytes, int64(info.State.Bytes))
 	case !errors.Is(err, jetstream.ErrStreamNotFound):
@@ -104,6 +108,20 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig,
 	_, err = s.js.CreateOrUpdateStream(ctx, config)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code != 503 && !errors.Is(classify(err), ErrFull) {
 		return err
+	}
+	return classify(err)
+}
+
+// SetOutputAge changes how long all output is kept. Lowering it deletes what is
+// older at once. It writes nothing if the stream has that age already.
+func (s *Store) SetOutputAge(ctx context.Context, age time.Duration) error {
+	stream, err := s.js.Stream(ctx, outputStream)
+	if err != nil {
+		return classify(err)
+	}
+	if config := stream.CachedInfo().Config; config.MaxAge != age {
+		config.MaxAge = age
+		_, err = s.js.UpdateStream(ctx, config)
 	}
 	return classify(err)
 }

@@ -14,9 +14,11 @@ func locate(t reflect.Type, pointer jsontext.Pointer) (string, reflect.Type) {
 	field := ""
 	for token := range pointer.Tokens() {
 		switch t = plain(t); {
-		case t != nil && t.Kind() == reflect.Map:
+		case t == nil || t.Kind() != reflect.Map && t.Kind() != reflect.Slice && t.Kind() != reflect.Struct:
+			return strings.TrimPrefix(field, "."), t // the caller may nest to any depth here
+		case t.Kind() == reflect.Map:
 			field, t = field+"["+api.Quote(token)+"]", t.Elem()
-		case t != nil && t.Kind() == reflect.Slice:
+		case t.Kind() == reflect.Slice:
 			field, t = field+"["+token[:min(len(token), 20)]+"]", t.Elem()
 		default:
 			field, t = field+"."+strings.ToValidUTF8(token[:min(len(token), 120)], ""), member(t, token)

@@ -76,7 +76,9 @@ func refuseNullItem(dec *jsontext.Decoder, _ *string) error {
 	if _, err := dec.ReadToken(); err != nil {
 		return err
 	}
-	if slices.Contains([]string{"argv", "env", "labels", "outputs"}, dec.StackPointer().Parent().LastToken()) {
+	// A file may have one of these names too.
+	holder := dec.StackPointer().Parent()
+	if slices.Contains([]string{"argv", "env", "labels", "outputs"}, holder.LastToken()) && holder.Parent().LastToken() != "files" {
 		return errNull
 	}
 	return nil

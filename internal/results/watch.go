@@ -1,34 +1,11 @@
 package results
 
 import (
-	"context"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
 )
-
-// Publish sends a final job to its result subject, with the start of each stream,
-// and returns once JetStream has a copy. The traceparent may be empty.
-func (s *Store) Publish(ctx context.Context, info api.JobInfo, stdout, stderr []byte, traceparent string) error {
-	msg := &nats.Msg{Subject: info.ResultSubject, Data: codec.MustMarshal(api.ResultMessage{
-		V: api.MessageVersion, JobInfo: info, Stdout: asBin(stdout), Stderr: asBin(stderr),
-		OutputComplete: int64(len(stdout)) == info.StdoutBytes && int64(len(stderr)) == info.StderrBytes,
-	})}
-	if traceparent != "" {
-		msg.Header = nats.Header{"traceparent": {traceparent}}
-	}
-	return s.store(ctx, msg)
-}
-
-// asBin keeps an empty stream from being encoded as nil.
-func asBin(data []byte) []byte {
-	if data == nil {
-		return []byte{}
-	}
-	return data
-}
 
 // Watch hears of one job. Messages can be missed, so a watcher also asks the ledger.
 type Watch struct {

@@ -1,0 +1,52 @@
+package results
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// cursor reads the messages of one subject in order, by direct get. It makes no
+// consumer, and so holds nothing on the server.
+type cursor struct {
+	store           *Store
+	stream, subject string
+	// since, if set, is when the first message of interest was stored at the earliest.
+	since time.Time
+	// sequence is that of the last message read.
+	sequence uint64
+}
+
+// next returns nil if there is no further message now.
+func (c *cursor) next(ctx context.Context) (*nats.Msg, error) {
+	query := map[string]any{"next_by_subj": c.subject}
+	if c.sequence == 0 && !c.since.IsZero() {
+		query["start_time"] = c.since.UTC() // nats.go has no option for it
+	} else {
+		query["seq"] = c.sequence + 1
+	}
+	request, err := json.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	msg, err := c.store.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"DIRECT.GET."+c.stream, request)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if msg.Header.Get("Status") == "404" {
+		return nil, nil
+	}
+	sequence, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+	if err != nil {
+		return nil, classify(fmt.Errorf("it answers %s %s", msg.Header.Get("Status"), msg.Header.Get("Description")))
+	}
+	c.sequence = sequence
+	return msg, nil
+}
