@@ -56,6 +56,10 @@ func TestFullStreamRefusesNewWorkAndFlagsWhatDidNotFit(t *testing.T) {
 	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--storage-mb=16"}})
 	early, running := f.Submit(f.Job(printMany)), f.Hold(f.Job("hold", "print finished"))
 	f.Wait(early)
+	blob := strings.Repeat("x", 12<<20)
+	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), strings.NewReader(blob), int64(len(blob)))
+	expectHint(t, err, api.CodeStorageFull, "JetStream")
+
 	const lines = 1_000_000
 	flood := f.Job("count " + strconv.Itoa(lines))
 	flood.Limits.OutputBytes = 16 << 20
@@ -66,9 +70,6 @@ func TestFullStreamRefusesNewWorkAndFlagsWhatDidNotFit(t *testing.T) {
 	}
 
 	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "output stream")
-	blob := strings.Repeat("x", 12<<20)
-	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), strings.NewReader(blob), int64(len(blob)))
-	expectHint(t, err, api.CodeStorageFull, "JetStream")
 
 	f.Release(running)
 	expectPublished(t, f, expect(t, f, running, succeeded("finished\n")))

@@ -1,0 +1,79 @@
+//go:build linux
+
+// Package chaos_test runs many jobs on a fleet of real processes under a seeded
+// schedule of faults, and then checks the promises of docs/guarantees.md.
+//
+// A seed fixes the jobs, the faults and their order. It cannot fix their timing.
+package chaos_test
+
+import (
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandq/sandq/test/fleet"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "chooses the jobs and the faults")
+	jobCount   = flag.Int("jobs", 500, "how many jobs to run")
+	faultCount = flag.Int("faults", 16, "how many faults to cause")
+	expiry     = flag.Duration("expiry", 3*time.Second, "the dispatchers' --worker-expiry")
+)
+
+func TestPromisesHoldThroughChaos(t *testing.T) {
+	t.Parallel()
+	if *jobCount < 1 || *faultCount < 0 {
+		t.Fatal("JOBS must be at least 1, and FAULTS at least 0")
+	}
+	f := fleet.Start(t, fleet.Config{Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry})
+	r := play(t, f, *jobCount, allFaults(f), *faultCount)
+	violations := r.check()
+	t.Logf("seed %d\n%s", *seed, r.figures())
+	for _, violation := range violations[:min(len(violations), 30)] {
+		t.Error(violation)
+	}
+	if t.Failed() {
+		t.Logf("%d violations under these faults:\n%s", len(violations), r.history())
+	}
+}
+
+func TestCheckerReportsDoubleStartsOfAWorkerThatDoesNotClaim(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, fleet.Config{Workers: 1, WorkerTags: "sandq_noclaim"})
+	crash := crashWhileBusy(f.Workers[0])
+	crash.longest = 0
+	violations := play(t, f, 120, []fault{crash}, 6).check()
+	double := slices.DeleteFunc(violations, func(v string) bool { return !strings.Contains(v, startedTwice) })
+	if len(double) == 0 {
+		t.Fatal("the checker saw no double start")
+	}
+	t.Logf("%d double starts, such as: %s", len(double), double[0])
+}
+
+// run is what was asked of a fleet and done to it, with all that callers saw.
+type run struct {
+	t        *testing.T
+	fleet    *fleet.Fleet
+	jobs     []*job
+	events   []*event
+	listener *listener
+	took     time.Duration
+}
+
+// play returns once every fault has healed, and every caller has its result or has given up.
+func play(t *testing.T, f *fleet.Fleet, jobs int, faults []fault, count int) *run {
+	r := &run{t: t, fleet: f, listener: listen(t, f), events: schedule(rand.New(rand.NewPCG(*seed, 1)), faults, count, jobs)}
+	random := rand.New(rand.NewPCG(*seed, 2))
+	for range jobs {
+		r.jobs = append(r.jobs, newJob(f, random))
+	}
+	began := time.Now()
+	r.direct()
+	r.took = time.Since(began)
+	f.Heal()
+	return r
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package chaos_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/sandq/sandq/test/fleet"
+)
+
+// The kinds of fault.
+const (
+	killed     = "SIGKILL"
+	frozen     = "SIGSTOP"
+	terminated = "SIGTERM"
+	cut        = "connections refused"
+	stalled    = "silent partition"
+	dropped    = "dropped replies"
+)
+
+// fault is one thing that can be done to a process or a link.
+type fault struct {
+	kind   string
+	target fmt.Stringer
+	// ripe, if set, is the moment to wait for. Without an end, the director restarts the process.
+	ripe       func() bool
+	begin, end func()
+	longest    time.Duration
+	// worker is set if the fault silences it, and blinding if the fault can delay the news of a death.
+	worker   *fleet.Worker
+	blinding bool
+}
+
+// event is a fault in the schedule.
+type event struct {
+	fault
+	// afterJobs is how many jobs are handed to callers first.
+	afterJobs    int
+	lasts        time.Duration
+	began, ended time.Time
+}
+
+func processFaults(p *fleet.Process, longest time.Duration, blinding bool) []fault {
+	return []fault{
+		{kind: killed, target: p, begin: p.Kill, longest: longest, blinding: blinding},
+		{kind: frozen, target: p, begin: p.Freeze, end: p.Thaw, longest: longest, blinding: blinding},
+		{kind: terminated, target: p, begin: p.Terminate, longest: longest, blinding: blinding},
+	}
+}
+
+func linkFaults(l *fleet.Link, longest time.Duration, blinding bool) []fault {
+	return []fault{
+		{kind: cut, target: l, begin: l.Cut, end: l.Heal, longest: longest, blinding: blinding},
+		{kind: stalled, target: l, begin: l.Stall, end: l.Heal, longest: longest, blinding: blinding},
+		{kind: dropped, target: l, begin: l.DropReplies, end: l.Heal, longest: longest, blinding: blinding},
+	}
+}
+
+// pastExpiry is long enough for a silent worker to be declared dead.
+func pastExpiry() time.Duration { return *expiry + 2*time.Second }
+
+// crashWhileBusy kills a worker just after it has started a job.
+func crashWhileBusy(w *fleet.Worker) fault {
+	return fault{kind: killed, target: w.Process, ripe: w.Busy, begin: w.Kill, longest: pastExpiry(), worker: w}
+}
+
+func allFaults(f *fleet.Fleet) (faults []fault) {
+	for _, w := range f.Workers {
+		faults = append(faults, crashWhileBusy(w), crashWhileBusy(w))
+		faults = append(faults, processFaults(w.Process, pastExpiry(), false)...)
+		faults = append(faults, linkFaults(w.ToRedis, pastExpiry(), false)...)
+		faults = append(faults, linkFaults(w.ToNATS, *expiry, false)...)
+	}
+	for _, d := range f.Dispatchers {
+		faults = append(faults, processFaults(d.Process, *expiry, true)...)
+		for _, l := range []*fleet.Link{d.HTTP, d.ToRedis, d.ToNATS} {
+			faults = append(faults, linkFaults(l, *expiry, true)...)
+		}
+	}
+	for range 2 {
+		faults = append(faults, processFaults(f.Redis, pastExpiry(), true)...)
+		faults = append(faults, processFaults(f.NATS, *expiry, true)...)
+	}
+	return append(faults, processFaults(f.Containerd, *expiry, false)...)
+}
+
+// schedule spreads faults over the jobs. It deals them like cards, so that a long
+// run has every one. A quarter come together with the one before.
+func schedule(random *rand.Rand, faults []fault, count, jobs int) (events []*event) {
+	var deck []int
+	for i := range count {
+		if len(deck) == 0 {
+			deck = random.Perm(len(faults))
+		}
+		e := &event{fault: faults[deck[0]], afterJobs: (i + 1) * jobs / (count + 1)}
+		deck = deck[1:]
+		if together := random.IntN(4) == 0; together && i > 0 {
+			e.afterJobs = events[i-1].afterJobs
+		}
+		e.lasts = time.Duration(random.Float64() * float64(e.longest) / 4)
+		if random.IntN(5) == 0 || e.worker != nil && random.IntN(2) == 0 {
+			e.lasts = e.longest
+		}
+		events = append(events, e)
+	}
+	return events
+}
