@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/telemetry"
 )
@@ -180,7 +181,7 @@ func (in *incarnation) AwaitRoom(ctx context.Context) error { return in.capacity
 
 // Accept is part of queue.Consumer.
 func (in *incarnation) Accept(ticket queue.Ticket) {
-	j := &job{incarnation: in, seat: in.capacity.admit(ticket.High), hold: queue.Hold{Ref: ticket.Ref, Token: api.NewID()}}
+	j := &job{incarnation: in, seat: in.capacity.admit(ticket.High), hold: queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}}
 	in.jobs.Go(func() { j.serve(ticket) })
 }
 

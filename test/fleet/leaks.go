@@ -17,6 +17,7 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/runner"
 )
@@ -179,7 +180,11 @@ func (f *Fleet) checkLeaks() {
 		}
 		f.AwaitNone(w.Traces)
 	}
-	f.AwaitNone(f.Stored)
+	f.AwaitNone(func() Traces {
+		// An upload or a deletion that a fault cut short is due only after a long time.
+		f.must(f.Ledger.ZUnionStore(f.Context(), "sandq:trash", &redis.ZStore{Keys: []string{"sandq:trash"}, Weights: []float64{0}}).Err())
+		return f.Stored()
+	})
 }
 
 // Heal ends every fault, starts what is not running, and waits until all serve.
