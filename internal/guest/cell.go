@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	cellNamespaces = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWNET
+	cellNamespaces = unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC
 	// newRoot is where a cell's root is put together.
 	newRoot = wire.Home + "/root"
 	inert   = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
@@ -34,6 +34,7 @@ type cell struct {
 type builder struct {
 	// sandbox is a pidfd of the guest's first thread, and root is that thread's root.
 	sandbox, root int
+	network       network
 	// What this kernel has of the parts of /proc that Docker also guards.
 	hiddenFiles, hiddenDirs, readOnly []string
 }
@@ -61,7 +62,8 @@ func newBuilder() (*builder, error) {
 		hiddenFiles: existing("/proc/kcore", "/proc/keys", "/proc/interrupts", "/proc/latency_stats",
 			"/proc/timer_list", "/proc/timer_stats", "/proc/sched_debug", "/proc/sysrq-trigger"),
 		hiddenDirs: existing("/proc/acpi", "/proc/asound", "/proc/scsi"),
-		readOnly:   existing("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys"),
+		// The cell's init may share the guest's memory, and some of its settings with that.
+		readOnly: existing("/proc/1", "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys"),
 	}, nil
 }
 
@@ -77,6 +79,9 @@ func existing(paths ...string) (found []string) {
 // build moves this thread into a new cell whose writes go to disk. The folders
 // in lower have its files, with the topmost first.
 func (b *builder) build(disk, lower string) (*cell, error) {
+	if err := b.network.renew(); err != nil {
+		return nil, err
+	}
 	if err := unix.Unshare(cellNamespaces); err != nil {
 		return nil, fmt.Errorf("make namespaces: %w", err)
 	}
@@ -86,9 +91,6 @@ func (b *builder) build(disk, lower string) (*cell, error) {
 	pid, err := startInit()
 	if err != nil {
 		return nil, err
-	}
-	if err := startLoopback(); err != nil {
-		return nil, fmt.Errorf("start the loopback interface: %w", err)
 	}
 	if err := b.maskProc(); err != nil {
 		return nil, err
@@ -172,29 +174,4 @@ func enterRoot() error {
 		return err
 	}
 	return unix.Chdir("/")
-}
-
-// startLoopback gives the cell a localhost on which, as under Docker, any user
-// may bind any port.
-func startLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer wire.CloseAll(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
-		return err
-	}
-	setting, err := unix.Open(newRoot+"/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer wire.CloseAll(setting)
-	_, err = unix.Write(setting, []byte("0"))
-	return err
 }

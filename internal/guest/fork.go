@@ -28,6 +28,8 @@ type call struct {
 	name string
 	trap uintptr
 	args [6]uintptr
+	// failure is room for the report of a child that has no stack.
+	failure [2]byte //nolint:unused // by fork_amd64.s
 }
 
 func (s *script) add(name string, trap uintptr, args ...uintptr) {
@@ -90,6 +92,8 @@ const (
 // start forks a child that runs the script with every signal blocked, in the
 // unified cgroup if one is given. It returns once the child has run a program
 // or closed its descriptors. With a *callError it returns the child's pid too.
+//
+// The child may share this memory, so a script must outlive its last call.
 func (s *script) start(cgroup int) (int, error) {
 	var report [2]int
 	if err := unix.Pipe2(report[:], unix.O_CLOEXEC); err != nil {
@@ -100,9 +104,9 @@ func (s *script) start(cgroup int) (int, error) {
 		below, above := &s.calls[s.closing-2], &s.calls[s.closing-1]
 		below.args[1], above.args[0] = uintptr(report[1]-1), uintptr(report[1]+1)
 	}
-	args := &cloneArgs{exitSignal: uint64(unix.SIGCHLD)}
+	args := &cloneArgs{flags: forkFlags | unix.CLONE_CLEAR_SIGHAND, exitSignal: uint64(unix.SIGCHLD)}
 	if cgroup != noCgroup {
-		args.flags, args.cgroup = unix.CLONE_INTO_CGROUP, uint64(cgroup)
+		args.flags, args.cgroup = args.flags|unix.CLONE_INTO_CGROUP, uint64(cgroup)
 	}
 
 	var all, before unix.Sigset_t
@@ -110,7 +114,6 @@ func (s *script) start(cgroup int) (int, error) {
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before) // fails only for a bad address
 	pid, errno := fork(args, s.calls, uintptr(report[1]))
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
-	runtime.KeepAlive(s)
 	wire.CloseAll(report[1])
 	if errno != 0 {
 		return 0, fmt.Errorf("fork: %w", errno)
@@ -121,32 +124,9 @@ func (s *script) start(cgroup int) (int, error) {
 	for errors.Is(err, unix.EINTR) {
 		n, err = unix.Read(report[0], failure[:])
 	}
+	runtime.KeepAlive(s)
 	if n == len(failure) {
 		err = &callError{name: s.calls[failure[0]].name, errno: syscall.Errno(failure[1])}
 	}
 	return int(pid), err
-}
-
-// fork returns only in the parent. The child must not grow its stack, allocate
-// or be preempted. On a failure it reports the call's index and errno.
-//
-//go:norace
-//go:nosplit
-//go:noinline
-func fork(args *cloneArgs, calls []call, report uintptr) (uintptr, syscall.Errno) {
-	pid, _, errno := syscall.RawSyscall6(unix.SYS_CLONE3, uintptr(unsafe.Pointer(args)), unsafe.Sizeof(*args), 0, 0, 0, 0)
-	if errno != 0 || pid != 0 {
-		return pid, errno
-	}
-	for i := range calls {
-		a := &calls[i].args
-		if _, _, errno = syscall.RawSyscall6(calls[i].trap, a[0], a[1], a[2], a[3], a[4], a[5]); errno != 0 {
-			failure := [2]byte{byte(i), byte(errno)}
-			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failure)), uintptr(len(failure)), 0, 0, 0)
-			break
-		}
-	}
-	for {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, failedScript, 0, 0, 0, 0, 0)
-	}
 }

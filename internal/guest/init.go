@@ -13,20 +13,24 @@ type sigaction struct{ handler, _, _, _ uintptr }
 
 const ignoreSignal = 1
 
-// startInit starts PID 1 of the cell. It mounts /proc, which only a member of
+// initScript is PID 1 of every cell. It mounts /proc, which only a member of
 // the PID namespace can do, gives up all that it holds, and sleeps. Ignoring
 // SIGCHLD makes the kernel reap orphans for it, and every other signal stays
 // blocked, so nothing that a job sends has any effect.
-func startInit() (int, error) {
-	var s script
+var initScript = func() *script {
+	s := new(script)
 	s.add("mount /proc", unix.SYS_MOUNT, s.text("proc"), s.text(newRoot+"/proc"), s.text("proc"), inert)
-	s.add("ignore SIGCHLD", unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), ref(&s, &sigaction{handler: ignoreSignal}), 0, sigsetBytes)
+	s.add("ignore SIGCHLD", unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), ref(s, &sigaction{handler: ignoreSignal}), 0, sigsetBytes)
 	s.add("drop capabilities", unix.SYS_CAPSET,
-		ref(&s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
-		ref(&s, &[2]unix.CapUserData{1: {Permitted: 1 << (unix.CAP_WAKE_ALARM - 32)}}))
+		ref(s, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
+		ref(s, &[2]unix.CapUserData{1: {Permitted: 1 << (unix.CAP_WAKE_ALARM - 32)}}))
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, lastFD)
 	s.add("sleep", unix.SYS_PPOLL)
-	pid, err := s.start(noCgroup)
+	return s
+}()
+
+func startInit() (int, error) {
+	pid, err := initScript.start(noCgroup)
 	if err != nil {
 		return 0, fmt.Errorf("start the cell's init: %w", err)
 	}

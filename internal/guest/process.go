@@ -77,6 +77,7 @@ func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
 // process. Exec then derives its capabilities from the reduced bounding set.
 func (j *stagedJob) confine(s *script, stdio []int) {
 	s.add("hide the cgroup's path", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	s.add("restore timers", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualTimerSlack)
 	s.add("start a session", unix.SYS_SETSID)
 	for target, fd := range stdio {
 		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
@@ -89,6 +90,8 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 	uid, gid := uintptr(j.user.uid), uintptr(j.user.gid)
 	s.add("set groups", unix.SYS_SETGROUPS, uintptr(len(j.user.groups)), ref(s, &j.user.groups[0]))
 	s.add("set the group", unix.SYS_SETRESGID, gid, gid, gid)
+	// Until exec takes them, its capabilities keep the user's processes from inspecting it.
+	s.add("keep capabilities", unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 	s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
 	s.add("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	s.add("filter system calls", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, ref(s, jobFilter))

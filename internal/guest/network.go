@@ -1,0 +1,92 @@
+//go:build linux
+
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// network is the network namespace of the cell thread. Making and freeing one
+// costs more than all the rest of a cell, so the next cell gets the same one if
+// it has no socket and has never seen or refused a packet. A job has no
+// capability with which to change anything else in it.
+type network struct {
+	// gauges are open files of /proc/net, and unused is what they said at first.
+	gauges []int
+	unused []byte
+	buf    [16 << 10]byte
+}
+
+// renew gives this thread, which must be outside any cell, a namespace without a trace of use.
+func (n *network) renew() error {
+	if now, err := n.measure(); err == nil && n.gauges != nil && bytes.Equal(now, n.unused) {
+		return nil
+	}
+	wire.CloseAll(n.gauges...)
+	n.gauges = nil
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("make a network namespace: %w", err)
+	}
+	if err := startLoopback(); err != nil {
+		return fmt.Errorf("start the loopback interface: %w", err)
+	}
+	for _, name := range []string{"sockstat", "snmp", "snmp6", "ip6_flowlabel"} {
+		fd, err := unix.Open("/proc/thread-self/net/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if errors.Is(err, unix.ENOENT) && len(n.gauges) >= 2 { // the host has no IPv6
+			break
+		}
+		if err != nil {
+			return fmt.Errorf("open the network's %s: %w", name, err)
+		}
+		n.gauges = append(n.gauges, fd)
+	}
+	unused, err := n.measure()
+	n.unused = bytes.Clone(unused)
+	return err
+}
+
+func (n *network) measure() ([]byte, error) {
+	size := 0
+	for i, fd := range n.gauges {
+		got, err := unix.Pread(fd, n.buf[size:], 0)
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 { // after its count of sockets, it has figures of the whole host
+			got = bytes.IndexByte(n.buf[:got], '\n') + 1
+		}
+		size += got
+	}
+	return n.buf[:size], nil
+}
+
+// startLoopback gives the cell a localhost on which, as under Docker, any user
+// may bind any port.
+func startLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer wire.CloseAll(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	if err := unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request); err != nil {
+		return err
+	}
+	setting, err := unix.Open("/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer wire.CloseAll(setting)
+	_, err = unix.Write(setting, []byte("0"))
+	return err
+}
