@@ -142,3 +142,30 @@ func TestLowerLayerNeverChanges(t *testing.T) {
 func TestJobsAreTheHostsFirstChoiceWhenItLacksMemory(t *testing.T) {
 	run(t, command("cat", "/proc/self/oom_score_adj")).printed(t, "1000\n")
 }
+
+func TestNextJobSeesNoTraceOfAnyUseOfTheNetwork(t *testing.T) {
+	const look = "cd /proc/net; head -1 sockstat; cat dev snmp* netstat tcp* udp* unix igmp* ip6_flowlabel"
+	unused := runIn(t, startSandbox(t, mainRunner, defaultImage), shell(look)).ended(t, api.StatusSucceeded, 0).stdout
+	for name, code := range map[string]string{
+		"closed connection": `server = create_server(("127.0.0.1", 80)); client = create_connection(("127.0.0.1", 80)); server.accept()[0].close()`,
+		"datagram":          `socket(AF_INET, SOCK_DGRAM).sendto(b"x", ("127.0.0.1", 9))`,
+		"no route":          `socket(AF_INET, SOCK_DGRAM).connect_ex(("192.0.2.1", 9))`,
+		"socket in flight":  `a, b = socketpair(); a.bind("\0left"); send_fds(a, [b"x"], [a.fileno(), b.fileno()])`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, python("from socket import *\n"+code)).printed(t, "")
+			run(t, shell(look)).printed(t, unused)
+		})
+	}
+}
+
+func TestJobCannotLeaveASettingInItsInit(t *testing.T) {
+	const look = "cat /proc/{1,self}/{coredump_filter,oom_score_adj}"
+	before := run(t, shell(look)).stdout
+	run(t, shell("for f in /proc/1/{,task/1/}{coredump_filter,oom_score_adj,clear_refs}; do echo 1 2>/dev/null >$f && echo wrote $f; done; true")).printed(t, "")
+	run(t, shell(look)).printed(t, before)
+}
+
+func TestJobHasTheUsualTimerSlack(t *testing.T) {
+	run(t, command("cat", "/proc/self/timerslack_ns")).printed(t, "50000\n")
+}
