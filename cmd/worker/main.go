@@ -38,6 +38,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.IntVar(&s.PoolCap, "pool-cap", 0, "the most sandboxes to keep (default: 4 per slot, and 16)")
 	flags.DurationVar(&s.PoolIdleTimeout, "pool-idle-timeout", s.PoolIdleTimeout, "how long to keep an idle sandbox above a template's minimum")
 	flags.Int64Var(&s.BlobCacheMB, "blob-cache-mb", s.BlobCacheMB, "disk for blobs that no job is using")
+	flags.Int64Var(&s.ImageCacheMB, "image-cache-mb", 0, "disk for images, above which the least recently used are evicted (default: half of the free disk)")
 	flags.Int64Var(&s.MinFreeDiskMB, "min-free-disk-mb", s.MinFreeDiskMB, "below this much free disk, ask that no new jobs be accepted")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", s.DrainTimeout, "how long running jobs may go on after SIGTERM")
 	flags.StringVar(&s.metricsListen, "metrics-listen", "", "an address for /metrics, /healthz and /readyz (default: none)")

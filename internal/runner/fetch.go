@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
+	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images/archive"
@@ -25,6 +27,7 @@ func (r *Runner) pull(ctx context.Context, src ImageSource) (ocispec.Descriptor,
 		return ocispec.Descriptor{}, err
 	}
 	transport := docker.DefaultHTTPTransport(nil)
+	transport.DialContext = impatient(transport.DialContext)
 	defer transport.CloseIdleConnections()
 	client := &http.Client{Transport: transport}
 	authorizer := docker.NewDockerAuthorizer(
@@ -44,6 +47,28 @@ func (r *Runner) pull(ctx context.Context, src ImageSource) (ocispec.Descriptor,
 	}
 	// The lease holds the content, so a second record would only outlive it.
 	return pulled.Target(), unlessGone(r.client.ImageService().Delete(ctx, pulled.Name()))
+}
+
+// stallTimeout ends a pull whose registry has gone silent, so that others get its turn.
+const stallTimeout = 2 * time.Minute
+
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
+func impatient(dial dialer) dialer {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return impatientConn{conn}, nil
+	}
+}
+
+type impatientConn struct{ net.Conn }
+
+func (c impatientConn) Read(p []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(stallTimeout)) // fails only if the read will
+	return c.Conn.Read(p)
 }
 
 func (r *Runner) importArchive(ctx context.Context, src ImageSource) (target ocispec.Descriptor, err error) {

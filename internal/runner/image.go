@@ -9,14 +9,12 @@ import (
 	"io"
 	"time"
 
-	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -39,36 +37,21 @@ type ImageSource struct {
 
 // Image is an image that sandboxes can be made from at once.
 type Image struct {
-	Digest   string
-	snapshot string
-	config   ocispec.ImageConfig
-}
-
-// CachedImage returns the image of a key if this process has loaded it.
-func (r *Runner) CachedImage(key string) (*Image, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	img, ok := r.images[key]
-	return img, ok
+	Digest    string
+	Footprint Footprint
+	snapshot  string
+	config    ocispec.ImageConfig
 }
 
 // LoadImage fetches and unpacks an image unless containerd has it from before.
 // Calls for one key must not overlap.
 func (r *Runner) LoadImage(ctx context.Context, src ImageSource) (*Image, error) {
-	name := "image-" + shortHash(src.Key)
+	name := ImageID(src.Key)
 	img, err := r.readImage(ctx, name)
-	if errdefs.IsNotFound(err) {
-		if err = r.addImage(ctx, name, src); err == nil {
-			img, err = r.readImage(ctx, name)
-		}
+	if !errdefs.IsNotFound(err) {
+		return img, err
 	}
-	if err != nil {
-		return nil, err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.images[src.Key] = img
-	return img, nil
+	return r.addImage(ctx, name, src)
 }
 
 func (r *Runner) readImage(ctx context.Context, name string) (*Image, error) {
@@ -80,7 +63,11 @@ func (r *Runner) readImage(ctx context.Context, name string) (*Image, error) {
 	if err := r.readJSON(ctx, ocispec.Descriptor{Digest: digest.Digest(info.Labels[labelConfig])}, &config); err != nil {
 		return nil, fmt.Errorf("read the image's config: %w", err)
 	}
-	return &Image{Digest: info.Labels[labelDigest], snapshot: name, config: config.Config}, nil
+	footprint, err := r.footprint(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return &Image{Digest: info.Labels[labelDigest], Footprint: footprint, snapshot: name, config: config.Config}, nil
 }
 
 func (r *Runner) readJSON(ctx context.Context, desc ocispec.Descriptor, v any) error {
@@ -93,17 +80,17 @@ func (r *Runner) readJSON(ctx context.Context, desc ocispec.Descriptor, v any) e
 
 // addImage works under a lease of the image's name, which keeps all its parts
 // from containerd's garbage collector.
-func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (err error) {
+func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (_ *Image, err error) {
 	lease := leases.Lease{ID: name}
 	if _, err := r.client.LeasesService().Create(ctx, leases.WithID(name)); err != nil && !errdefs.IsAlreadyExists(err) {
-		return err
+		return nil, err
 	}
 	defer func() {
 		if err != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 			defer cancel()
 			// At once, or the next import would resume a half-written blob of the same name.
-			_ = r.client.LeasesService().Delete(ctx, lease, leases.SynchronousDelete)
+			_ = r.RemoveImage(ctx, name)
 		}
 	}()
 	leased := leases.WithLease(ctx, name)
@@ -113,35 +100,31 @@ func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (er
 	}
 	target, err := fetch(leased, src)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	img := containerd.NewImage(r.client, images.Image{Name: name, Target: target})
-	config, err := img.Config(leased)
+	manifest, err := images.Manifest(leased, r.client.ContentStore(), target, platforms.Default())
 	if err != nil {
-		return fmt.Errorf("find an image for this machine's platform: %w", err)
+		return nil, fmt.Errorf("find an image for this machine's platform: %w", err)
 	}
-	if err := r.checkPlatform(leased, config); err != nil {
-		return err
+	var config ocispec.Image
+	if err := r.readJSON(leased, manifest.Config, &config); err != nil {
+		return nil, fmt.Errorf("read the image's config: %w", err)
 	}
-	if err := img.Unpack(leased, r.snapshotter); err != nil {
-		return fmt.Errorf("unpack: %w", err)
+	if err := checkPlatform(config.Platform); err != nil {
+		return nil, err
 	}
-	layers, err := img.RootFS(leased)
+	top, err := r.unpack(leased, lease, manifest.Layers, config.RootFS.DiffIDs)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("unpack: %w", err)
 	}
-	return r.remap(leased, name, identity.ChainID(layers).String(), map[string]string{
-		labelDigest: target.Digest.String(),
-		labelConfig: config.Digest.String(),
-	})
+	if err := r.remap(leased, name, top, map[string]string{labelDigest: target.Digest.String(), labelConfig: manifest.Config.Digest.String()}); err != nil {
+		return nil, err
+	}
+	return r.readImage(ctx, name)
 }
 
 // checkPlatform refuses an image whose every job would fail to start, as if by its own fault.
-func (r *Runner) checkPlatform(ctx context.Context, config ocispec.Descriptor) error {
-	var platform ocispec.Platform
-	if err := r.readJSON(ctx, config, &platform); err != nil {
-		return fmt.Errorf("read the image's config: %w", err)
-	}
+func checkPlatform(platform ocispec.Platform) error {
 	own := platforms.DefaultSpec()
 	if platform.Architecture != "" && platforms.Normalize(platform).Architecture != own.Architecture || platform.OS != "" && platform.OS != own.OS {
 		return fmt.Errorf("the image is for the platform %s, and this machine is %s", platforms.Format(platform), platforms.Format(own))

@@ -61,8 +61,11 @@ func loadFails(t *testing.T, src runner.ImageSource, mention string) {
 	if _, err := mainRunner.LoadImage(t.Context(), src); err == nil || !strings.Contains(err.Error(), mention) {
 		t.Fatalf("want an error that mentions %q, got %v", mention, err)
 	}
-	if _, cached := mainRunner.CachedImage(src.Key); cached {
-		t.Fatal("the failed image is cached")
+	client, err := dialContainerd(mainConfig)
+	testenv.Must(t, err)
+	defer client.Close()
+	if left, err := client.LeasesService().List(t.Context(), "id=="+runner.ImageID(src.Key)); err != nil || len(left) > 0 {
+		t.Fatalf("the failed image left %v (%v)", left, err)
 	}
 }
 
@@ -248,8 +251,8 @@ func TestImageOutlastsTheRunnerAndGarbageCollection(t *testing.T) {
 	first, err := runner.Open(t.Context(), cfg)
 	testenv.Must(t, err)
 	loaded := loadImage(t, first, src)
-	if cached, _ := first.CachedImage(src.Key); cached != loaded || loaded.Digest != testenv.ImageDigest(t, img) {
-		t.Errorf("loaded %v, cached %v", loaded, cached)
+	if loaded.Digest != testenv.ImageDigest(t, img) {
+		t.Errorf("loaded %v", loaded)
 	}
 	testenv.Must(t, first.Close(t.Context()))
 	collectGarbage(t, cfg)

@@ -119,7 +119,7 @@ func shiftOwners(ctx context.Context, dir string) error {
 		}
 		stat := info.Sys().(*syscall.Stat_t)
 		if stat.Uid >= hostRoot && stat.Uid < hostRoot+wire.IDCount && stat.Gid >= hostRoot && stat.Gid < hostRoot+wire.IDCount {
-			return nil // another name of a file that is done
+			return nil // done with its layer, or under another name
 		}
 		if err := os.Lchown(path, hostID(stat.Uid), hostID(stat.Gid)); err != nil {
 			return err

@@ -17,7 +17,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -55,9 +54,6 @@ type Runner struct {
 	namespace   string
 	dir         string
 	cgroups     hierarchy
-
-	mu     sync.Mutex
-	images map[string]*Image
 }
 
 // Namespace returns the containerd namespace of a worker. The names of its
@@ -80,7 +76,6 @@ func Open(ctx context.Context, cfg Config) (*Runner, error) {
 		snapshotter: cfg.Snapshotter,
 		namespace:   Namespace(cfg.WorkerID),
 		cgroups:     cgroups,
-		images:      map[string]*Image{},
 	}
 	if r.dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err

@@ -42,6 +42,9 @@ type Config struct {
 	PoolCap         int
 	PoolIdleTimeout time.Duration
 	BlobCacheMB     int64
+	// ImageCacheMB is the disk that images may take before unused ones are evicted. With 0
+	// it is half of what they and the free disk come to at start-up.
+	ImageCacheMB int64
 	// With less free disk than MinFreeDiskMB, the worker asks for no new jobs to be accepted.
 	MinFreeDiskMB int64
 	DrainTimeout  time.Duration
@@ -72,6 +75,8 @@ func (c *Config) validate() (err error) {
 		return errors.New("--slots and --memory-mb must be at least 1")
 	case c.PoolCap < c.Slots:
 		return fmt.Errorf("--pool-cap is %d, but must be at least --slots, which is %d", c.PoolCap, c.Slots)
+	case c.ImageCacheMB < 0 || c.ImageCacheMB > 1<<40:
+		return fmt.Errorf("--image-cache-mb is %d, but must be from 0 to %d", c.ImageCacheMB, int64(1<<40))
 	case c.PoolIdleTimeout <= 0 || c.BlobCacheMB < 0 || c.MinFreeDiskMB < 0 || c.DrainTimeout < 0:
 		return errors.New("no size or time may be negative, and --pool-idle-timeout must be above 0")
 	case os.Geteuid() != 0:

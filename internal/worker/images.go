@@ -3,133 +3,187 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/image"
-	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/runner"
 )
 
-const (
-	maxLoads    = 3
-	loadTimeout = time.Hour
-	// A failure answers all who ask for this long, so that a thousand jobs with
-	// one bad image do not make a thousand requests to its registry.
-	failureMemory = 2 * time.Second
-)
+// errCrowded turns a job away, so that those who wait for images never take all
+// the worker's seats from those whose images are here.
+var errCrowded = errors.New("too many jobs wait for images")
 
-// images loads each image once, however many jobs wait for it.
+// images loads each image once, however many jobs wait for it, and keeps it for
+// as long as the budget allows.
 type images struct {
 	runner *runner.Runner
 	blobs  blobs.Store
+	pool   *pool
 	log    *slog.Logger
-	ctx    context.Context
-	stop   context.CancelFunc
-	turns  chan struct{}
-	all    sync.WaitGroup
+	// budget is in bytes.
+	budget     int64
+	maxWaiting int
 
-	mu    sync.Mutex
-	loads map[string]*load
+	ctx   context.Context
+	stop  context.CancelFunc
+	turns chan struct{}
+	// loaded hears of each image that becomes usable, and overfull of a reason to evict.
+	loaded, overfull signal
+	all              sync.WaitGroup
+
+	mu   sync.Mutex
+	byID map[string]*cached
+	// bytes counts each shared part once.
+	bytes int64
+	// uses numbers what happens, for an order that has no ties.
+	uses           uint64
+	waiting, loads int
 }
 
-// load has its outcome once done is closed.
-type load struct {
-	done  chan struct{}
-	image *runner.Image
-	err   error
-	// onSuccess is guarded by the lock of images.
-	onSuccess func()
+// cached is an image that is on disk, or wanted. The lock of images guards it.
+type cached struct {
+	id string
+	// footprint is set while it is on disk, and image once this process can use it.
+	footprint runner.Footprint
+	image     *runner.Image
+	load      *load
+	// removal is closed when the removal that is under way has ended.
+	removal chan struct{}
+
+	// holders use the image or wait for it. Of those, templates keep it warm.
+	holders, templates int
+	lastUse            uint64
+	// kinds has the pool's keys for its sandboxes.
+	kinds map[string]bool
 }
 
-func newImages(r *runner.Runner, store blobs.Store, log *slog.Logger) *images {
-	m := &images{runner: r, blobs: store, log: log, turns: make(chan struct{}, maxLoads), loads: map[string]*load{}}
+// signal wakes one loop, and never blocks.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func newImages(w *Worker, stored []runner.StoredImage, freeBytes int64) *images {
+	m := &images{
+		runner: w.runner, blobs: w.backend.Blobs, pool: w.pool, log: w.log,
+		maxWaiting: w.capacity.maxSeats() / 2,
+		turns:      make(chan struct{}, maxLoads), loaded: make(signal, 1), overfull: make(signal, 1), byID: map[string]*cached{},
+	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
+	for _, s := range stored {
+		m.use(s.ID).footprint = s.Footprint
+	}
+	m.recount()
+	m.budget = cmp.Or(w.cfg.ImageCacheMB<<20, (freeBytes+m.bytes)/2)
 	return m
 }
 
-// image waits for an image. The load goes on if ctx ends.
-func (m *images) image(ctx context.Context, pinned image.Pinned) (*runner.Image, error) {
-	l := m.start(pinned, nil)
+// hold returns an image, which is not evicted until release is called. If it must
+// wait, it first calls beforeWait. A load that has begun goes on if ctx ends.
+func (m *images) hold(ctx context.Context, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), err error) {
+	id := runner.ImageID(pinned.Key())
+	m.mu.Lock()
+	if m.crowded(m.byID[id]) {
+		m.mu.Unlock()
+		return nil, nil, errCrowded
+	}
+	c := m.use(id)
+	c.holders++
+	release = sync.OnceFunc(func() { m.release(c) })
+	if here := c.image; here != nil {
+		m.mu.Unlock()
+		return here, release, nil
+	}
+	l := m.start(c, pinned)
+	m.waiting++
+	m.mu.Unlock()
+
+	beforeWait()
 	select {
 	case <-l.done:
-		return l.image, l.err
+		err = l.err
 	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// start begins a load unless one is under way. If onSuccess is not nil, it must not block.
-func (m *images) start(pinned image.Pinned, onSuccess func()) *load {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	l := m.loads[pinned.Key()]
-	if l == nil {
-		l = &load{done: make(chan struct{})}
-		m.loads[pinned.Key()] = l
-		m.all.Go(func() { m.see(l, pinned) })
-	}
-	if onSuccess != nil {
-		l.onSuccess = onSuccess
-	}
-	return l
-}
-
-func (m *images) see(l *load, pinned image.Pinned) {
-	m.turns <- struct{}{}
-	l.image, l.err = m.load(pinned)
-	<-m.turns
-	close(l.done)
-	if l.err != nil && m.ctx.Err() == nil {
-		m.log.Warn("could not load an image", "image", pinned.Key(), "error", l.err)
-		retry.Sleep(m.ctx, failureMemory)
+		err = ctx.Err()
 	}
 	m.mu.Lock()
+	m.waiting--
+	m.mu.Unlock()
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return l.image, release, nil
+}
+
+// crowded lets in, even so, a job whose image is on disk or can be fetched at once.
+func (m *images) crowded(c *cached) bool {
+	if m.waiting < m.maxWaiting || c != nil && c.footprint != nil {
+		return false
+	}
+	return m.loads >= maxLoads || c != nil && c.load != nil
+}
+
+// holdWarm is hold for a template. It never waits, and returns nil until the image is here.
+func (m *images) holdWarm(pinned image.Pinned) (_ *runner.Image, release func()) {
+	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.loads, pinned.Key())
-	if l.err == nil && l.onSuccess != nil {
-		l.onSuccess()
+	c := m.use(runner.ImageID(pinned.Key()))
+	c.holders, c.templates = c.holders+1, c.templates+1
+	if c.image == nil {
+		m.start(c, pinned)
+	}
+	return c.image, func() {
+		m.mu.Lock()
+		c.templates--
+		m.mu.Unlock()
+		m.release(c)
 	}
 }
 
-func (m *images) load(pinned image.Pinned) (*runner.Image, error) {
-	ctx, cancel := context.WithTimeout(m.ctx, loadTimeout)
-	defer cancel()
-	source := runner.ImageSource{Key: pinned.Key(), Reference: pinned.Reference, Credentials: pinned.Credentials}
-	archive := new(archiveReader)
-	if pinned.Archive != "" {
-		source.Archive = func(ctx context.Context) (io.ReadCloser, error) {
-			m.log.Info("unpacking an image", "image", pinned.Key())
-			archive.content, _, archive.err = m.blobs.Open(ctx, queue.ImageTenant, pinned.Archive)
-			return io.NopCloser(archive), archive.err
-		}
+// use finds or adds an image's record, and makes it the most recent.
+func (m *images) use(id string) *cached {
+	c := m.byID[id]
+	if c == nil {
+		c = &cached{id: id, kinds: map[string]bool{}}
+		m.byID[id] = c
 	}
-	loaded, err := m.runner.LoadImage(ctx, source)
-	if err != nil && archive.err != nil {
-		err = archive.err
-	}
-	return loaded, err
+	m.uses++
+	c.lastUse = m.uses
+	return c
 }
 
-// archiveReader keeps the reason why it failed, which tells an outage of NATS
-// from a bad image, and which containerd's own error may not wrap.
-type archiveReader struct {
-	content io.Reader
-	err     error
+func (m *images) release(c *cached) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.use(c.id).holders--
+	m.settle(c)
 }
 
-func (a *archiveReader) Read(p []byte) (int, error) {
-	n, err := a.content.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		a.err = err
+// settle forgets an image that is neither here nor wanted, and asks for room if it is short.
+func (m *images) settle(c *cached) {
+	if c.holders == 0 && c.footprint == nil && c.load == nil && c.removal == nil {
+		delete(m.byID, c.id)
 	}
-	return n, err
+	if m.bytes > m.budget {
+		m.overfull.raise()
+	}
+}
+
+// noteKind records that the pool may have sandboxes of an image that is held.
+func (m *images) noteKind(pinned image.Pinned, key string) {
+	id := runner.ImageID(pinned.Key())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.byID[id].kinds[key] = true
 }
 
 func (m *images) close() {

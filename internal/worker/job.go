@@ -61,6 +61,10 @@ func (j *job) serve(ticket queue.Ticket) {
 	defer j.track(j)()
 
 	ready, err := j.prepare(spec)
+	if errors.Is(err, errCrowded) {
+		j.postpone()
+		return
+	}
 	if err != nil {
 		j.cannotStart(err)
 		return

@@ -45,6 +45,11 @@ func newMetrics(t *telemetry.Telemetry, w *Worker) *metrics {
 			o.Observe(s.Misses, by("outcome", "miss"))
 			return nil
 		})))
+	telemetry.Must(t.Meter.Int64ObservableGauge("sandq.worker.image_bytes", metric.WithDescription("Disk that images take."),
+		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			o.Observe(w.stock.diskUsed())
+			return nil
+		})))
 	return &metrics{
 		results: telemetry.Must(t.Meter.Int64Counter("sandq.worker.results", metric.WithDescription("Jobs that this worker finished, by status."))),
 		wait:    t.Seconds("sandq.job.wait", "Time from a job's acceptance to its start."),

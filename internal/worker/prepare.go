@@ -34,6 +34,8 @@ type readyJob struct {
 	image    *runner.Image
 	kind     warmpool.Kind[*runner.Sandbox]
 	lease    *lease
+	// releaseImage comes after the lease's end, so that the image has no sandbox in use.
+	releaseImage func()
 }
 
 // close gives back all that the job held. A sandbox in doubt is destroyed.
@@ -43,10 +45,13 @@ func (r *readyJob) close(doubt bool) {
 	} else if r.lease != nil {
 		r.lease.Release()
 	}
+	if r.releaseImage != nil {
+		r.releaseImage()
+	}
 	r.inputs.release()
 }
 
-// prepare does all that comes before the claim. Its error is hopeless, an
+// prepare does all that comes before the claim. Its error is hopeless, errCrowded, an
 // *api.Error that may pass, or the end of the worker's willingness to start jobs.
 func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
 	ctx, span := j.tracer.Start(j.traced(j.starting), "prepare")
@@ -83,14 +88,10 @@ func (j *job) gather(ctx context.Context, ready *readyJob, encoded []byte) (err 
 	if ready.spec.Image != "" {
 		pinned = pinned.Replace(ready.spec.Image)
 	}
-	var cached bool
-	if ready.image, cached = j.runner.CachedImage(pinned.Key()); !cached {
-		j.seat.yield()
-		if ready.image, err = j.stock.image(ctx, pinned); backend.Passing(err) {
-			return err
-		} else if err != nil {
-			return api.NewError(api.CodeImageUnavailable, "cannot load the image %s: %v", api.Quote(pinned.Key()), err)
-		}
+	if ready.image, ready.releaseImage, err = j.stock.hold(ctx, pinned, j.seat.yield); backend.Passing(err) || errors.Is(err, errCrowded) {
+		return err
+	} else if err != nil {
+		return api.NewError(api.CodeImageUnavailable, "cannot load the image %s: %v", api.Quote(pinned.Key()), err)
 	}
 	ready.kind = j.stock.kind(ready.revision, pinned, ready.image)
 	return nil

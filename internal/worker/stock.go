@@ -27,13 +27,15 @@ type stock struct {
 	mu        sync.Mutex
 	revisions map[string]*template.Revision
 	wanted    []string
-	changed   chan struct{}
+	changed   signal
+	// releases end the holds of warm templates. They belong to keepWarm.
+	releases []func()
 }
 
-func newStock(w *Worker) *stock {
+func newStock(w *Worker, m *images) *stock {
 	return &stock{
-		images: newImages(w.runner, w.backend.Blobs, w.log), worker: w,
-		revisions: map[string]*template.Revision{}, changed: make(chan struct{}, 1),
+		images: m, worker: w,
+		revisions: map[string]*template.Revision{}, changed: make(signal, 1),
 	}
 }
 
@@ -54,10 +56,13 @@ func (s *stock) revision(ctx context.Context, id string) (*template.Revision, er
 	return revision, nil
 }
 
+// kind needs a hold on the image.
 func (s *stock) kind(revision *template.Revision, pinned image.Pinned, loaded *runner.Image) warmpool.Kind[*runner.Sandbox] {
 	t := &revision.Template
+	key := t.Name + " " + revision.ID + " " + pinned.Key()
+	s.noteKind(pinned, key)
 	return warmpool.Kind[*runner.Sandbox]{
-		Key: t.Name + " " + revision.ID + " " + pinned.Key(), MaxJobs: t.Pool.MaxJobs, MaxAge: api.Seconds(t.Pool.MaxAgeS),
+		Key: key, MaxJobs: t.Pool.MaxJobs, MaxAge: api.Seconds(t.Pool.MaxAgeS),
 		New: func() *runner.Sandbox { return s.worker.runner.NewSandbox(loaded, t.Limits.DiskMB) },
 	}
 }
@@ -68,29 +73,29 @@ func (s *stock) want(ids []string) {
 	defer s.mu.Unlock()
 	if !slices.Equal(ids, s.wanted) {
 		s.wanted = ids
-		s.poke()
+		s.changed.raise()
 	}
 }
 
-func (s *stock) poke() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
-
+// keepWarm also evicts images, but only once it knows those that templates need.
 func (s *stock) keepWarm(ctx context.Context) {
+	var evictor sync.WaitGroup
+	defer evictor.Wait()
+	startEvicting := sync.OnceFunc(func() { evictor.Go(func() { s.keepBudget(ctx) }) })
 	var again <-chan time.Time
+	var loaded signal
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.changed:
+		case <-loaded:
 		case <-again:
 		}
-		if again = nil; !s.warm(ctx) {
-			again = time.After(warmRetry)
+		if again, loaded = nil, nil; !s.warm(ctx) {
+			again, loaded = time.After(warmRetry), s.loaded
 		}
+		startEvicting()
 	}
 }
 
@@ -101,6 +106,8 @@ func (s *stock) warm(ctx context.Context) (complete bool) {
 	wanted := s.wanted
 	s.mu.Unlock()
 	complete = true
+	earlier := s.releases
+	s.releases = nil
 	var minimums []warmpool.Minimum[*runner.Sandbox]
 	for _, id := range wanted {
 		revision, err := s.revision(ctx, id)
@@ -111,14 +118,16 @@ func (s *stock) warm(ctx context.Context) (complete bool) {
 		if t := &revision.Template; t.Group != s.worker.cfg.Group || t.Pool.Min == 0 {
 			continue
 		}
-		loaded, here := s.worker.runner.CachedImage(revision.Image.Key())
-		if !here {
+		loaded, release := s.holdWarm(revision.Image)
+		if s.releases = append(s.releases, release); loaded == nil {
 			complete = false
-			s.start(revision.Image, s.poke)
 			continue
 		}
 		minimums = append(minimums, warmpool.Minimum[*runner.Sandbox]{Kind: s.kind(revision, revision.Image, loaded), Ready: revision.Template.Pool.Min})
 	}
 	s.worker.pool.Keep(minimums)
+	for _, release := range earlier {
+		release()
+	}
 	return complete
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/runner"
@@ -86,8 +87,16 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, e
 	if w.cache, err = blobs.OpenCache(w.backend.Blobs, filepath.Join(cfg.Dir, "blobs"), cfg.BlobCacheMB<<20); err != nil {
 		return nil, err
 	}
+	stored, err := w.runner.StoredImages(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the cached images: %w", err)
+	}
+	free, err := hostfs.FreeBytes(cfg.Dir)
+	if err != nil {
+		return nil, err
+	}
 	w.pool = warmpool.New[*runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log})
-	w.stock, w.acks, w.metrics = newStock(w), &acks{ledger: w.ledger}, newMetrics(t, w)
+	w.stock, w.acks, w.metrics = newStock(w, newImages(w, stored, free)), &acks{ledger: w.ledger}, newMetrics(t, w)
 	return w, nil
 }
 
@@ -121,10 +130,11 @@ func (w *Worker) Prepare(ctx context.Context, revisionID, tenant string) error {
 	if err != nil {
 		return err
 	}
-	image, err := w.stock.image(ctx, revision.Image)
+	image, release, err := w.stock.hold(ctx, revision.Image, func() {})
 	if err != nil {
 		return fmt.Errorf("load the image of template %q: %w", revision.Template.Name, err)
 	}
+	defer release()
 	lease, err := w.pool.Lease(ctx, w.stock.kind(revision, revision.Image, image), tenant)
 	if err == nil {
 		lease.Release()
