@@ -233,7 +233,7 @@ func artifacts(t *testing.T, s *stack, job *api.Job) map[string]string {
 func TestOutputsArriveAndEachFailureIsListed(t *testing.T) {
 	request := shell(`mkdir -p out/deep/er out/closed folder; cd out
 		printf 'a\0\377' > a.bin; printf same > .hidden; printf same > 'deep/er/ü *.txt'; : > empty; echo tmp > /tmp/x; chmod 755 a.bin
-		ln -s a.bin link; ln -s nowhere dangling; ln -s loop loop; ln -s / top; ln -s /dev/zero zero; ln -s /proc/1/exe exe; ln -s /etc/shadow shadow
+		ln -s a.bin link; ln -s nowhere dangling; ln -s loop loop; ln -s / top; ln -s /dev/zero zero; ln -s /proc/1/exe exe; touch secret; chmod 0 secret
 		mkfifo pipe; truncate -s 2G huge; touch $'\xff' closed/in; chmod 0 closed; exit 3`)
 	request.User, request.Outputs = "1000", []string{"out/**", "./out/a.bin", "/tmp/{x,y}", "missing", "*.none", "folder"}
 	s := shared(t)
@@ -243,7 +243,7 @@ func TestOutputsArriveAndEachFailureIsListed(t *testing.T) {
 		"out/empty": "0644 ", "/tmp/x": "0644 tmp\n",
 		"out/dangling": "file_not_found", "out/zero": "file_not_found", "out/exe": "file_not_found", "missing": "file_not_found", "*.none": "file_not_found",
 		"out/loop": "file_unreadable", `"out/\xff"`: "file_unreadable", "out/pipe": "not_a_regular_file", "out/huge": "file_too_large",
-		"out/closed": "permission_denied", "out/shadow": "permission_denied", "folder": "is_a_directory",
+		"out/closed": "permission_denied", "out/secret": "permission_denied", "folder": "is_a_directory",
 	}
 	if got := artifacts(t, s, job); job.Status != api.StatusFailed || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %s with\n%q\nwant\n%q", job.Status, got, want)
