@@ -127,6 +127,12 @@ func (s *seat) hasShare() bool {
 	return s.granted
 }
 
+func (s *seat) inLine() bool {
+	s.capacity.mu.Lock()
+	defer s.capacity.mu.Unlock()
+	return slices.Contains(s.capacity.line, s)
+}
+
 // yield lets other jobs have all that this one holds or waits for.
 func (s *seat) yield() { s.capacity.update(s.giveUp) }
 

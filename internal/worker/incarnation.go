@@ -5,8 +5,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -146,32 +144,6 @@ func (in *incarnation) beat() {
 		case <-nudges:
 		case <-drainStarts:
 			drainStarts = nil
-		}
-	}
-}
-
-// weed drops the jobs that were canceled or expired while they waited here, for a
-// download or in line. They would keep others waiting.
-func (in *incarnation) weed() {
-	for retry.Sleep(in.starting, queue.HeartbeatInterval) {
-		in.mu.Lock()
-		waiting := maps.Clone(in.held)
-		in.mu.Unlock()
-		maps.DeleteFunc(waiting, func(_ queue.Ref, j *job) bool { return j.seat.hasShare() })
-		if len(waiting) == 0 {
-			continue
-		}
-		records, err := in.ledger.GetAll(in.starting, slices.Collect(maps.Keys(waiting)))
-		if err != nil {
-			continue // heartbeats report an outage
-		}
-		for _, record := range records {
-			if !record.Status().Final() {
-				delete(waiting, record.Ref)
-			}
-		}
-		for _, j := range waiting {
-			j.abandon()
 		}
 	}
 }

@@ -7,6 +7,7 @@ package faults_test
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"runtime"
 	"strings"
@@ -47,6 +48,10 @@ type ending struct {
 	stdout string
 }
 
+func (e ending) String() string {
+	return fmt.Sprintf("%s %s after %d starts, with %d bytes: %.60q", e.status, e.code, e.starts, len(e.stdout), e.stdout)
+}
+
 func succeeded(stdout string) ending {
 	return ending{status: api.StatusSucceeded, starts: 1, stdout: stdout}
 }
@@ -62,7 +67,7 @@ func expect(t *testing.T, f *fleet.Fleet, id string, want ending) *api.Job {
 		got.code = job.Error.Code
 	}
 	if got != want || job.Attempts != want.starts {
-		t.Fatalf("job %s has %d attempts and the error %v\n got %.200v\nwant %.200v", id, job.Attempts, job.Error, got, want)
+		t.Fatalf("job %s has %d attempts and the error %v\n got %v\nwant %v", id, job.Attempts, job.Error, got, want)
 	}
 	if job.Status.Verdict() && job.OutputLost {
 		t.Fatalf("job %s lost output", id)

@@ -62,32 +62,59 @@ func TestRunningJobsOutlastAnOutageOfAMinute(t *testing.T) {
 	}
 }
 
+func TestWorkerThatHasLostNATSGivesUpAJobWhoseInputItNeeds(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1})
+	expectService(t, f)
+	f.Workers[0].ToNATS.Cut()
+	job := f.Job("cat")
+	job.StdinBlob = upload(t, f, "input")
+	f.Submit(job)
+	awaitHeld(f, f.Workers[0], 1)
+	f.AddWorker()
+	expect(t, f, job.ID, succeeded("input"))
+}
+
 func TestWhatJetStreamLosesIsNeverSilentlyMissing(t *testing.T) {
-	f := start(t, fleet.Config{Workers: 1, Templates: []string{"later: {<<: *actor, group: later}"}})
-	large, small := f.Submit(f.Job(printMany)), expectService(t, f)
-	expect(t, f, large, succeeded(fleet.Count(manyLines)))
-	reader := f.Job("cat")
-	reader.Template, reader.StdinBlob = "later", upload(t, f, "input")
-	f.Submit(reader)
+	t.Parallel()
+	// A power failure takes the latest writes, and a lost disk takes all.
+	for name, kept := range map[string]string{"power failure": "early\n" + fleet.Count(manyLines), "lost disk": ""} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t, fleet.Config{Workers: 1, Templates: []string{"later: {<<: *actor, group: later}"}})
+			long := f.Hold(f.Job("print early", printMany, "hold", "print late"))
+			follow(f, long).await(f, "early\n"+fleet.Count(manyLines))
+			survivor := t.TempDir()
+			if kept != "" {
+				f.NATS.Kill()
+				testenv.Must(t, os.CopyFS(survivor, os.DirFS(f.NATSDir())))
+				f.NATS.Restart()
+			}
+			f.Release(long)
+			expect(t, f, long, succeeded("early\n"+fleet.Count(manyLines)+"late\n"))
+			short, reader := expectService(t, f), f.Job("cat")
+			reader.Template, reader.StdinBlob = "later", upload(t, f, "input")
+			f.Submit(reader)
 
-	f.NATS.Kill()
-	testenv.Must(t, os.RemoveAll(f.NATSDir()))
-	f.NATS.Restart()
+			f.NATS.Kill()
+			testenv.Must(t, os.RemoveAll(f.NATSDir()))
+			testenv.Must(t, os.CopyFS(f.NATSDir(), os.DirFS(survivor)))
+			f.NATS.Restart()
 
-	if job := f.Wait(large); job.Status != api.StatusSucceeded || !job.OutputLost || job.Stdout != "" {
-		t.Errorf("the job is %+v", job.JobInfo)
+			if job := f.Wait(long); job.Status != api.StatusSucceeded || !job.OutputLost || job.Stdout != kept {
+				t.Errorf("the job is %+v, with %d bytes", job.JobInfo, len(job.Stdout))
+			}
+			if info, err := f.Client.Stream(f.Context(), long, func(api.OutputEvent) error { return nil }); err != nil || !info.OutputLost {
+				t.Errorf("the stream ends with %+v and %v", info, err)
+			}
+			expect(t, f, short.ID, succeeded("ok\n"))
+
+			// A new worker needs the image, which was in JetStream too.
+			f.AddWorker("--group=later")
+			expect(t, f, reader.ID, ending{status: api.StatusError, code: api.CodeInputUnavailable})
+			again := f.Job("cat", printMany)
+			again.Template, again.StdinBlob = "later", upload(t, f, "input")
+			expect(t, f, f.Submit(again), succeeded("input"+fleet.Count(manyLines)))
+		})
 	}
-	if info, err := f.Client.Stream(f.Context(), large, func(api.OutputEvent) error { return nil }); err != nil || !info.OutputLost {
-		t.Errorf("the stream ends with %+v and %v", info, err)
-	}
-	expect(t, f, small.ID, succeeded("ok\n"))
-
-	// A new worker needs the image, which was in JetStream too.
-	f.AddWorker("--group=later")
-	expect(t, f, reader.ID, ending{status: api.StatusError, code: api.CodeInputUnavailable})
-	again := f.Job("cat", printMany)
-	again.Template, again.StdinBlob = "later", upload(t, f, "input")
-	expect(t, f, f.Submit(again), succeeded("input"+fleet.Count(manyLines)))
 }
 
 func TestOutputThatAStoppingWorkerCannotStoreIsFlagged(t *testing.T) {

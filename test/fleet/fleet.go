@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,6 +39,8 @@ type Config struct {
 	DispatcherFlags, WorkerFlags []string
 	// WorkerTags are the build tags of cmd/worker.
 	WorkerTags string
+	// JetStream is more of NATS's settings for it, such as "sync_interval: always".
+	JetStream string
 	// Templates is YAML for more templates, each on a line such as
 	// "gpu: {<<: *actor, group: gpu}". The anchor stands for the default one.
 	Templates []string
@@ -123,9 +124,9 @@ func (f *Fleet) startServers() {
 	f.containerd = devstack.Containerd{Dir: f.path("containerd")}
 	f.Containerd = f.newProcess("containerd", f.path("containerd/containerd.log"), func() (*devstack.Process, error) { return f.containerd.Start(ctx) })
 	f.nats = devstack.NATS{Dir: f.path("nats"), Port: f.reservePort(), Token: api.NewID()}
-	f.NATS = f.newProgram("nats", f.program(natsServer, ""), func() []string {
-		return []string{"-a", "127.0.0.1", "-p", strconv.Itoa(f.nats.Port), "-js", "-sd", f.nats.Dir, "--auth", f.nats.Token}
-	})
+	f.must(os.WriteFile(f.path("nats.conf"), fmt.Appendf(nil, "listen: %q\nauthorization { token: %q }\njetstream { store_dir: %q\n%s\n}\n",
+		f.nats.Addr(), f.nats.Token, f.nats.Dir, f.cfg.JetStream), 0o600))
+	f.NATS = f.newProgram("nats", f.program(natsServer, ""), func() []string { return []string{"-c", f.path("nats.conf")} })
 	f.NATS.Launch()
 	f.Redis.Launch()
 	f.Containerd.Launch()

@@ -92,7 +92,7 @@ func (f *Fleet) Alive(id string) bool {
 	pids, err := f.witness.pids(id)
 	f.must(err)
 	for _, pid := range pids {
-		if name, _ := inspect(pid); name == id {
+		if inspect(pid).name == id {
 			return true
 		}
 	}
@@ -109,8 +109,8 @@ func (f *Fleet) AwaitHold(id string) (pid int) {
 			return false
 		}
 		pid = pids[len(pids)-1]
-		name, state := inspect(pid)
-		return name == id && state == 'T'
+		p := inspect(pid)
+		return p.name == id && p.state == 'T'
 	})
 	return pid
 }

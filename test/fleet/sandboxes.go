@@ -19,8 +19,7 @@ import (
 // Busy reports whether a job's process exists in one of the worker's sandboxes.
 func (w *Worker) Busy() bool {
 	return slices.ContainsFunc(w.members("*", "job"), func(pid int) bool {
-		name, _ := inspect(pid)
-		return strings.HasPrefix(name, w.fleet.witness.prefix)
+		return strings.HasPrefix(inspect(pid).name, w.fleet.witness.prefix)
 	})
 }
 
@@ -48,10 +47,13 @@ func (w *Worker) Sandboxes() (ids []string) {
 // SandboxAlive reports whether any process of a sandbox's guest is left.
 func (w *Worker) SandboxAlive(id string) bool { return len(w.members(id, "guest")) > 0 }
 
-// KillSandbox kills one sandbox behind the worker's back.
+// KillSandbox kills a sandbox's guest, and so all of it, behind the worker's back.
 func (w *Worker) KillSandbox(id string) {
-	for _, pid := range w.members(id, "guest") {
-		kill(pid)
+	members := w.members(id, "guest")
+	for _, pid := range members {
+		if p := inspect(pid); p.name != "" && !slices.Contains(members, p.parent) {
+			kill(pid)
+		}
 	}
 }
 

@@ -123,12 +123,19 @@ func (w *witness) close() {
 	w.rings, w.err = nil, errors.New("the witness has stopped")
 }
 
-// inspect returns a process's name and state, or nothing if it has ended.
-func inspect(pid int) (name string, state byte) {
+type processStatus struct {
+	name   string
+	state  rune
+	parent int
+}
+
+// inspect returns nothing for a process that has ended.
+func inspect(pid int) (p processStatus) {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	from, to := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
-	if from < 0 || to+2 >= len(stat) || stat[to+2] == 'Z' {
-		return "", 0
+	if _, err := fmt.Sscanf(string(stat[to+1:]), " %c %d", &p.state, &p.parent); err != nil || p.state == 'Z' {
+		return processStatus{}
 	}
-	return string(stat[from+1 : to]), stat[to+2]
+	p.name = string(stat[from+1 : to])
+	return p
 }
