@@ -21,8 +21,14 @@ type BatchDefaults struct {
 	BuildLimits Limits            `json:"build_limits,omitzero" doc:"Applied limit by limit, to the rows that have code."`
 }
 
-// MaxBatchRows bounds the rows of one request. A batch takes any number of requests.
-const MaxBatchRows = 1000
+// Bounds on batches.
+const (
+	// MaxBatchRows bounds the rows of one request. A batch takes any number of requests.
+	MaxBatchRows = 1000
+	MaxBatchLine = 1_000_000_000_000
+	// MaxDefaultEnvBytes bounds the env of the defaults, of which every row gets a copy.
+	MaxDefaultEnvBytes = 16 << 10
+)
 
 // BatchRow is one job of a batch.
 type BatchRow struct {
@@ -65,7 +71,7 @@ type Batch struct {
 
 	CreatedAt     time.Time  `json:"created_at"`
 	FinishedAt    *time.Time `json:"finished_at"`
-	ExpiresAt     *time.Time `json:"expires_at" doc:"When a finished batch is forgotten, with its jobs."`
+	ExpiresAt     *time.Time `json:"expires_at" doc:"When it is forgotten, with its jobs. Null while any of them is not final."`
 	ResultSubject string     `json:"result_subject" doc:"A NATS wildcard for the results of all its jobs."`
 }
 

@@ -21,6 +21,9 @@ const (
 	CodeDigestMismatch   Code = "digest_mismatch"
 	CodeUnauthenticated  Code = "unauthenticated"
 	CodeJobNotFound      Code = "job_not_found"
+	CodeBatchNotFound    Code = "batch_not_found"
+	CodeBatchClosed      Code = "batch_closed"
+	CodeBatchExpired     Code = "batch_expired"
 	CodeBlobNotFound     Code = "blob_not_found"
 	CodeRouteNotFound    Code = "route_not_found"
 	CodeMethodNotAllowed Code = "method_not_allowed"
@@ -90,6 +93,15 @@ var catalogue = []CatalogueEntry{
 	{CodeJobNotFound, http.StatusNotFound, false,
 		"The tenant has no job with that id.",
 		"Check the id. A job is forgotten once its retention has passed."},
+	{CodeBatchNotFound, http.StatusNotFound, false,
+		"The tenant has no batch with that id.",
+		"Check the id, or create the batch with POST /v1/batches."},
+	{CodeBatchClosed, http.StatusConflict, false,
+		"The batch is closed and takes no new rows, or is canceled and takes no retry.",
+		"Put the rows in a new batch."},
+	{CodeBatchExpired, http.StatusGone, false,
+		"The batch's retention has passed, and its results are gone.",
+		"Its rows may have run. To run them again, use a new batch id."},
 	{CodeBlobNotFound, http.StatusNotFound, false,
 		"The tenant has no blob with that digest.",
 		"Upload it with PUT /v1/blobs/{digest}."},
@@ -100,7 +112,7 @@ var catalogue = []CatalogueEntry{
 		"The route does not take that method.",
 		"Use a method from the Allow header."},
 	{CodeIDConflict, http.StatusConflict, false,
-		"The id already belongs to a different job.",
+		"The id already belongs to a different job or batch, or the line to a different row.",
 		"Use a new id, or send the first job unchanged to get its result."},
 	{CodeTemplateNotReady, http.StatusServiceUnavailable, true,
 		"The template's image is still being built.",

@@ -22,6 +22,7 @@ type Error struct {
 // Details are the parts of an error that a program can act on.
 type Details struct {
 	Field       string  `json:"field,omitempty"`
+	Line        int64   `json:"line,omitempty" doc:"The row of a batch that the field is in."`
 	Limit       float64 `json:"limit,omitempty"`
 	RetryAfterS float64 `json:"retry_after_s,omitempty"`
 }

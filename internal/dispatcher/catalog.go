@@ -58,6 +58,16 @@ func (c *catalog) find(name string) (*catalogEntry, *api.Error) {
 	return entry, nil
 }
 
+// offering returns the names of the templates that have a language.
+func (c *catalog) offering(language string) (names []string) {
+	for _, name := range c.names() {
+		if _, offered := c.entries[name].template.Languages[language]; offered {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // recheck makes sure soon that each image in use is still stored.
 func (c *catalog) recheck() {
 	for _, entry := range c.entries {

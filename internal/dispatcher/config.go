@@ -21,6 +21,8 @@ type Config struct {
 
 	Tokens    *auth.Tokens
 	Templates map[string]template.Template
+	// Tenants has their shares. Any other tenant has weight 1 and no cap.
+	Tenants map[string]template.Tenant
 	// CacheDir keeps images that were built from packages.
 	CacheDir string
 
@@ -58,14 +60,33 @@ func (c *Config) validate() error {
 }
 
 // streams keeps output for as long as any job can still be asked for it: its
-// first chunk is as old as the longest run by the time that the job ends.
+// first chunk is as old as the longest build and run by the time that the job ends.
 func (c *Config) streams() results.Streams {
 	var longest time.Duration
 	for _, t := range c.Templates {
 		longest = max(longest, api.Seconds(t.MaxLimits.TimeoutS))
 	}
 	return results.Streams{
-		OutputAge: c.Retention + longest + min(c.Retention, time.Hour), ResultAge: c.Retention,
+		OutputAge: c.Retention + 2*longest + min(c.Retention, time.Hour), ResultAge: c.Retention,
 		Bytes: c.StorageMB << 20, Replicas: c.Replicas,
 	}
+}
+
+// outputAge is how long output must be kept while a batch of this age is, since
+// its first rows stay for as long as its last. It moves in steps, and stays a
+// step ahead, in case no dispatcher runs for a while.
+func (c *Config) outputAge(oldestBatch time.Duration) time.Duration {
+	age, step := c.streams().OutputAge, max(c.Retention/4, time.Minute)
+	if oldestBatch > 0 {
+		age = max(age, oldestBatch.Truncate(step)+2*step)
+	}
+	return age
+}
+
+func (c *Config) shares() map[string]queue.Share {
+	shares := map[string]queue.Share{}
+	for name, tenant := range c.Tenants {
+		shares[name] = queue.Share(tenant)
+	}
+	return shares
 }

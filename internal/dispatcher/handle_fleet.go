@@ -49,7 +49,7 @@ func (c *call) getMetrics() error {
 }
 
 func (c *call) getOpenAPI() error {
-	document, err := openAPI(c.routes()).MarshalJSON()
+	document, err := openAPI(routes()).MarshalJSON()
 	if err == nil {
 		c.w.Header().Set("Content-Type", "application/json")
 		_, _ = c.w.Write(document)

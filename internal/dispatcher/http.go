@@ -59,19 +59,22 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
-	methods := map[string][]string{}
-	for _, r := range s.routes() {
+	for _, r := range routes() {
 		mux.Handle(r.method+" "+r.path, s.serve(r))
-		methods[r.path] = append(methods[r.path], r.method)
-	}
-	for path, allowed := range methods {
-		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Allow", strings.Join(allowed, ", "))
-			s.refuse(w, r, api.NewError(api.CodeMethodNotAllowed, "%s takes %s, not %.20s", path, strings.Join(allowed, " and "), r.Method))
-		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		s.refuse(w, r, api.NewError(api.CodeRouteNotFound, "there is no route %s", api.Quote(r.URL.Path)))
+		var allowed []string
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+			if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+				allowed = append(allowed, method)
+			}
+		}
+		if allowed == nil {
+			s.refuse(w, r, api.NewError(api.CodeRouteNotFound, "there is no route %s", api.Quote(r.URL.Path)))
+			return
+		}
+		w.Header().Set("Allow", strings.Join(allowed, ", "))
+		s.refuse(w, r, api.NewError(api.CodeMethodNotAllowed, "%s takes %s, not %.20s", api.Quote(r.URL.Path), strings.Join(allowed, " and "), r.Method))
 	})
 	return mux
 }

@@ -54,13 +54,16 @@ func openAPI(routes []route) *huma.OpenAPI {
 // loosenReplies lets replies gain fields in later releases, and marks the
 // objects in them that may be null.
 func loosenReplies(schemas map[string]*huma.Schema) {
-	requests := map[string]bool{"JobRequest": true, "File": true, "Limits": true}
+	requests := map[string]bool{
+		"JobRequest": true, "File": true, "Limits": true, "Case": true,
+		"BatchRequest": true, "BatchDefaults": true, "BatchRows": true, "BatchRow": true, "BatchCheck": true, "BatchRetry": true,
+	}
 	for name, schema := range schemas {
 		if requests[name] {
 			continue
 		}
 		schema.AdditionalProperties = nil
-		if failure := schema.Properties["error"]; failure != nil && name != "ErrorBody" {
+		if failure := schema.Properties["error"]; failure != nil && name != "ErrorBody" && name != "BatchProblem" {
 			schema.Properties["error"] = &huma.Schema{Description: failure.Description, OneOf: []*huma.Schema{{Ref: failure.Ref}, {Type: "null"}}}
 		}
 	}

@@ -34,12 +34,14 @@ var (
 	idParam     = param{inPath, "id", "string", "The job's id."}
 	digestParam = param{inPath, "digest", "string", `"sha256:" and the content's SHA-256 in lower-case hex.`}
 	waitParam   = param{inQuery, "wait", "string", "How long to wait for the job to be final, such as 30s. At most 5m."}
+	cursorParam = param{inQuery, "cursor", "string", "The last page's next."}
 	outputParam = param{inQuery, "output", "boolean", "With false, stdout and stderr are left empty."}
 )
 
-func (s *server) routes() []route {
-	const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
-	return []route{
+const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
+
+func routes() []route {
+	return append(batchRoutes(), []route{
 		{
 			method: post, path: "/v1/jobs", id: "submitJob", summary: "Submit a job, or find the same one from before",
 			params: []param{waitParam, outputParam}, body: api.JobRequest{}, reply: api.Job{}, handle: (*call).submitJob,
@@ -48,7 +50,7 @@ func (s *server) routes() []route {
 			method: get, path: "/v1/jobs", id: "listJobs", summary: "List jobs, newest first",
 			params: []param{
 				{inQuery, "limit", "integer", "The most jobs in the page, up to 500. Default: 50."},
-				{inQuery, "cursor", "string", "The last page's next."},
+				cursorParam,
 				{inQuery, "status", "string", "Only jobs with this status. A page may then be short and still have a next."},
 			},
 			reply: api.JobList{}, handle: (*call).listJobs,
@@ -82,5 +84,5 @@ func (s *server) routes() []route {
 		{method: get, path: "/readyz", id: "getReadiness", summary: "Succeeds while Redis and NATS answer", reply: plainText, public: true, handle: (*call).getReadiness},
 		{method: get, path: "/metrics", id: "getMetrics", summary: "Prometheus metrics", reply: plainText, public: true, handle: (*call).getMetrics},
 		{method: get, path: "/openapi.json", id: "getOpenAPI", summary: "This description", reply: map[string]any{}, public: true, handle: (*call).getOpenAPI},
-	}
+	}...)
 }

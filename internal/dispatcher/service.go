@@ -84,6 +84,9 @@ func (s *Service) setUp(ctx context.Context) error {
 	if err := s.ledger.KeepTemplates(ctx, s.catalog.names()); err != nil {
 		return err
 	}
+	if err := s.ledger.SetShares(ctx, s.cfg.shares()); err != nil {
+		return err
+	}
 	if err := s.watchRedis(ctx); err != nil {
 		return err
 	}

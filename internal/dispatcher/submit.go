@@ -55,6 +55,9 @@ func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobReq
 	if errors.Is(err, queue.ErrConflict) {
 		return nil, api.NewError(api.CodeIDConflict, "the id %s belongs to a job that differs from this one", api.Quote(ref.ID)).At("id")
 	}
+	if errors.Is(err, queue.ErrRowID) {
+		return nil, api.NewError(api.CodeIDConflict, "the id %s has the form that is kept for the rows of batches", api.Quote(ref.ID)).At("id").Suggest("Use another id.")
+	}
 	if err == nil {
 		s.metrics.submissions.Add(ctx, 1)
 	}
@@ -64,27 +67,48 @@ func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobReq
 // admit checks a valid request against its template and the fleet's room, and
 // stores what is too large for Redis.
 func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequest) (*queue.NewJob, error) {
-	entry, refusal := s.catalog.find(cmp.Or(request.Template, api.DefaultTemplate))
+	entry, refusal := s.permitted(request)
 	if refusal != nil {
 		return nil, refusal
 	}
-	if refusal := permit(&entry.template, request); refusal != nil {
-		return nil, refusal
-	}
-	revision, refusal := entry.pinned(ctx)
+	job, bulk, refusal := prepare(ctx, entry, request, fingerprint(request))
 	if refusal != nil {
 		return nil, refusal
 	}
-	job := &queue.NewJob{
-		Ref: ref, Fingerprint: fingerprint(request), Group: entry.template.Group,
-		Priority: request.Priority, Idempotent: request.Idempotent, StartWithin: api.Seconds(request.StartWithinS),
-		Head: queue.Head{Name: request.Name, Labels: request.Labels, Template: entry.template.Name, Trace: telemetry.Traceparent(ctx)},
-	}
-	bulk := pack(job, specOf(request, revision.ID))
+	job.Ref = ref
 	if refusal := s.gate.admit(job.Group, job.Bytes()+jobOverheadBytes); refusal != nil {
 		return nil, refusal
 	}
 	return job, s.storeBulk(ctx, ref.Tenant, bulk)
+}
+
+// permitted returns the template of a valid request, if that allows it.
+func (s *Service) permitted(request *api.JobRequest) (*catalogEntry, *api.Error) {
+	entry, refusal := s.catalog.find(cmp.Or(request.Template, api.DefaultTemplate))
+	if refusal != nil {
+		return nil, refusal
+	}
+	refusal = permit(&entry.template, request)
+	if refusal != nil && refusal.Code == api.CodeUnknownLanguage {
+		if others := s.catalog.offering(cmp.Or(request.Language, api.DefaultLanguage)); others != nil {
+			refusal.Suggestion += " Or set template to " + strings.Join(others, " or ") + ", which has it."
+		}
+	}
+	return entry, refusal
+}
+
+// prepare returns the job of a permitted request, and by digest what must become blobs.
+func prepare(ctx context.Context, entry *catalogEntry, request *api.JobRequest, fingerprint string) (*queue.NewJob, map[string][]byte, *api.Error) {
+	revision, refusal := entry.pinned(ctx)
+	if refusal != nil {
+		return nil, nil, refusal
+	}
+	job := &queue.NewJob{
+		Fingerprint: fingerprint, Group: entry.template.Group,
+		Priority: request.Priority, Idempotent: request.Idempotent, StartWithin: api.Seconds(request.StartWithinS),
+		Head: queue.Head{Name: request.Name, Labels: request.Labels, Template: entry.template.Name, Trace: telemetry.Traceparent(ctx)},
+	}
+	return job, pack(job, specOf(request, revision.ID)), nil
 }
 
 func permit(t *template.Template, request *api.JobRequest) *api.Error {
@@ -118,8 +142,13 @@ func fingerprint(request *api.JobRequest) string {
 	plain.Language = unless(plain.Language, api.DefaultLanguage)
 	plain.Priority = unless(plain.Priority, api.PriorityNormal)
 	plain.Keep = unless(plain.Keep, api.KeepHead)
+	plain.Compare = unless(plain.Compare, api.CompareTrim)
+	return hashJSON(&plain)
+}
+
+func hashJSON(v any) string {
 	sum := sha256.New()
-	if err := json.MarshalWrite(sum, &plain, json.Deterministic(true)); err != nil {
+	if err := json.MarshalWrite(sum, v, json.Deterministic(true)); err != nil {
 		panic(err) // it came from JSON
 	}
 	return base64.RawStdEncoding.EncodeToString(sum.Sum(nil)[:18])
@@ -136,6 +165,14 @@ func blobField(request *api.JobRequest, digest string) string {
 	for _, name := range slices.Sorted(maps.Keys(request.Files)) {
 		if request.Files[name].Blob == digest {
 			return api.FileField(name) + ".blob"
+		}
+	}
+	for i, c := range request.Cases {
+		switch digest {
+		case c.StdinBlob:
+			return api.CaseField(i) + "stdin_blob"
+		case c.ExpectedBlob:
+			return api.CaseField(i) + "expected_blob"
 		}
 	}
 	return "stdin_blob"

@@ -31,6 +31,8 @@ func (s *Service) startUpkeep() {
 		{"replace lost tickets", 2 * often, nil, s.ledger.ReapTickets},
 		{"publish results", often, s.outboxDue, s.emptyOutbox},
 		{"forget old jobs", time.Second, nil, func(ctx context.Context) error { return s.ledger.ReapOld(ctx, s.cfg.Retention) }},
+		{"cancel, retry and delete batches", 2 * often, nil, func(ctx context.Context) error { return s.ledger.ReapBatches(ctx, s.store.Nudge) }},
+		{"keep the output of batches", 5 * time.Second, nil, s.keepOutput},
 		{"delete unused blobs", time.Second, nil, s.blobs.EmptyTrash},
 		{"measure Redis", 2 * often, nil, s.watchRedis},
 		{"measure JetStream", time.Second, nil, s.watchStreams},
@@ -68,6 +70,14 @@ func (s *Service) reapWorkers(ctx context.Context) error {
 		s.metrics.deaths.Add(ctx, 1)
 	}
 	return err
+}
+
+func (s *Service) keepOutput(ctx context.Context) error {
+	oldest, err := s.ledger.OldestBatch(ctx)
+	if err != nil {
+		return err
+	}
+	return s.store.SetOutputAge(ctx, s.cfg.outputAge(oldest))
 }
 
 func (s *Service) wakeOutbox() {

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // MaxUploadTime is how long an object may take to become a blob.
@@ -20,6 +22,23 @@ func blobName(tenant, digest string) string { return tenant + ":" + digest }
 func (l *Ledger) UseBlob(ctx context.Context, tenant, digest string) (Blob, error) {
 	reply, err := l.run(ctx, blobUseScript, blobName(tenant, digest)).Slice()
 	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, notFound(err)
+}
+
+// MissingBlobs returns those of the digests that a tenant lacks.
+func (l *Ledger) MissingBlobs(ctx context.Context, tenant string, digests []string) (map[string]bool, error) {
+	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+		for _, digest := range digests {
+			p.Exists(ctx, "sandq:blob:"+blobName(tenant, digest))
+		}
+		return nil
+	})
+	missing := map[string]bool{}
+	for i, reply := range replies {
+		if reply.(*redis.IntCmd).Val() == 0 {
+			missing[digests[i]] = true
+		}
+	}
+	return missing, classify(err)
 }
 
 // BeginBlob is called before an object is written. Unless CommitBlob follows

@@ -66,6 +66,9 @@ func (j *NewJob) seed() meta {
 
 // Submit accepts a job, or returns the same job from before.
 func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
+	if rowID.MatchString(job.Ref.ID) {
+		return nil, ErrRowID
+	}
 	reply, err := l.run(ctx, submitScript, job.Ref.String(),
 		codec.MustMarshal(job.seed()), codec.MustMarshal(job.Head), job.Spec, strings.Join(job.Blobs, " ")).Slice()
 	if err != nil {
@@ -127,25 +130,32 @@ func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
 // List returns up to limit jobs of a tenant, newest first, and the cursor of the
 // rest. The cursor 0 is both the start and the end.
 func (l *Ledger) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
+	ids, next, err := l.newest(ctx, "sandq:jobs:"+tenant, cursor, limit)
+	if err != nil {
+		return nil, 0, err
+	}
+	refs := make([]Ref, len(ids))
+	for i, id := range ids {
+		refs[i] = Ref{Tenant: tenant, ID: id}
+	}
+	records, err := l.GetAll(ctx, refs)
+	return records, next, err
+}
+
+// newest reads a page of a sorted set, from its end.
+func (l *Ledger) newest(ctx context.Context, key string, cursor int64, limit int) (members []string, next int64, err error) {
 	before := "+inf"
 	if cursor != 0 {
 		before = "(" + strconv.FormatInt(cursor, 10)
 	}
-	page, err := l.client.ZRevRangeByScoreWithScores(ctx, "sandq:jobs:"+tenant,
-		&redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
-	if err != nil {
-		return nil, 0, classify(err)
-	}
-	var next int64
+	page, err := l.client.ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
 	if len(page) > limit {
 		page, next = page[:limit], int64(page[limit-1].Score)
 	}
-	refs := make([]Ref, len(page))
-	for i, entry := range page {
-		refs[i] = Ref{Tenant: tenant, ID: entry.Member.(string)}
+	for _, entry := range page {
+		members = append(members, entry.Member.(string))
 	}
-	records, err := l.GetAll(ctx, refs)
-	return records, next, err
+	return members, next, classify(err)
 }
 
 // Cancel ends a job that waits, and asks for the end of one that runs. It also

@@ -40,9 +40,31 @@ func (l *Ledger) ReapTickets(ctx context.Context) error {
 	return classify(err)
 }
 
-// ReapOld forgets jobs that ended, and blobs that were last used, more than retention ago.
+// ReapOld forgets jobs and batches that ended, and blobs that were last used,
+// more than retention ago. It leaves the jobs of those batches to ReapBatches.
 func (l *Ledger) ReapOld(ctx context.Context, retention time.Duration) error {
 	return l.exhaust(ctx, reapOldScript, retention.Microseconds())
+}
+
+// ReapBatches is WorkOnBatch for some of the batches that need it.
+func (l *Ledger) ReapBatches(ctx context.Context, nudge func(incarnation string)) error {
+	batches, err := l.client.SRandMemberN(ctx, "sandq:batch-work", 1000).Result()
+	for _, batch := range batches {
+		if err := l.WorkOnBatch(ctx, BatchRef(ParseRef(batch)), nudge); err != nil {
+			return err
+		}
+	}
+	return classify(err)
+}
+
+// OldestBatch returns the age of the oldest batch that has not expired, or 0.
+func (l *Ledger) OldestBatch(ctx context.Context) (time.Duration, error) {
+	p := l.client.Pipeline()
+	oldest, now := p.ZRangeWithScores(ctx, "sandq:batch-starts", 0, 0), p.Time(ctx)
+	if _, err := p.Exec(ctx); err != nil || len(oldest.Val()) == 0 {
+		return 0, classify(err)
+	}
+	return now.Val().Sub(time.UnixMicro(int64(oldest.Val()[0].Score))), nil
 }
 
 // exhaust repeats a script for as long as it says that there is more to do.

@@ -44,6 +44,9 @@ type meta struct {
 	Flow        string     `json:"flow"`
 	Idempotent  bool       `json:"idempotent,omitempty"`
 	Within      int64      `json:"within,omitempty"`
+	Batch       string     `json:"batch,omitempty"`
+	Line        int64      `json:"line,omitempty"`
+	Retry       int        `json:"retry,omitempty"`
 	Status      api.Status `json:"status,omitempty"`
 	Attempts    int        `json:"attempts,omitempty"`
 	Token       string     `json:"token,omitempty"`
@@ -112,16 +115,20 @@ func (r *Record) Output() Output {
 
 // Info returns the job as callers see it.
 func (r *Record) Info() api.JobInfo {
-	m, output := &r.meta, r.Output()
+	m, output, batch := &r.meta, r.Output(), BatchRef(ParseRef(r.meta.Batch))
 	info := api.JobInfo{
-		ID: r.Ref.ID, Name: r.Head.Name, Labels: r.Head.Labels, Template: r.Head.Template,
+		ID: r.Ref.ID, Name: r.Head.Name, Labels: r.Head.Labels, Template: r.Head.Template, Batch: batch.ID, Line: m.Line,
 		Status: m.Status, ExitCode: r.Result.ExitCode, Error: r.failure(),
 		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
 		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated, OutputLost: output.Lost,
 		Attempts: m.Attempts, Worker: m.Worker, ImageDigest: r.Result.ImageDigest,
 		CreatedAt: r.CreatedAt(),
 		RunMS:     milliseconds(r.Result.Run), CPUMS: milliseconds(r.Result.CPU), PeakMemoryBytes: r.Result.PeakMemory,
-		ResultSubject: api.ResultSubject(r.Ref.Tenant, "", r.Ref.ID),
+		ResultSubject: api.ResultSubject(r.Ref.Tenant, batch.ID, r.Ref.ID),
+	}
+	r.Result.Tally.describe(&info)
+	if m.Retry > 0 {
+		info.RetryOf = batch.Row(m.Line, m.Retry-1).ID
 	}
 	if info.Labels == nil {
 		info.Labels = map[string]string{}

@@ -30,6 +30,11 @@ var (
 	blobCommitScript  = script("blob_commit")
 	blobUseScript     = script("blob_use")
 	imageAdoptScript  = script("image_adopt")
+	batchCreateScript = script("batch_create")
+	batchAppendScript = script("batch_append")
+	batchCloseScript  = script("batch_close")
+	batchRetryScript  = script("batch_retry")
+	batchWorkScript   = script("batch_work")
 	setSharesScript   = script("set_shares")
 )
 

@@ -2,7 +2,7 @@
 local ref, token = ARGV[1], ARGV[2]
 
 local job = owned(ref, token)
-if not job or not is_alive(job.holder) or expire_if_late(ref, job) then return reply(0) end
+if not job or not is_alive(job.holder) or is_called_off(ref, job) then return reply(0) end
 if job.status == 'queued' then
   set_status(job, 'running')
   job.attempts, job.started = job.attempts + 1, now

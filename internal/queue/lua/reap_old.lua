@@ -1,15 +1,22 @@
--- Forgets the jobs and blobs whose retention has passed. Returns 1 if there may
--- be more to do.
+-- Forgets the jobs, batches and blobs whose retention has passed. Returns 1 if
+-- there may be more to do.
 local cutoff = now - tonumber(ARGV[1])
 
 local refs = due('sandq:finished', cutoff)
 for _, ref in ipairs(refs) do
-  local tenant, id = split(ref)
-  release_blobs(tenant, call('HGET', job_key(ref), 'kept'))
-  call('DEL', job_key(ref))
-  call('ZREM', 'sandq:jobs:' .. tenant, id)
-  call('ZREM', 'sandq:outbox', ref)
+  forget(ref)
   call('ZREM', 'sandq:finished', ref)
+end
+
+-- batch_work deletes the jobs of a batch.
+local batches = due('sandq:batch-rests', cutoff)
+for _, batch in ipairs(batches) do
+  local tenant, id = split(batch)
+  call('HSET', batch_key(batch), 'expired', now)
+  call('SADD', 'sandq:batch-work', batch)
+  call('ZREM', 'sandq:batches:' .. tenant, id)
+  call('ZREM', 'sandq:batch-starts', batch)
+  call('ZREM', 'sandq:batch-rests', batch)
 end
 
 local names = due('sandq:blobs', cutoff)
@@ -23,4 +30,4 @@ for _, name in ipairs(names) do
   call('ZREM', 'sandq:blobs', name)
 end
 
-return math.max(#refs, #names) == STEP and 1 or 0
+return math.max(#refs, #batches, #names) == STEP and 1 or 0

@@ -4,7 +4,7 @@ local ref, number, incarnation, token = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARG
 local job = owned(ref, token)
 if not job then
   job = load(ref)
-  if not job or job.ticket ~= number or not is_alive(incarnation) or expire_if_late(ref, job) then return reply(false) end
+  if not job or job.ticket ~= number or not is_alive(incarnation) or is_called_off(ref, job) then return reply(false) end
   void_ticket(ref, job)
   stirred[job.lane] = true
   job.place, job.holder, job.token = 'held', incarnation, token

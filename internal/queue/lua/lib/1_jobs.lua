@@ -57,13 +57,3 @@ end
 
 -- A lane is "<group>.high" or "<group>.normal".
 local function group_of(lane) return string.match(lane, '^[^.]+') end
-
-local function count(job, change)
-  if not is_final(job) then tally('sandq:count:' .. job.status, group_of(job.lane), change) end
-end
-
-local function set_status(job, status)
-  count(job, -1)
-  job.status = status
-  count(job, 1)
-end

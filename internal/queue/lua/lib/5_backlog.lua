@@ -140,5 +140,6 @@ end
 local function reply(value)
   for lane in pairs(stirred) do promote(lane) end
   write_tallies()
+  for batch in pairs(changed) do settle(batch) end
   return value
 end

@@ -4,6 +4,8 @@ local MAX_ATTEMPTS = 3
 local MAX_SETBACKS = 3
 -- The outbox leaves a result to its worker for this long.
 local OUTBOX_GRACE = 3 * SECOND
+-- A row that ends like this keeps its spec and pins, for a retry.
+local RETRYABLE = {lost = true, error = true, expired = true}
 
 -- finalize gives a job its one result. A worker passes the encoded result and
 -- publishes it; the ledger's own endings have at most the code of an error.
@@ -13,20 +15,26 @@ local function finalize(ref, job, status, result, code)
   set_status(job, status)
   if job.deadline then call('ZREM', 'sandq:deadlines', ref) end
   job.finished, job.code = now, code
-  job.flow, job.deadline, job.cancel, job.setbacks = nil, nil, nil, nil
+  job.deadline, job.cancel, job.setbacks = nil, nil, nil
   local key = job_key(ref)
-  if job.pins then
-    pin_blobs(split(ref), call('HGET', key, 'blobs'), -1)
-    job.pins = nil
+  if job.batch and RETRYABLE[status] then
+    call('RPUSH', batch_key(job.batch, 'retryable'), row_name(job))
+  else
+    if job.pins then pin_blobs(split(ref), call('HGET', key, 'blobs'), -1) end
+    job.flow, job.within, job.pins = nil, nil, nil
+    call('HDEL', key, 'spec', 'blobs')
   end
-  call('HDEL', key, 'spec', 'blobs')
   if result then
     call('HSET', key, 'meta', cmsgpack.pack(job), 'result', result)
   else
     save(ref, job)
   end
   call('ZADD', 'sandq:outbox', result and now + OUTBOX_GRACE or now, ref)
-  call('ZADD', 'sandq:finished', now, ref)
+  if job.batch then
+    call('RPUSH', batch_key(job.batch, 'results'), row_name(job))
+  else
+    call('ZADD', 'sandq:finished', now, ref)
+  end
 end
 
 local function expire_if_late(ref, job)
@@ -34,6 +42,15 @@ local function expire_if_late(ref, job)
     finalize(ref, job, 'expired', nil, 'start_expired')
     return true
   end
+end
+
+-- is_called_off ends a job that may no longer start, but that upkeep has not reached.
+local function is_called_off(ref, job)
+  if job.status == 'queued' and job.batch and call('HEXISTS', batch_key(job.batch), 'canceled') == 1 then
+    finalize(ref, job, 'canceled')
+    return true
+  end
+  return expire_if_late(ref, job)
 end
 
 -- requeue takes a job from its worker and lets it wait again.

@@ -1,0 +1,185 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// row is a row of a request on its way through the checks.
+type row struct {
+	line        int64
+	request     api.JobRequest
+	fingerprint string
+	template    *catalogEntry
+	// known says that the batch, or an earlier row of the request, has it already.
+	known   bool
+	refusal *api.Error
+}
+
+// vet gives each row its defaults, and then its refusal if it has a fault. The
+// fingerprints are those of the lines that the batch has.
+func (s *Service) vet(ctx context.Context, tenant string, defaults *api.BatchDefaults, rows []*row, fingerprints map[int64]string) error {
+	needs := map[string][]*row{}
+	for _, r := range rows {
+		if r.refusal == nil {
+			r.refusal = s.vetRow(r, defaults, fingerprints)
+		}
+		if r.refusal == nil && !r.known {
+			for _, digest := range specOf(&r.request, "").Blobs() {
+				needs[digest] = append(needs[digest], r)
+			}
+		}
+	}
+	missing, err := s.ledger.MissingBlobs(ctx, tenant, slices.Collect(maps.Keys(needs)))
+	for _, digest := range slices.Sorted(maps.Keys(missing)) {
+		for _, r := range needs[digest] {
+			r.refusal = cmp.Or(r.refusal, blobNotFound(digest).At(blobField(&r.request, digest)))
+		}
+	}
+	return err
+}
+
+func (s *Service) vetRow(r *row, defaults *api.BatchDefaults, fingerprints map[int64]string) (refusal *api.Error) {
+	r.request = defaults.Apply(r.request)
+	if refusal := (&api.BatchRow{Line: r.line, Job: r.request}).Validate(); refusal != nil {
+		return refusal
+	}
+	r.fingerprint = fingerprint(&r.request)
+	// A row that was accepted stays accepted, even if it would be refused now.
+	if first, known := fingerprints[r.line]; known {
+		if r.known = true; first != r.fingerprint {
+			return rowConflict()
+		}
+		return nil
+	}
+	if r.template, refusal = s.permitted(&r.request); refusal == nil {
+		fingerprints[r.line] = r.fingerprint
+	}
+	return refusal
+}
+
+func rowConflict() *api.Error {
+	return api.NewError(api.CodeIDConflict, "the line belongs to a job that differs from this one").At("line").
+		Suggest("Give each job a line of its own, or put the changed rows in a new batch.")
+}
+
+func rowClosed(ref queue.BatchRef) *api.Error {
+	return api.NewError(api.CodeBatchClosed, "batch %s is closed, so it takes no new rows", api.Quote(ref.ID)).At("line")
+}
+
+// atLine makes a row's refusal that of its whole request.
+func atLine(line int64, refusal *api.Error) *api.Error {
+	refusal.Message, refusal.Details.Line = fmt.Sprintf("line %d: %s", line, refusal.Message), line
+	return refusal
+}
+
+// checkRows returns the rows that an append to a new batch would refuse.
+func (s *Service) checkRows(ctx context.Context, tenant string, defaults *api.BatchDefaults, rows []*row) (*api.BatchProblems, error) {
+	if refusal := cmp.Or(defaults.Validate(), s.permitDefaults(defaults)); refusal != nil {
+		return nil, refusal
+	}
+	if err := s.vet(ctx, tenant, defaults, rows, map[int64]string{}); err != nil {
+		return nil, err
+	}
+	problems := []api.BatchProblem{}
+	for _, r := range rows {
+		if r.refusal != nil {
+			r.refusal.Details.Line = r.line
+			problems = append(problems, api.BatchProblem{Line: r.line, Error: r.refusal})
+		}
+	}
+	return &api.BatchProblems{Problems: problems}, nil
+}
+
+// appendRows queues the rows that a batch lacks, unless any row has a fault.
+func (s *Service) appendRows(ctx context.Context, ref queue.BatchRef, rows []*row) (err error) {
+	ctx, span := s.tracer.Start(ctx, "submit", trace.WithSpanKind(trace.SpanKindServer),
+		trace.WithAttributes(attribute.String("sandq.tenant", ref.Tenant), attribute.String("sandq.batch.id", ref.ID)))
+	defer func() { telemetry.End(span, err) }()
+	fresh, err := s.freshRows(ctx, ref, rows)
+	if err != nil {
+		return err
+	}
+	admitted, err := s.admitRows(ctx, ref.Tenant, fresh)
+	if err != nil {
+		return err
+	}
+	err = s.ledger.Append(ctx, ref, admitted)
+	if raced, ok := errors.AsType[*queue.RowError](err); ok {
+		refusal := rowConflict()
+		if missing, ok := errors.AsType[*queue.MissingBlobError](err); ok {
+			refusal = blobNotFound(missing.Digest)
+		} else if errors.Is(err, queue.ErrClosed) {
+			refusal = rowClosed(ref)
+		}
+		return atLine(raced.Line, refusal)
+	}
+	if err == nil {
+		s.metrics.submissions.Add(ctx, int64(len(rows)))
+	}
+	return err
+}
+
+// freshRows returns the rows that are new to a batch, or the first refusal.
+func (s *Service) freshRows(ctx context.Context, ref queue.BatchRef, rows []*row) ([]*row, error) {
+	batch, err := s.ledger.Batch(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	lines := make([]int64, len(rows))
+	for i, r := range rows {
+		lines[i] = r.line
+	}
+	fingerprints, err := s.ledger.RowFingerprints(ctx, ref, lines)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.vet(ctx, ref.Tenant, &batch.Head.Defaults, rows, fingerprints); err != nil {
+		return nil, err
+	}
+	var fresh []*row
+	for _, r := range rows {
+		switch {
+		case r.refusal != nil:
+			return nil, atLine(r.line, r.refusal)
+		case r.known:
+		case batch.State() != api.BatchOpen:
+			return nil, atLine(r.line, rowClosed(ref))
+		default:
+			fresh = append(fresh, r)
+		}
+	}
+	return fresh, nil
+}
+
+// admitRows is admit for rows that have passed their checks.
+func (s *Service) admitRows(ctx context.Context, tenant string, rows []*row) ([]queue.NewRow, error) {
+	admitted := make([]queue.NewRow, len(rows))
+	bulk, bytes := map[string][]byte{}, map[string]int{}
+	for i, r := range rows {
+		job, large, refusal := prepare(ctx, r.template, &r.request, r.fingerprint)
+		if refusal != nil {
+			return nil, atLine(r.line, refusal)
+		}
+		maps.Copy(bulk, large)
+		bytes[job.Group] += job.Bytes() + jobOverheadBytes
+		admitted[i], r.request = queue.NewRow{Line: r.line, Job: job}, api.JobRequest{}
+	}
+	for group, size := range bytes {
+		if refusal := s.gate.admit(group, size); refusal != nil {
+			return nil, refusal
+		}
+	}
+	return admitted, s.storeBulk(ctx, tenant, bulk)
+}
