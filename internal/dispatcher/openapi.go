@@ -45,8 +45,11 @@ func openAPI(routes []route) *huma.OpenAPI {
 		}
 		document.AddOperation(operation)
 	}
-	content(api.OutputEvent{})
-	content(api.JobInfo{})
+	event := &huma.Schema{Description: "The data of one event."}
+	for _, data := range []any{api.OutputEvent{}, api.JobInfo{}, api.ErrorBody{}} {
+		event.AnyOf = append(event.AnyOf, schemas.Schema(reflect.TypeOf(data), true, ""))
+	}
+	document.Paths["/v1/jobs/{id}/events"].Get.Responses["200"].Content[string(eventStream)].Schema = event
 	loosenReplies(schemas.Map())
 	return document
 }
