@@ -75,9 +75,8 @@ func (c Containerd) Start(ctx context.Context) (*Process, error) {
 // RemoveState removes the stopped daemon's run-time folder. It never descends
 // into a sandbox that is left, whose files the next start needs to reclaim it.
 func (c Containerd) RemoveState() error {
-	bundles, _ := filepath.Glob(filepath.Join(c.stateDir(), "io.containerd.runtime.v2.task", "*", "*"))
-	if len(bundles) > 0 {
-		return fmt.Errorf("%d sandboxes are left under %s: start the stack again to reclaim them", len(bundles), c.stateDir())
+	if left := c.sweepShims(); left > 0 {
+		return fmt.Errorf("%d sandboxes are left under %s: start the stack again to reclaim them", left, c.stateDir())
 	}
 	if err := os.RemoveAll(c.stateDir()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
