@@ -82,8 +82,9 @@ func (c caller) open(t testing.TB, line string, body io.Reader, headers ...strin
 	testenv.Must(t, err)
 	request.Header.Set("Authorization", "Bearer "+c.token)
 	for _, header := range headers {
-		name, value, _ := strings.Cut(header, ": ")
-		request.Header.Set(name, value)
+		if name, value, found := strings.Cut(header, ": "); found {
+			request.Header.Set(name, value)
+		}
 	}
 	response, err := c.http.Do(request)
 	testenv.Must(t, err)
@@ -100,7 +101,11 @@ type reply struct {
 // call is open for a request and a reply that fit in memory.
 func (c caller) call(t testing.TB, line, body string, headers ...string) reply {
 	t.Helper()
-	response := c.open(t, line, strings.NewReader(body), headers...)
+	return whole(t, c.open(t, line, strings.NewReader(body), headers...)) //nolint:bodyclose // whole closes it
+}
+
+func whole(t testing.TB, response *http.Response) reply {
+	t.Helper()
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
 	testenv.Must(t, err)
