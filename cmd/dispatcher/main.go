@@ -32,7 +32,7 @@ func main() {
 func (s *settings) declare(flags *pflag.FlagSet) {
 	daemon.BackendFlags(flags, &s.RedisURL, &s.NATSURL, &s.AllowUnsafeRedis)
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:7070", "the address to serve HTTP on")
-	flags.StringVar(&s.file, "config", "", "the YAML file of templates")
+	flags.StringVar(&s.file, "config", "", "the YAML file of templates and tenants")
 	flags.StringVar(&s.PublicNATSURL, "public-nats-url", "", "the NATS address that callers are told (default: that of --nats-url)")
 	flags.StringVar(&s.CacheDir, "cache-dir", s.CacheDir, "where images built from packages are kept")
 	flags.DurationVar(&s.Retention, "retention", s.Retention, "how long final jobs, their output and unused blobs are kept")
@@ -50,9 +50,11 @@ func (s *settings) run(ctx context.Context, _ <-chan struct{}, t *telemetry.Tele
 	if s.Tokens, err = auth.NewTokens(map[string]string{auth.DefaultTenant: token}); err != nil {
 		return err
 	}
-	if s.Templates, err = template.Load(s.file); err != nil {
+	file, err := template.LoadFile(s.file)
+	if err != nil {
 		return err
 	}
+	s.Templates, s.Tenants = file.Templates, file.Tenants
 	service, err := dispatcher.Open(ctx, s.Config, t)
 	if err != nil {
 		return daemon.UnlessStopped(ctx, err)

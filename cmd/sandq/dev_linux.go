@@ -39,8 +39,9 @@ func devCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.stack.Dir, "dir", client.DevDir(), "the folder for all its data")
-	flags.StringVar(&o.file, "config", "", "the YAML file of templates")
+	flags.StringVar(&o.file, "config", "", "the YAML file of templates and tenants")
 	flags.IntVar(&o.stack.Slots, "slots", 0, "CPUs to give to jobs at once (default: all)")
+	flags.Int64Var(&o.stack.ImageCacheMB, "image-cache-mb", 0, "disk for images, above which the least recently used are evicted (default: half of the free disk)")
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }
@@ -50,9 +51,11 @@ func (o *devOptions) run(cmd *cobra.Command, argv []string) (err error) {
 	if o.stack.Log, err = telemetry.NewLogger(stderr, o.logLevel, "text"); err != nil {
 		return err
 	}
-	if o.stack.Templates, err = template.Load(o.file); err != nil {
+	file, err := template.LoadFile(o.file)
+	if err != nil {
 		return err
 	}
+	o.stack.Templates, o.stack.Shares = file.Templates, file.Tenants
 	if len(argv) > 0 {
 		if _, err := exec.LookPath(argv[0]); err != nil {
 			fmt.Fprintf(stderr, "sandq: %v\n", err)

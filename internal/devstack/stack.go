@@ -39,7 +39,11 @@ type Config struct {
 	Guest string
 	// Tenants has the tokens of any tenants other than the default one.
 	Tenants map[string]string
-	Log     *slog.Logger
+	// Shares has tenants' weights and caps.
+	Shares map[string]template.Tenant
+	// ImageCacheMB is the worker's, and follows the free disk if it is 0.
+	ImageCacheMB int64
+	Log          *slog.Logger
 }
 
 // Stack is a running stack.
@@ -211,7 +215,7 @@ func (s *Stack) startDispatcher(ctx context.Context, own *identity) (*dispatcher
 		return nil, err
 	}
 	cfg := dispatcher.DefaultConfig()
-	cfg.RedisURL, cfg.NATSURL, cfg.Templates = s.RedisURL, s.NATSURL, s.cfg.Templates
+	cfg.RedisURL, cfg.NATSURL, cfg.Templates, cfg.Tenants = s.RedisURL, s.NATSURL, s.cfg.Templates, s.cfg.Shares
 	cfg.StorageMB = max(min(results.DefaultStorageBytes, free/2)>>20, 256)
 	if cfg.Tokens, err = own.tokens(s.cfg.Tenants); err != nil {
 		return nil, err
@@ -238,6 +242,7 @@ func (s *Stack) startWorker(ctx context.Context) (*worker.Worker, error) {
 	cfg := worker.DefaultConfig()
 	cfg.RedisURL, cfg.NATSURL, cfg.Socket, cfg.Guest = s.RedisURL, s.NATSURL, s.Socket, s.cfg.Guest
 	cfg.Dir, cfg.Slots, cfg.DrainTimeout = s.path("worker"), cmp.Or(s.cfg.Slots, cfg.Slots), drainTimeout
+	cfg.ImageCacheMB = s.cfg.ImageCacheMB
 	w, err := worker.Open(ctx, cfg, t)
 	if err != nil {
 		return nil, err

@@ -12,13 +12,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/auth"
 	"github.com/sandq/sandq/internal/devstack"
 	"github.com/sandq/sandq/internal/runner"
@@ -33,7 +33,7 @@ var (
 	// testDir holds the built programs and the stacks' folders.
 	testDir string
 	// sharedTemplates are YAML files whose templates the shared stack has.
-	sharedTemplates []string
+	sharedTemplates = []string{"templates: {}"}
 	// sharedStack is set once a test has asked for it.
 	sharedStack *stack
 )
@@ -108,7 +108,7 @@ func newStack(files ...string) (_ *stack, err error) {
 		Tenants: map[string]string{"other": api.NewID()},
 		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
-	if cfg.Templates, err = loadTemplates(s.dir, files); err != nil {
+	if err := configure(&cfg, files); err != nil {
 		return nil, err
 	}
 	if s.dev, err = devstack.Start(context.Background(), cfg); err != nil {
@@ -119,21 +119,23 @@ func newStack(files ...string) (_ *stack, err error) {
 	return s, nil
 }
 
-// loadTemplates merges YAML files. Only the first can replace the default template.
-func loadTemplates(dir string, files []string) (map[string]template.Template, error) {
-	all, err := template.Load("")
-	for i := 0; i < len(files) && err == nil; i++ {
-		path := filepath.Join(dir, "templates.yaml")
-		if err := os.WriteFile(path, []byte(files[i]), 0o600); err != nil {
-			return nil, err
+// configure merges YAML files into a stack's settings. A template that every
+// file has, such as the default one, comes from the first.
+func configure(cfg *devstack.Config, files []string) error {
+	cfg.Templates, cfg.Shares = map[string]template.Template{}, map[string]template.Tenant{}
+	for _, text := range slices.Backward(files) {
+		path := filepath.Join(cfg.Dir, "templates.yaml")
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			return err
 		}
-		var more map[string]template.Template
-		if more, err = template.Load(path); i > 0 {
-			delete(more, api.DefaultTemplate)
+		file, err := template.LoadFile(path)
+		if err != nil {
+			return err
 		}
-		maps.Copy(all, more)
+		maps.Copy(cfg.Templates, file.Templates)
+		maps.Copy(cfg.Shares, file.Tenants)
 	}
-	return all, err
+	return nil
 }
 
 // stop also fails if a part of the stack had ended, or if anything is left of it.
@@ -151,9 +153,6 @@ func (s *stack) stop() (err error) {
 
 // connection returns the variables that "sandq dev" gives to a command.
 func (s *stack) connection() []string {
-	return connectionEnv(s.dev.DevConnection)
-}
-
-func connectionEnv(c client.DevConnection) []string {
+	c := s.dev.DevConnection
 	return []string{"SANDQ_URL=" + c.URL, "SANDQ_TOKEN=" + c.Token, "SANDQ_NATS_URL=" + c.NATSURL, "SANDQ_REDIS_URL=" + c.RedisURL}
 }
