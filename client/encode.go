@@ -36,6 +36,12 @@ func marshalJob(job api.JobRequest) ([]byte, *api.Error) {
 			job.Files[name] = file
 		}
 	}
+	job.Cases = slices.Clone(job.Cases)
+	for i, one := range job.Cases {
+		if !utf8.ValidString(one.Stdin) && len(one.StdinBase64) == 0 {
+			job.Cases[i].Stdin, job.Cases[i].StdinBase64 = "", []byte(one.Stdin)
+		}
+	}
 	if err := checkText(job); err != nil {
 		return nil, err
 	}
@@ -68,6 +74,10 @@ func checkText(job api.JobRequest) *api.Error {
 	pairs := func(m map[string]string) []string {
 		return slices.AppendSeq(slices.Collect(maps.Keys(m)), maps.Values(m))
 	}
+	var cases []string
+	for _, one := range job.Cases {
+		cases = append(append(cases, one.Name), optional(one.Expected)...)
+	}
 	for _, field := range []struct {
 		name  string
 		texts []string
@@ -75,6 +85,7 @@ func checkText(job api.JobRequest) *api.Error {
 		{"argv", job.Argv}, {"shell", optional(job.Shell)}, {"code", optional(job.Code)},
 		{"env", pairs(job.Env)}, {"labels", pairs(job.Labels)}, {"files", slices.Collect(maps.Keys(job.Files))},
 		{"name", []string{job.Name}}, {"cwd", []string{job.Cwd}}, {"user", []string{job.User}},
+		{"outputs", job.Outputs}, {"cases", cases},
 	} {
 		for _, text := range field.texts {
 			if !utf8.ValidString(text) {

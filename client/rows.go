@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 
 	"github.com/sandq/sandq/api"
 )
@@ -15,13 +16,13 @@ import (
 const (
 	// chunkBytes is the size at which a request takes no further row.
 	chunkBytes = 2 << 20
-	// maxInlineRow is the size above which a row's stdin and files go as blobs. A
+	// maxInlineRow is the size above which a row's inputs go as blobs. A
 	// row that is sent again must be the same job, so it can never change.
 	maxInlineRow = 8 << 20
 )
 
 // AppendBatch adds rows to an open batch, many to a request, and holds only one
-// request's worth at a time. The stdin and files of a large row go as blobs.
+// request's worth at a time. The stdin, files and cases of a large row go as blobs.
 //
 // It stops at the first row that is refused, or error that rows yields, and some
 // of the rows before that stay in the batch. Appending them again changes nothing.
@@ -90,7 +91,10 @@ func (c *Client) inChunks(ctx context.Context, head string, rows iter.Seq2[api.B
 		}
 		if !refused {
 			chunk, size = append(chunk, encoded), size+len(encoded)
-		} else if err := refuse(api.BatchProblem{Line: row.Line, Error: bad.cause}); err != nil {
+			continue
+		}
+		bad.cause.Details.Line = row.Line
+		if err := refuse(api.BatchProblem{Line: row.Line, Error: bad.cause}); err != nil {
 			return err
 		}
 	}
@@ -129,29 +133,38 @@ func (c *Client) encodeRow(ctx context.Context, row api.BatchRow, room int) ([]b
 }
 
 // moveToBlobs uploads each of the job's inputs that has at least this many bytes.
-func (c *Client) moveToBlobs(ctx context.Context, job *api.JobRequest, least int) error {
-	if len(job.Stdin)+len(job.StdinBase64) >= least {
-		digest, err := c.uploadBytes(ctx, append([]byte(job.Stdin), job.StdinBase64...))
-		if err != nil {
-			return err
+// The caller's maps and slices are left as they are.
+func (c *Client) moveToBlobs(ctx context.Context, job *api.JobRequest, least int) (err error) {
+	// move reports whether the content, which is text or data, has become the blob.
+	move := func(text *string, data []byte, blob *string) bool {
+		if text != nil && *text != "" {
+			data = []byte(*text)
 		}
-		job.Stdin, job.StdinBase64, job.StdinBlob = "", nil, digest
+		if err != nil || len(data) < least {
+			return false
+		}
+		*blob, err = c.uploadBytes(ctx, data)
+		return err == nil
 	}
-	job.Files = maps.Clone(job.Files)
+	if move(&job.Stdin, job.StdinBase64, &job.StdinBlob) {
+		job.Stdin, job.StdinBase64 = "", nil
+	}
+	job.Files, job.Cases = maps.Clone(job.Files), slices.Clone(job.Cases)
 	for name, file := range job.Files {
-		content := file.Base64
-		if file.Text != nil {
-			content = []byte(*file.Text)
-		}
-		if len(content) >= least {
-			digest, err := c.uploadBytes(ctx, content)
-			if err != nil {
-				return err
-			}
-			job.Files[name] = api.File{Blob: digest, Mode: file.Mode}
+		if move(file.Text, file.Base64, &file.Blob) {
+			job.Files[name] = api.File{Blob: file.Blob, Mode: file.Mode}
 		}
 	}
-	return nil
+	for i := range job.Cases {
+		one := &job.Cases[i]
+		if move(&one.Stdin, one.StdinBase64, &one.StdinBlob) {
+			one.Stdin, one.StdinBase64 = "", nil
+		}
+		if move(one.Expected, nil, &one.ExpectedBlob) {
+			one.Expected = nil
+		}
+	}
+	return err
 }
 
 func (c *Client) uploadBytes(ctx context.Context, content []byte) (string, error) {
