@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/jsonl"
 )
 
 // console carries a job's output and sandq's notes. It is safe for concurrent use.
@@ -83,9 +83,27 @@ func (c *console) noteRetry(cause *api.Error) {
 
 // json prints a value on one line of stdout.
 func (c *console) json(v any) error {
-	encoder := json.NewEncoder(c.stdout)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	line, err := jsonl.Marshal(v)
+	if err == nil {
+		_, err = c.stdout.Write(line)
+	}
+	return err
+}
+
+func printEach[T any](c *console, values []T) error {
+	for _, v := range values {
+		if err := c.json(v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// redirect sends all later notes to w.
+func (c *console) redirect(w io.Writer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stderr = w
 }
 
 // printable escapes what could move a terminal's cursor, change its state or

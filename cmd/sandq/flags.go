@@ -23,7 +23,7 @@ type jobFlags struct {
 }
 
 func (f *jobFlags) register(cmd *cobra.Command) {
-	flags, job, limits := cmd.Flags(), &f.job, &f.job.Limits
+	flags, job := cmd.Flags(), &f.job
 	flags.StringVar(&f.shell, "shell", "", "run a shell `SCRIPT` in place of ARGV")
 	flags.BoolVar(&job.Login, "login", false, "run --shell as a login shell")
 	flags.StringVar(&f.code, "code", "", "run the program in `FILE` (- for stdin) in place of ARGV")
@@ -35,13 +35,25 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.StringVarP(&job.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
 	flags.StringVar(&job.Image, "image", "", "an `IMAGE` in place of the template's, where it allows that")
 
-	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME[=VALUE]`; a bare name copies your value (repeatable)")
+	registerEnv(cmd, &f.env)
 	flags.StringVarP(&job.Cwd, "cwd", "w", "", "the `FOLDER` to start in")
 	flags.StringVarP(&job.User, "user", "u", "", "run as `USER[:GROUP]`, by name or number")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "copy in a file or folder, as `[DEST=]SOURCE` (repeatable)")
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "read stdin to its end, and give it to the job")
 	flags.StringVar(&f.stdin, "stdin", "", "give the job `FILE` as its stdin")
+	flags.StringArrayVar(&job.Outputs, "output", nil, "bring back the files that match `GLOB` (repeatable)")
 
+	registerLimits(cmd, &job.Limits, &job.BuildLimits)
+	flags.StringVar((*string)(&job.Keep), "keep", "", "the `PART` of longer output to keep: head (default) or ends")
+	flags.BoolVar(&job.MergeStderr, "merge-stderr", false, "send stderr to stdout, for one ordered log")
+
+	flags.BoolVar(&job.Idempotent, "idempotent", false, "allow another start after a failure of sandq's own")
+	flags.StringVar((*string)(&job.Priority), "priority", "", "the `LEVEL`: high, normal (default) or low")
+	flags.Var((*seconds)(&job.StartWithinS), "start-within", "expire the job unless it starts within `TIME`")
+}
+
+func registerLimits(cmd *cobra.Command, limits, build *api.Limits) {
+	flags := cmd.Flags()
 	flags.Var((*seconds)(&limits.TimeoutS), "timeout", "limit the wall `TIME`, such as 30 or 1m30s")
 	flags.Var((*seconds)(&limits.CPUTimeS), "cpu-time", "limit the CPU `TIME` of all processes")
 	flags.Float64Var(&limits.CPUs, "cpus", 0, "use at most `N` CPUs at once")
@@ -49,12 +61,26 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.Int64Var(&limits.DiskMB, "disk-mb", 0, "limit the disk to `N` MiB")
 	flags.Int64Var(&limits.PIDs, "pids", 0, "allow `N` processes and threads at once")
 	flags.Int64Var(&limits.OutputBytes, "output-bytes", 0, "keep `N` bytes of each of stdout and stderr")
-	flags.StringVar((*string)(&job.Keep), "keep", "", "the `PART` of longer output to keep: head (default) or ends")
-	flags.BoolVar(&job.MergeStderr, "merge-stderr", false, "send stderr to stdout, for one ordered log")
+	flags.Var((*seconds)(&build.TimeoutS), "build-timeout", "limit the wall `TIME` of the build of code")
+	flags.Int64Var(&build.MemoryMB, "build-memory-mb", 0, "limit the memory of the build to `N` MiB")
+}
 
-	flags.BoolVar(&job.Idempotent, "idempotent", false, "allow another start after a failure of sandq's own")
-	flags.StringVar((*string)(&job.Priority), "priority", "", "the `LEVEL`: high, normal (default) or low")
-	flags.Var((*seconds)(&job.StartWithinS), "start-within", "expire the job unless it starts within `TIME`")
+func registerEnv(cmd *cobra.Command, pairs *[]string) {
+	cmd.Flags().StringArrayVarP(pairs, "env", "e", nil, "set `NAME[=VALUE]`; a bare name copies your value (repeatable)")
+}
+
+func parseEnv(cmd *cobra.Command, pairs []string) (map[string]string, error) {
+	env := map[string]string{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			if value, ok = os.LookupEnv(name); !ok {
+				return nil, usageError(cmd, "--env %s has no value, and is not set here", api.Quote(name))
+			}
+		}
+		env[name] = value
+	}
+	return env, nil
 }
 
 // request returns a valid job that lacks only its files and stdin, so that a
@@ -84,16 +110,10 @@ func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobReques
 	default:
 		return job, usageError(cmd, "give exactly one of a command, --shell and --code, as in \"sandq run -- echo hi\"")
 	}
-	job.Env, job.Labels = map[string]string{}, map[string]string{}
-	for _, pair := range f.env {
-		name, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			if value, ok = os.LookupEnv(name); !ok {
-				return job, usageError(cmd, "--env %s has no value, and is not set here", api.Quote(name))
-			}
-		}
-		job.Env[name] = value
+	if job.Env, err = parseEnv(cmd, f.env); err != nil {
+		return job, err
 	}
+	job.Labels = map[string]string{}
 	for _, pair := range f.labels {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok || key == "" {

@@ -60,7 +60,9 @@ func (c *console) noteResult(job *api.JobInfo) {
 	if job.OutputLost {
 		c.note("some of the output was lost through a failure of sandq's own")
 	}
-	switch {
+	switch build := job.Build; {
+	case build != nil && build.Status != api.StatusSucceeded && job.Status.Verdict():
+		c.noteBuild(build)
 	case job.Error != nil:
 		c.note("job %s ended with the status %s: %v", job.ID, job.Status, job.Error)
 	case job.Status == api.StatusTimedOut:
@@ -71,5 +73,22 @@ func (c *console) noteResult(job *api.JobInfo) {
 		c.note("the job was canceled before it started")
 	case job.Status == api.StatusCanceled:
 		c.note("the job was canceled")
+	}
+}
+
+// noteBuild shows a build that did not succeed. Its output is not the program's,
+// so none of it goes to stdout.
+func (c *console) noteBuild(build *api.Step) {
+	_ = c.write(api.Stderr, append(build.RawStdout(), build.RawStderr()...))
+	if build.StdoutTruncated || build.StderrTruncated {
+		c.note("the build's output was truncated")
+	}
+	switch build.Status {
+	case api.StatusTimedOut:
+		c.note("the build timed out after %s; see --build-timeout", millis(build.RunMS))
+	case api.StatusOutOfMemory:
+		c.note("the build ran out of memory, at a peak of %s; see --build-memory-mb", mebibytes(build.PeakMemoryBytes))
+	default:
+		c.note("the build failed with exit code %d, so the program did not run", build.ExitCode)
 	}
 }

@@ -136,15 +136,11 @@ func (in *inputs) load(ctx context.Context, r io.Reader) (api.File, error) {
 		in.inlined += len(head)
 		return api.File{Base64: append([]byte{}, head...)}, nil // nil would mean no content
 	}
-	spool, err := os.CreateTemp("", "sandq-input-")
+	spool, err := namelessFile()
 	if err != nil {
 		return api.File{}, err
 	}
 	defer spool.Close()
-	// Without a name, it is freed however sandq ends.
-	if err := os.Remove(spool.Name()); err != nil {
-		return api.File{}, err
-	}
 	size, err := io.Copy(spool, io.MultiReader(bytes.NewReader(head), r))
 	if err != nil {
 		return api.File{}, err

@@ -15,18 +15,8 @@ import (
 const listPage = 100
 
 func jobCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "job",
-		Short: "Inspect, follow, cancel and list jobs",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return usageError(cmd, "unknown command %q", args[0])
-			}
-			return cmd.Help()
-		},
-	}
-	cmd.AddCommand(jobGetCommand(), jobLogsCommand(), jobCancelCommand(), jobListCommand())
-	return cmd
+	return group("job", "Inspect, follow, cancel and list jobs",
+		jobGetCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobListCommand())
 }
 
 // withClient makes the body of a command that talks to a dispatcher.
@@ -41,15 +31,28 @@ func withClient(body func(*cobra.Command, []string, *client.Client, *console) er
 	}
 }
 
-func oneJobID(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return usageError(cmd, "give the id of one job, from \"sandq job list\"")
+// oneID takes the id of a job or a batch as the only argument.
+func oneID(kind string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return usageError(cmd, "give the id of one %s, from \"sandq %[1]s list\"", kind)
+		}
+		return nil
+	}
+}
+
+func listArgs(cmd *cobra.Command, args []string, limit int) error {
+	switch {
+	case len(args) > 0:
+		return usageError(cmd, "list takes no argument, but got %q", args[0])
+	case limit < 1:
+		return usageError(cmd, "--limit must be at least 1")
 	}
 	return nil
 }
 
 func jobGetCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "get ID", Short: "Show a job as it stands", Args: oneJobID}
+	cmd := &cobra.Command{Use: "get ID", Short: "Show a job as it stands", Args: oneID("job")}
 	asJSON := cmd.Flags().Bool("json", false, "print the job as JSON, with its output")
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
 		if *asJSON {
@@ -69,7 +72,7 @@ func jobGetCommand() *cobra.Command {
 }
 
 func jobLogsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "logs ID", Short: "Print a job's output", Args: oneJobID}
+	cmd := &cobra.Command{Use: "logs ID", Short: "Print a job's output", Args: oneID("job")}
 	live := cmd.Flags().BoolP("follow", "f", false, "stream the output from its start until the job ends")
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
 		if *live {
@@ -93,7 +96,7 @@ func jobLogsCommand() *cobra.Command {
 }
 
 func jobCancelCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "cancel ID", Short: "Cancel a job, and wait until it has ended", Args: oneJobID}
+	cmd := &cobra.Command{Use: "cancel ID", Short: "Cancel a job, and wait until it has ended", Args: oneID("job")}
 	asJSON := cmd.Flags().Bool("json", false, "print the final job as JSON")
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
 		job, err := c.Cancel(cmd.Context(), args[0])
@@ -121,15 +124,10 @@ func jobListCommand() *cobra.Command {
 	limit := cmd.Flags().IntP("limit", "n", 20, "list at most `N` jobs")
 	status := cmd.Flags().String("status", "", "list only jobs with this `STATUS`")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) > 0:
-			return usageError(cmd, "list takes no argument, but got %q", args[0])
-		case *limit < 1:
-			return usageError(cmd, "--limit must be at least 1")
-		case *status != "" && !slices.Contains(api.Statuses(), api.Status(*status)):
+		if *status != "" && !slices.Contains(api.Statuses(), api.Status(*status)) {
 			return usageError(cmd, "--status must be one of %v", api.Statuses())
 		}
-		return nil
+		return listArgs(cmd, args, *limit)
 	}
 	cmd.RunE = withClient(func(cmd *cobra.Command, _ []string, c *client.Client, out *console) error {
 		var jobs []api.JobInfo
@@ -145,12 +143,7 @@ func jobListCommand() *cobra.Command {
 		if !*asJSON {
 			return printJobs(out.stdout, jobs)
 		}
-		for _, job := range jobs {
-			if err := out.json(job); err != nil {
-				return err
-			}
-		}
-		return nil
+		return printEach(out, jobs)
 	})
 	return cmd
 }

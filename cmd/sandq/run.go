@@ -39,6 +39,9 @@ template's default.`,
 			if r.job, err = flags.request(cmd, argv); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("output-dir") && (r.detach || len(r.job.Outputs) == 0 || r.outputDir == "") {
+				return usageError(cmd, "--output-dir needs a folder and an --output, and does not go with --detach")
+			}
 			r.job.ID = cmp.Or(r.job.ID, api.NewID())
 			if r.client, r.out, err = connect(cmd); err != nil {
 				return err
@@ -56,6 +59,7 @@ template's default.`,
 	cmd.Flags().BoolVar(&r.asJSON, "json", false, "print the final job as JSON in place of its output")
 	cmd.Flags().BoolVarP(&r.detach, "detach", "d", false, "print the job's id once it is accepted, and exit")
 	flags.register(cmd)
+	cmd.Flags().StringVar(&r.outputDir, "output-dir", "outputs", "save what --output matches under `FOLDER`")
 	return cmd
 }
 
@@ -65,6 +69,7 @@ type jobRun struct {
 	out            *console
 	job            api.JobRequest
 	asJSON, detach bool
+	outputDir      string
 }
 
 // run treats the end of ctx like the first Ctrl-C: it cancels the job, and still
@@ -74,10 +79,7 @@ func (r *jobRun) run(ctx context.Context) error {
 	defer restoreSignals()
 	// The second signal kills sandq as usual.
 	context.AfterFunc(interrupt, restoreSignals)
-	// A closed pipe must be an error from Write, not death, for the job to be cancelled.
-	pipes := make(chan os.Signal, 1)
-	signal.Notify(pipes, syscall.SIGPIPE)
-	defer signal.Stop(pipes)
+	defer survivePipes()()
 	ctx = context.WithoutCancel(ctx)
 
 	job, err := r.submit(ctx, interrupt)
@@ -107,7 +109,20 @@ func (r *jobRun) run(ctx context.Context) error {
 	if !r.asJSON {
 		r.out.noteResult(info)
 	}
+	if len(r.job.Outputs) > 0 && info.Attempts > 0 {
+		if err := saveOutputs(ctx, r.client, r.out, info.Outputs, r.outputDir); err != nil {
+			return fmt.Errorf("job %s ended with the status %s, but %w", info.ID, info.Status, err)
+		}
+	}
 	return exitCodeOf(info)
+}
+
+// survivePipes makes a closed stdout an error from Write, and not death, so that
+// the command can still act on it.
+func survivePipes() (restore func()) {
+	pipes := make(chan os.Signal, 1)
+	signal.Notify(pipes, syscall.SIGPIPE)
+	return func() { signal.Stop(pipes) }
 }
 
 func (r *jobRun) submit(ctx, interrupt context.Context) (*api.Job, error) {
@@ -147,7 +162,7 @@ func (r *jobRun) await(ctx, interrupt context.Context, job *api.Job) (*api.JobIn
 // cancel stops the job, if it was ever accepted.
 func (r *jobRun) cancel(ctx context.Context) error {
 	_, err := r.client.Cancel(ctx, r.job.ID)
-	if e, ok := errors.AsType[*api.Error](err); err == nil || ok && e.Code == api.CodeJobNotFound {
+	if err == nil || hasCode(err, api.CodeJobNotFound) {
 		return nil
 	}
 	return fmt.Errorf("job %s was not canceled: %w", r.job.ID, err)

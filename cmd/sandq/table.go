@@ -39,17 +39,30 @@ func printJobs(w io.Writer, jobs []api.JobInfo) error {
 	return printTable(w, rows)
 }
 
+// fields are the rows of a table of names and values.
+type fields [][]string
+
+// add leaves an empty value out.
+func (f *fields) add(name, value string) {
+	if value != "" {
+		*f = append(*f, []string{name, value})
+	}
+}
+
 // printJob prints the fields that a job has so far, one a line.
 func printJob(w io.Writer, job *api.JobInfo) error {
-	var rows [][]string
-	add := func(name, value string) {
-		if value != "" {
-			rows = append(rows, []string{name, value})
-		}
-	}
+	var rows fields
+	add := rows.add
 	add("id", job.ID)
 	add("name", job.Name)
+	if job.Batch != "" {
+		add("batch", fmt.Sprintf("%s, line %d", job.Batch, job.Line))
+	}
+	add("retry of", job.RetryOf)
 	add("status", string(job.Status))
+	if job.CasesPassed != nil {
+		add("cases passed", strconv.Itoa(*job.CasesPassed))
+	}
 	add("waiting", job.Waiting)
 	if job.ExitCode != nil {
 		add("exit code", strconv.Itoa(*job.ExitCode))

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
+)
+
+func batchCommand() *cobra.Command {
+	return group("batch", "Run a file of jobs, and inspect, cancel and retry batches",
+		batchRunCommand(), batchListCommand(), batchResultsCommand(),
+		onBatchCommand("get", "Show a batch as it stands", (*client.Client).GetBatch),
+		onBatchCommand("cancel", "Cancel a batch, and wait until it has ended", cancelBatch),
+		onBatchCommand("retry", "Give each lost, error and expired row a new job", retryBatch))
+}
+
+// onBatchCommand makes a command that acts on a batch, and prints it.
+func onBatchCommand(name, short string, act func(*client.Client, context.Context, string) (*api.Batch, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " ID", Short: short, Args: oneID("batch")}
+	asJSON := cmd.Flags().Bool("json", false, "print the batch as JSON")
+	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
+		batch, err := act(c, cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return out.json(batch)
+		}
+		return printBatch(out.stdout, batch)
+	})
+	return cmd
+}
+
+func cancelBatch(c *client.Client, ctx context.Context, id string) (*api.Batch, error) { //nolint:revive // the order of a method's
+	if _, err := c.CancelBatch(ctx, id); err != nil {
+		return nil, err
+	}
+	return c.WaitBatch(ctx, id)
+}
+
+func retryBatch(c *client.Client, ctx context.Context, id string) (*api.Batch, error) { //nolint:revive // the order of a method's
+	batch, err := c.GetBatch(ctx, id)
+	if err != nil || retriable(batch) == 0 {
+		return batch, err
+	}
+	return c.RetryBatch(ctx, id, batch.Round+1)
+}
+
+func batchResultsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "results ID", Short: "Print a batch's final jobs as JSONL, by line, until it ends", Args: oneID("batch")}
+	var options client.ResultOptions
+	asFinished := cmd.Flags().Bool("as-finished", false, "print each job as it finishes, so a retried row comes again")
+	cmd.Flags().BoolVar(&options.NoWait, "no-wait", false, "stop at the first result that is not there yet")
+	cmd.Flags().BoolVar(&options.NoOutput, "no-output", false, "leave the jobs' output out")
+	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
+		options.ByLine, options.Limit = !*asFinished, api.MaxBatchRows
+		for page, err := range c.BatchPages(cmd.Context(), args[0], options) {
+			if err != nil {
+				return err
+			}
+			if err := printEach(out, page.Jobs); err != nil {
+				return err
+			}
+			if options.NoWait && len(page.Jobs) == 0 && !page.Done {
+				out.note("the batch is still %s, so more results will follow", page.Batch.State)
+			}
+		}
+		return nil
+	})
+	return cmd
+}
+
+func batchListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List batches, newest first"}
+	asJSON := cmd.Flags().Bool("json", false, "print each batch as one line of JSON")
+	limit := cmd.Flags().IntP("limit", "n", 20, "list at most `N` batches")
+	cmd.Args = func(cmd *cobra.Command, args []string) error { return listArgs(cmd, args, *limit) }
+	cmd.RunE = withClient(func(cmd *cobra.Command, _ []string, c *client.Client, out *console) error {
+		var batches []api.Batch
+		var options client.BatchListOptions
+		for more := true; more && len(batches) < *limit; more = options.Cursor != "" {
+			options.Limit = min(*limit-len(batches), listPage)
+			page, err := c.ListBatches(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			batches, options.Cursor = append(batches, page.Batches...), page.Next
+		}
+		if *asJSON {
+			return printEach(out, batches)
+		}
+		rows := [][]string{{"ID", "STATE", "ENDED", "SUCCEEDED", "CREATED", "NAME"}}
+		for _, b := range batches {
+			rows = append(rows, []string{
+				b.ID, stateOf(&b), fmt.Sprintf("%d/%d", ended(&b), b.Rows), strconv.FormatInt(b.Counts[api.StatusSucceeded], 10), localTime(b.CreatedAt), b.Name,
+			})
+		}
+		return printTable(out.stdout, rows)
+	})
+	return cmd
+}
+
+func stateOf(batch *api.Batch) string {
+	if batch.Canceled {
+		return string(batch.State) + ", canceled"
+	}
+	return string(batch.State)
+}
+
+func printBatch(w io.Writer, batch *api.Batch) error {
+	var rows fields
+	rows.add("id", batch.ID)
+	rows.add("name", batch.Name)
+	rows.add("state", stateOf(batch))
+	rows.add("rows", strconv.FormatInt(batch.Rows, 10))
+	rows.add("statuses", tally(batch, api.Statuses()...))
+	rows.add("retries", strconv.Itoa(batch.Round))
+	rows.add("created", localTime(batch.CreatedAt))
+	if batch.FinishedAt != nil {
+		rows.add("finished", localTime(*batch.FinishedAt))
+	}
+	if batch.ExpiresAt != nil {
+		rows.add("expires", localTime(*batch.ExpiresAt))
+	}
+	for _, key := range slices.Sorted(maps.Keys(batch.Labels)) {
+		rows.add("label", key+"="+batch.Labels[key])
+	}
+	return printTable(w, rows)
+}
