@@ -43,17 +43,19 @@ func (s Status) Verdict() bool {
 
 // JobInfo is all of a job but its stdout and stderr.
 type JobInfo struct {
-	ID       string            `json:"id"`
-	Name     string            `json:"name"`
-	Labels   map[string]string `json:"labels"`
-	Template string            `json:"template"`
-	Batch    string            `json:"batch,omitempty" doc:"The id of its batch, if it is in one."`
-	Line     int64             `json:"line,omitempty" doc:"Its row in that batch."`
-	RetryOf  string            `json:"retry_of,omitempty" doc:"The id of the row's earlier job, which this one replaces."`
-	Status   Status            `json:"status" enum:"queued,running,succeeded,failed,timed_out,out_of_memory,canceled,expired,error,lost"`
-	Waiting  string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet."`
-	ExitCode *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`
-	Signal   *int              `json:"signal" doc:"The number of the signal that ended the process, else null."`
+	ID         string            `json:"id"`
+	Name       string            `json:"name"`
+	Labels     map[string]string `json:"labels"`
+	Template   string            `json:"template"`
+	Session    string            `json:"session,omitempty" doc:"The id of its session, if it has one."`
+	Background bool              `json:"background,omitzero"`
+	Batch      string            `json:"batch,omitempty" doc:"The id of its batch, if it is in one."`
+	Line       int64             `json:"line,omitempty" doc:"Its row in that batch."`
+	RetryOf    string            `json:"retry_of,omitempty" doc:"The id of the row's earlier job, which this one replaces."`
+	Status     Status            `json:"status" enum:"queued,running,succeeded,failed,timed_out,out_of_memory,canceled,expired,error,lost"`
+	Waiting    string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet."`
+	ExitCode   *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`
+	Signal     *int              `json:"signal" doc:"The number of the signal that ended the process, else null."`
 
 	Passed      *bool `json:"passed,omitempty" doc:"Whether every case passed. Present once a job with cases has a verdict."`
 	CasesPassed *int  `json:"cases_passed,omitempty" doc:"How many cases passed. Present with passed."`

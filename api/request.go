@@ -9,6 +9,11 @@ type JobRequest struct {
 	Name     string `json:"name,omitempty" doc:"Free text, echoed in the job."`
 	Template string `json:"template,omitempty" doc:"The template to run in. Default: default."`
 	Image    string `json:"image,omitempty" doc:"Replaces the template's image, where its images patterns allow."`
+	Snapshot string `json:"snapshot,omitempty" doc:"The id of a snapshot whose template, image and files the job starts with."`
+
+	Session    string    `json:"session,omitempty" doc:"The id of the session to run in, after the jobs that it was sent before."`
+	Background bool      `json:"background,omitzero" doc:"Let the session's later jobs start without waiting for this one."`
+	Terminal   *Terminal `json:"terminal,omitzero" doc:"Give a background job a pseudo-terminal."`
 
 	Argv     []string `json:"argv,omitzero" doc:"A command and its arguments, run without a shell."`
 	Shell    *string  `json:"shell,omitzero" doc:"A script for bash, or sh where the image has no bash."`

@@ -79,6 +79,7 @@ type Report struct {
 	Build   *Step               `json:"build,omitempty" doc:"The build step, if the language has one."`
 	Cases   []CaseResult        `json:"cases,omitempty" doc:"The cases that ran, in order."`
 	Outputs map[string]Artifact `json:"outputs,omitempty" doc:"What the job's outputs matched, by path."`
+	Evaluation
 }
 
 func (r *JobRequest) validateSteps() *Error {

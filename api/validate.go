@@ -29,7 +29,7 @@ const (
 func (r *JobRequest) Validate() *Error {
 	for _, check := range []func() *Error{
 		r.validateNames, r.validateCommand, r.validateInput, r.validateFiles, r.validateOptions, r.Limits.Validate,
-		r.validateSteps, r.validateOutputs,
+		r.validateSteps, r.validateOutputs, r.validateSession,
 	} {
 		if err := check(); err != nil {
 			return err

@@ -22,6 +22,8 @@ find_missing() {
 	have mkfs.ext4 || missing+=(e2fsprogs)
 	# Without apt, the default image is pulled instead of built.
 	have mmdebstrap || ! have apt-get || missing+=(mmdebstrap)
+	# The tests run the example scripts.
+	have python3 || missing+=(python3)
 	# The race detector needs a C compiler and its headers.
 	have gcc || missing+=(gcc)
 	[[ -e /usr/include/stdlib.h ]] || ! have apt-get || missing+=(libc6-dev)

@@ -22,6 +22,15 @@ const (
 
 var errTooMuch = errors.New("the guest sent more than was asked for")
 
+// Files reaches the files of a cell, with the rights of its user. It is safe for
+// concurrent use. An *api.Error is about a file, and any other about the sandbox.
+type Files struct {
+	socket, workdir string
+}
+
+// Files returns the files of the cell in which a job was last staged.
+func (s *Sandbox) Files() Files { return Files{socket: s.link.path, workdir: s.workdir} }
+
 // Matches is what a glob found. Paths are relative if the glob was.
 type Matches struct {
 	Paths []string
@@ -31,12 +40,12 @@ type Matches struct {
 	More bool
 }
 
-// Match finds up to most files in the cell of the last run.
-func (s *Sandbox) Match(ctx context.Context, glob string, most int) (Matches, error) {
+// Match finds up to most files.
+func (f Files) Match(ctx context.Context, glob string, most int) (Matches, error) {
 	var body bytes.Buffer
 	var found wire.Matches
-	call := &wire.FileCall{Timeout: searchTimeout, Match: &wire.Match{Dir: s.workdir, Glob: glob, Most: most}}
-	_, err := s.link.callFiles(ctx, call, glob, nil, &body, maxListBytes)
+	call := &wire.FileCall{Timeout: searchTimeout, Match: &wire.Match{Dir: f.workdir, Glob: glob, Most: most}}
+	_, err := f.call(ctx, call, glob, nil, &body, maxListBytes)
 	if err == nil {
 		err = codec.Unmarshal(body.Bytes(), &found)
 	}
@@ -55,15 +64,16 @@ func (s *Sandbox) Match(ctx context.Context, glob string, most int) (Matches, er
 	return matches, nil
 }
 
-// ReadFile copies a file of at most most bytes from the cell of the last run, and
-// returns its permission bits. An *api.Error is about the file, not the sandbox.
-func (s *Sandbox) ReadFile(ctx context.Context, name string, most int64, w io.Writer) (uint32, error) {
-	reply, err := s.link.callFiles(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(s.workdir, name), Most: most}}, name, nil, w, most)
+// ReadFile copies a file of at most most bytes, and returns its permission bits.
+func (f Files) ReadFile(ctx context.Context, name string, most int64, w io.Writer) (uint32, error) {
+	reply, err := f.call(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(f.workdir, name), Most: most}}, name, nil, w, most)
 	return reply.Mode & 0o777, err
 }
 
-// callFiles sends in, which may be nil, and copies up to most bytes to out.
-func (l *link) callFiles(ctx context.Context, call *wire.FileCall, name string, in io.Reader, out io.Writer, most int64) (wire.Reply, error) {
+// call sends in, which may be nil, and copies up to most bytes to out.
+func (f Files) call(ctx context.Context, call *wire.FileCall, name string, in io.Reader, out io.Writer, most int64) (wire.Reply, error) {
+	l := link{path: f.socket}
+	defer l.close()
 	reply, err := l.exchange(ctx, func(conn *wire.Conn) error {
 		if err := conn.Send(wire.Request{File: call}); err != nil {
 			return err

@@ -32,14 +32,14 @@ type artifacts struct {
 }
 
 // collect lists every failure under its path. Its error means that the sandbox is in doubt.
-func collect(ctx context.Context, sandbox *runner.Sandbox, globs []string, dir string) (a *artifacts, err error) {
+func collect(ctx context.Context, files runner.Files, globs []string, dir string) (a *artifacts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, collectTimeout)
 	defer cancel()
 	a = &artifacts{byPath: map[string]api.Artifact{}, offsets: map[string]int64{}}
 	a.spool, err = os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
 	for _, glob := range globs {
 		if err == nil {
-			err = a.collectGlob(ctx, sandbox, glob)
+			err = a.collectGlob(ctx, files, glob)
 		}
 		if err != nil {
 			a.fail(glob, api.NewError(api.CodeSandboxLost, "%s was not collected: %v", api.Quote(glob), err))
@@ -55,8 +55,8 @@ func (a *artifacts) fail(name string, why *api.Error) {
 	a.byPath[name] = api.Artifact{Error: why}
 }
 
-func (a *artifacts) collectGlob(ctx context.Context, sandbox *runner.Sandbox, glob string) error {
-	found, err := sandbox.Match(ctx, glob, api.MaxArtifacts)
+func (a *artifacts) collectGlob(ctx context.Context, files runner.Files, glob string) error {
+	found, err := files.Match(ctx, glob, api.MaxArtifacts)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (a *artifacts) collectGlob(ctx context.Context, sandbox *runner.Sandbox, gl
 	}
 	for _, name := range found.Paths {
 		if _, seen := a.byPath[name]; !seen && room() {
-			if err := a.collectFile(ctx, sandbox, name); err != nil {
+			if err := a.collectFile(ctx, files, name); err != nil {
 				return err
 			}
 		}
@@ -86,13 +86,13 @@ func (a *artifacts) collectGlob(ctx context.Context, sandbox *runner.Sandbox, gl
 	return nil
 }
 
-func (a *artifacts) collectFile(ctx context.Context, sandbox *runner.Sandbox, name string) error {
+func (a *artifacts) collectFile(ctx context.Context, files runner.Files, name string) error {
 	if !utf8.ValidString(name) {
 		a.fail(name, api.NewError(api.CodeFileUnreadable, "the name %s is not UTF-8", api.Quote(name)))
 		return nil
 	}
 	sum, spool := sha256.New(), io.NewOffsetWriter(a.spool, a.size)
-	mode, err := sandbox.ReadFile(ctx, name, api.MaxArtifactBytes-a.size, io.MultiWriter(spool, sum))
+	mode, err := files.ReadFile(ctx, name, api.MaxArtifactBytes-a.size, io.MultiWriter(spool, sum))
 	if why, ok := errors.AsType[*api.Error](err); ok {
 		if why.Code == api.CodeFileTooLarge {
 			why = api.NewError(why.Code, "with %s, the job's outputs would pass their limit of %d bytes", api.Quote(name), api.MaxArtifactBytes).Limit(api.MaxArtifactBytes)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"reflect"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
@@ -51,7 +52,7 @@ func (j *job) storeReport(ctx context.Context, report api.Report, files *artifac
 	if files != nil {
 		result.Blobs, report.Outputs = files.store(put), files.byPath
 	}
-	if report.Build == nil && report.Cases == nil && report.Outputs == nil {
+	if reflect.ValueOf(report).IsZero() {
 		return
 	}
 	data := queue.EncodeReport(report)

@@ -97,7 +97,7 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	status, result := j.conclude(s.outcome, context.Cause(ctx), err)
 	var files *artifacts
 	if status.Verdict() && len(ready.spec.Outputs) > 0 {
-		files, err = collect(j.running, ready.lease.Sandbox, ready.spec.Outputs, j.cfg.Dir)
+		files, err = collect(j.running, ready.lease.Sandbox.Files(), ready.spec.Outputs, j.cfg.Dir)
 	}
 	ready.close(err != nil)
 	j.seat.yield()

@@ -1,0 +1,168 @@
+package api
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// DefaultSessionTTL is the life of a session that asks for no other.
+const DefaultSessionTTL = 4 * time.Hour
+
+// MaxForks bounds the sessions that one fork makes.
+const MaxForks = 64
+
+// OnIdle is what happens to a session at its idle timeout.
+type OnIdle string
+
+// The choices.
+const (
+	OnIdlePause OnIdle = "pause"
+	OnIdleKill  OnIdle = "kill"
+)
+
+// Lifetime sets a session's two clocks. In a PATCH, an absent field stays as it is.
+type Lifetime struct {
+	TTLS         *float64 `json:"ttl_s,omitzero" doc:"Seconds from now until the session is destroyed. 0 is never. Default: 4 hours."`
+	IdleTimeoutS *float64 `json:"idle_timeout_s,omitzero" doc:"Seconds without a job until on_idle happens. 0, the default, is never."`
+	OnIdle       OnIdle   `json:"on_idle,omitempty" enum:"pause,kill" doc:"Default: pause."`
+}
+
+// SessionRequest acquires a session.
+type SessionRequest struct {
+	Key      string            `json:"key,omitempty" doc:"Free text. The same key gives the same live session. Without one, the session is new."`
+	ID       string            `json:"id,omitempty" doc:"The id to give the session if it is new, which makes a request without a key safe to repeat."`
+	Template string            `json:"template,omitempty" doc:"Default: the snapshot's, else default."`
+	Image    string            `json:"image,omitempty" doc:"Replaces the template's image, where its images patterns allow."`
+	Snapshot string            `json:"snapshot,omitempty" doc:"The id of a snapshot whose files a new session starts with."`
+	Env      map[string]string `json:"env,omitempty" doc:"Environment variables of all its jobs."`
+	User     string            `json:"user,omitempty" doc:"The user of its file calls, and of its jobs unless they name another."`
+	Labels   map[string]string `json:"labels,omitempty" doc:"Free pairs, echoed in the session."`
+	Limits   Limits            `json:"limits,omitzero" doc:"cpus, memory_mb, disk_mb and pids bound the whole session. The others are its jobs' defaults."`
+	Lifetime
+}
+
+// SessionState is where a session stands.
+type SessionState string
+
+// The states. The last two are final.
+const (
+	SessionActive SessionState = "active"
+	SessionParked SessionState = "parked"
+	SessionPaused SessionState = "paused"
+	SessionEnded  SessionState = "ended"
+	SessionLost   SessionState = "lost"
+)
+
+// Final reports whether the state will never change again.
+func (s SessionState) Final() bool { return s == SessionEnded || s == SessionLost }
+
+// SessionReason is why a session came to its state.
+type SessionReason string
+
+// The reasons.
+const (
+	ReasonCreated     SessionReason = "created"
+	ReasonAcquired    SessionReason = "acquired"
+	ReasonReleased    SessionReason = "released"
+	ReasonRequested   SessionReason = "requested"
+	ReasonUsed        SessionReason = "used"
+	ReasonIdle        SessionReason = "idle"
+	ReasonTTL         SessionReason = "ttl"
+	ReasonDeleted     SessionReason = "deleted"
+	ReasonEvicted     SessionReason = "evicted"
+	ReasonDrained     SessionReason = "drained"
+	ReasonStartFailed SessionReason = "start_failed"
+	ReasonWorkerLost  SessionReason = "worker_lost"
+	ReasonSandboxLost SessionReason = "sandbox_lost"
+)
+
+// Session is a cell that is kept across jobs.
+type Session struct {
+	ID       string        `json:"id"`
+	Key      string        `json:"key"`
+	State    SessionState  `json:"state" enum:"active,parked,paused,ended,lost"`
+	Reason   SessionReason `json:"reason" doc:"Why it came to this state."`
+	Created  bool          `json:"created" doc:"This call made the session."`
+	Replaced string        `json:"replaced,omitempty" doc:"The id of the dead session that had its key."`
+
+	Template string            `json:"template"`
+	Image    string            `json:"image,omitempty"`
+	Snapshot string            `json:"snapshot,omitempty"`
+	Labels   map[string]string `json:"labels"`
+	Limits   Limits            `json:"limits"`
+	Workdir  string            `json:"workdir" doc:"Where relative paths start."`
+	Worker   string            `json:"worker"`
+
+	IdleTimeoutS float64    `json:"idle_timeout_s"`
+	OnIdle       OnIdle     `json:"on_idle" enum:"pause,kill"`
+	CreatedAt    time.Time  `json:"created_at"`
+	ExpiresAt    *time.Time `json:"expires_at" doc:"When its TTL destroys it, or null."`
+	EndedAt      *time.Time `json:"ended_at"`
+	Subject      string     `json:"subject" doc:"The NATS subject of its events."`
+}
+
+// SessionList is a list of sessions, or one page of a tenant's, newest first.
+type SessionList struct {
+	Sessions []Session `json:"sessions"`
+	Next     string    `json:"next,omitempty" doc:"The cursor of the next page. Absent on the last."`
+}
+
+// SessionMessage is the msgpack body on a session's subject. Its keys are the json tags.
+type SessionMessage struct {
+	V      int           `json:"v"`
+	ID     string        `json:"id"`
+	State  SessionState  `json:"state"`
+	Reason SessionReason `json:"reason"`
+}
+
+// SessionSubject returns the NATS subject of a session's events.
+func SessionSubject(tenant, id string) string { return "sandq." + tenant + ".session." + id }
+
+// ForkRequest makes new sessions that start with a session's files, and none of its processes.
+type ForkRequest struct {
+	Count int      `json:"count,omitzero" doc:"How many. Default: one for each key, else 1."`
+	Keys  []string `json:"keys,omitempty" doc:"A key for each, which no live session may have."`
+	Lifetime
+}
+
+// Snapshot is a copy of a session's files.
+type Snapshot struct {
+	ID        string    `json:"id"`
+	Session   string    `json:"session"`
+	Template  string    `json:"template"`
+	Size      int64     `json:"size" doc:"The bytes that it takes in storage."`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// Validate checks all that can be known without the session's template.
+func (r *SessionRequest) Validate() *Error {
+	job := JobRequest{ID: r.ID, Argv: []string{"true"}, Image: r.Image, Snapshot: r.Snapshot, Env: r.Env, User: r.User, Labels: r.Labels, Limits: r.Limits}
+	if err := job.Validate(); err != nil {
+		return err
+	}
+	if err := tooLong("key", len(r.Key), MaxNameBytes); err != nil {
+		return err
+	}
+	return r.Lifetime.Validate()
+}
+
+// Validate checks the fields that are set.
+func (l Lifetime) Validate() *Error {
+	for _, clock := range []struct {
+		field   string
+		seconds *float64
+	}{{"ttl_s", l.TTLS}, {"idle_timeout_s", l.IdleTimeoutS}} {
+		switch s := clock.seconds; {
+		case s == nil:
+		case *s < 0 || math.IsNaN(*s):
+			return Invalid(clock.field, "is %s", number(*s)).Suggest("Give seconds, or 0 for never.")
+		case *s > maxSeconds:
+			return Exceeded(clock.field, maxSeconds, "is %s, above the limit of %d", number(*s), maxSeconds).Suggest("Give less, or 0 for never.")
+		}
+	}
+	if !slices.Contains([]OnIdle{"", OnIdlePause, OnIdleKill}, l.OnIdle) {
+		return Invalid("on_idle", "is %s", Quote(string(l.OnIdle))).Suggest("Use pause or kill.")
+	}
+	return nil
+}
