@@ -2,6 +2,7 @@ package dispatcher
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/sandq/sandq/api"
 )
@@ -41,7 +42,7 @@ var (
 const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
 
 func routes() []route {
-	return append(batchRoutes(), []route{
+	return slices.Concat(batchRoutes(), sandboxFusionRoutes(), []route{
 		{
 			method: post, path: "/v1/jobs", id: "submitJob", summary: "Submit a job, or find the same one from before",
 			params: []param{waitParam, outputParam}, body: api.JobRequest{}, reply: api.Job{}, handle: (*call).submitJob,
@@ -84,5 +85,5 @@ func routes() []route {
 		{method: get, path: "/readyz", id: "getReadiness", summary: "Succeeds while Redis and NATS answer", reply: plainText, public: true, handle: (*call).getReadiness},
 		{method: get, path: "/metrics", id: "getMetrics", summary: "Prometheus metrics", reply: plainText, public: true, handle: (*call).getMetrics},
 		{method: get, path: "/openapi.json", id: "getOpenAPI", summary: "This description", reply: map[string]any{}, public: true, handle: (*call).getOpenAPI},
-	}...)
+	})
 }
