@@ -36,6 +36,9 @@ type scenario struct {
 var scenarios = []scenario{
 	{name: "true", run: benchTrue},
 	{name: "humaneval", run: benchHumanEval, needsData: true},
+	{name: "languages", run: benchLanguages, needsData: true},
+	{name: "batch", run: benchBatch},
+	{name: "cancel", run: benchCancel},
 }
 
 // bench is what scenarios share.
