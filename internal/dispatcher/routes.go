@@ -41,8 +41,11 @@ var (
 
 const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
 
+// moreRoutes are those that other files add in their init.
+var moreRoutes []route
+
 func routes() []route {
-	return slices.Concat(batchRoutes(), sandboxFusionRoutes(), []route{
+	return slices.Concat(batchRoutes(), sandboxFusionRoutes(), moreRoutes, []route{
 		{
 			method: post, path: "/v1/jobs", id: "submitJob", summary: "Submit a job, or find the same one from before",
 			params: []param{waitParam, outputParam}, body: api.JobRequest{}, reply: api.Job{}, handle: (*call).submitJob,

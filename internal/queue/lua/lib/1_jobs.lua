@@ -57,3 +57,4 @@ end
 
 -- A lane is "<group>.high" or "<group>.normal".
 local function group_of(lane) return string.match(lane, '^[^.]+') end
+local function is_high(lane) return string.sub(lane, -5) == '.high' end

@@ -48,14 +48,27 @@ local function activate(ref, job, tenant)
   issue_ticket(ref, job)
 end
 
+-- favoured holds the lanes that are served before the other stirred ones.
+local favoured = {}
+
+-- favour settles which of a capped tenant's lanes gets the place that has come
+-- free: a high one eight times in nine, and among equals any.
+local function favour(tenant, lanes)
+  local high, normal = {}, {}
+  for _, lane in ipairs(lanes) do table.insert(is_high(lane) and high or normal, lane) end
+  local equals = #high > 0 and high or normal
+  if #high > 0 and #normal > 0 and call('HINCRBY', 'sandq:contests', tenant, 1) % 9 == 0 then equals = normal end
+  favoured[#favoured + 1] = equals[now % #equals + 1]
+end
+
 -- uncap gives a tenant its turns again in the lanes where it was at its cap.
 local function uncap(tenant)
-  for _, lane in ipairs(call('SPOP', 'sandq:capped:' .. tenant, STEP)) do
-    if call('EXISTS', flows_key(lane, tenant)) == 1 then
-      join(tenants_key(lane), tenant, 1 / share_of(tenant).weight)
-      stirred[lane] = true
-    end
+  local lanes = call('SPOP', 'sandq:capped:' .. tenant, STEP)
+  for _, lane in ipairs(lanes) do
+    join(tenants_key(lane), tenant, 1 / share_of(tenant).weight)
+    stirred[lane] = true
   end
+  if #lanes > 1 then favour(tenant, lanes) end
 end
 
 local function deactivate(tenant)
@@ -91,6 +104,7 @@ local function drop_if_empty(lane, tenant, flow)
   if call('EXISTS', flows_key(lane, tenant)) == 0 then
     call('ZREM', tenants_key(lane), tenant)
     call('SREM', 'sandq:capped:' .. tenant, lane)
+    if not is_high(lane) then call('HDEL', 'sandq:contests', tenant) end
   end
 end
 
@@ -138,6 +152,7 @@ end
 
 -- reply ends a script that may have moved jobs, all of which it must have saved.
 local function reply(value)
+  for _, lane in ipairs(favoured) do promote(lane) end
   for lane in pairs(stirred) do promote(lane) end
   write_tallies()
   for batch in pairs(changed) do settle(batch) end

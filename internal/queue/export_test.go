@@ -1,0 +1,9 @@
+package queue
+
+import "github.com/redis/go-redis/v9"
+
+// AddHook lets a test stand between the ledger and Redis.
+func (l *Ledger) AddHook(hook redis.Hook) {
+	l.client.AddHook(hook)
+	l.beats.AddHook(hook)
+}
