@@ -23,6 +23,8 @@ const (
 type cell struct {
 	// init is 0 once it has been reaped. Its death ends every process of the cell.
 	init int
+	// disk is the folder of the disk that takes its writes.
+	disk string
 	// job is set by stage, and spent by the run.
 	job   *stagedJob
 	spent bool
@@ -98,7 +100,7 @@ func (b *builder) build(disk, lower string) (*cell, error) {
 	if err := enterRoot(); err != nil {
 		return nil, fmt.Errorf("enter the cell's root: %w", err)
 	}
-	return &cell{init: pid}, nil
+	return &cell{init: pid, disk: disk}, nil
 }
 
 // destroy ends the cell's processes and takes this thread back to the sandbox.

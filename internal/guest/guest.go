@@ -16,6 +16,7 @@ import (
 	"path"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -31,6 +32,9 @@ type guest struct {
 	// cellNumber is that of the last Prepare, and prepareErr its outcome.
 	cellNumber int
 	prepareErr error
+
+	// session is set once the cell is kept.
+	session atomic.Pointer[session]
 
 	mu sync.Mutex
 	// freshInit is the init of a cell that waits for a job, or 0.
@@ -104,6 +108,10 @@ func (g *guest) serve(conn *wire.Conn) {
 			}
 			return
 		}
+		if req.Session != nil && req.Session.Dial != 0 {
+			g.relay(conn, req.Session.Dial)
+			return
+		}
 		reply, err := g.handle(req, fds, conn)
 		wire.CloseAll(fds...)
 		if err != nil && !errors.As(err, &reply.Refusal) {
@@ -117,6 +125,13 @@ func (g *guest) serve(conn *wire.Conn) {
 
 func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire.Reply, err error) {
 	switch {
+	case req.Session != nil:
+		reply, err = g.serveSession(req.Session, fds)
+	case req.Stage != nil && g.session.Load() != nil:
+		err = g.onCellThread(func() (err error) {
+			_, reply.Program, err = stage(req.Stage, conn)
+			return err
+		})
 	case req.Prepare != nil:
 		err = g.onCellThread(func() error { return g.prepare(req.Prepare, fds) })
 	case req.Stage != nil:
@@ -124,7 +139,7 @@ func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire
 			if req.Stage.Cell != g.cellNumber || !alive(g.swapFresh(0)) {
 				return errors.New("the cell is not fresh")
 			}
-			reply.Program, err = g.cell.stage(req.Stage, conn)
+			g.cell.job, reply.Program, err = stage(req.Stage, conn)
 			return err
 		})
 	case req.Run != nil:
@@ -200,7 +215,7 @@ func (g *guest) runOnce(spec *wire.Run, fds []int) (*wire.Exit, error) {
 	r := g.run
 	g.mu.Unlock()
 	if first {
-		g.tasks <- func() { r.execute(g.cell, spec, fds) }
+		g.tasks <- func() { r.execute(g.builder, g.cell, spec, fds) }
 	}
 	<-r.done
 	return r.exit, r.err

@@ -4,8 +4,12 @@ package guest
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
 )
 
 // sigaction is the kernel's struct of that name.
@@ -41,4 +45,24 @@ func startInit() (int, error) {
 func alive(pid int) bool {
 	var info unix.Siginfo
 	return pid != 0 && unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo == 0
+}
+
+// dying reports whether a cell's init has begun to exit. It can be waited for
+// only after the processes that it takes with it, which must not get the blame.
+func (b *builder) dying(init int) bool {
+	const flagsField, exiting = 6, 0x4
+	fd, err := unix.Openat(b.root, "proc/"+strconv.Itoa(init)+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return true
+	}
+	defer wire.CloseAll(fd)
+	var buf [512]byte
+	n, _ := unix.Read(fd, buf[:])
+	_, rest, _ := strings.Cut(string(buf[:max(n, 0)]), ") ")
+	fields := strings.Fields(rest)
+	if len(fields) <= flagsField {
+		return true
+	}
+	flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
+	return flags&exiting != 0
 }

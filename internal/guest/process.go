@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +33,12 @@ type cannotRun struct {
 }
 
 func (e *cannotRun) Error() string { return fmt.Sprintf("cannot run %.200q: %s", e.command, e.reason) }
+
+// report makes it the program's own failure, as a shell does.
+func (e *cannotRun) report(stderr int, started time.Time) *wire.Exit {
+	_, _ = unix.Write(stderr, fmt.Appendf(nil, "sandq: %s\n", e))
+	return &wire.Exit{Code: e.code, Wall: time.Since(started)}
+}
 
 // start starts the job's first process in the cell that this thread is in.
 func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
@@ -81,6 +88,9 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 	s.add("start a session", unix.SYS_SETSID)
 	for target, fd := range stdio {
 		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
+	}
+	if j.terminal {
+		s.add("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
 	s.closeOthers()
 	s.add(chdirCall, unix.SYS_CHDIR, s.text(j.cwd))

@@ -4,7 +4,6 @@ package guest
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -56,7 +55,7 @@ func (r *run) watch(pid int) stopCause {
 }
 
 // execute runs on the cell thread, and returns when the cell has no process left.
-func (r *run) execute(c *cell, spec *wire.Run, fds []int) {
+func (r *run) execute(b *builder, c *cell, spec *wire.Run, fds []int) {
 	defer close(r.done)
 	if c == nil || c.job == nil || c.spent || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
 		r.err = errors.New("no job is staged, or the request is incomplete")
@@ -64,6 +63,9 @@ func (r *run) execute(c *cell, spec *wire.Run, fds []int) {
 	}
 	c.spent = true
 	r.exit, r.err = r.supervise(c, c.job, spec, fds)
+	if e := r.exit; e != nil && e.Signal == int(unix.SIGKILL) && !e.TimedOut && !e.Killed && b.dying(c.init) {
+		r.exit, r.err = nil, errCellKilled
+	}
 	r.err = errors.Join(r.err, c.endProcesses())
 }
 
@@ -71,9 +73,7 @@ func (r *run) supervise(c *cell, job *stagedJob, spec *wire.Run, fds []int) (*wi
 	started := time.Now()
 	pid, err := job.start(spec, fds)
 	if cannot, ok := errors.AsType[*cannotRun](err); ok {
-		// As in a shell, this is the program's own failure.
-		_, _ = unix.Write(fds[2], fmt.Appendf(nil, "sandq: %s\n", cannot))
-		return &wire.Exit{Code: cannot.code, Wall: time.Since(started)}, nil
+		return cannot.report(fds[2], started), nil
 	}
 	if err != nil {
 		return nil, err
@@ -89,14 +89,19 @@ func (r *run) supervise(c *cell, job *stagedJob, spec *wire.Run, fds []int) (*wi
 	if err != nil {
 		return nil, err
 	}
-	exit := &wire.Exit{Wall: time.Since(started), MaxRSS: usage.Maxrss << 10}
-	if status.Exited() {
-		exit.Code = status.ExitStatus()
-		return exit, nil
-	}
-	exit.Signal = int(status.Signal())
-	if status.Signal() == unix.SIGKILL {
+	exit := exitOf(status, &usage, started)
+	if exit.Signal == int(unix.SIGKILL) {
 		exit.TimedOut, exit.Killed = cause == byDeadline, cause == byRequest
 	}
 	return exit, nil
+}
+
+func exitOf(status unix.WaitStatus, usage *unix.Rusage, started time.Time) *wire.Exit {
+	exit := &wire.Exit{Wall: time.Since(started), MaxRSS: usage.Maxrss << 10}
+	if status.Exited() {
+		exit.Code = status.ExitStatus()
+	} else {
+		exit.Signal = int(status.Signal())
+	}
+	return exit
 }

@@ -20,11 +20,13 @@ import (
 type stagedJob struct {
 	user user
 	cwd  string
+	// terminal says that its stdin is to become its controlling terminal.
+	terminal bool
 }
 
 // stage writes the job's files and returns the program's path. It consumes all
 // their content even when it refuses, so that the connection stays usable.
-func (c *cell) stage(spec *wire.Stage, content io.Reader) (string, error) {
+func stage(spec *wire.Stage, content io.Reader) (*stagedJob, string, error) {
 	rest := &io.LimitedReader{R: content}
 	for _, file := range spec.Files {
 		rest.N += file.Size
@@ -34,10 +36,9 @@ func (c *cell) stage(spec *wire.Stage, content io.Reader) (string, error) {
 	}
 	job, program, err := writeJob(spec, rest)
 	if _, drainErr := io.Copy(io.Discard, rest); drainErr != nil || rest.N != 0 {
-		return "", errors.New("the files' content ended early")
+		return nil, "", errors.New("the files' content ended early")
 	}
-	c.job = job
-	return program, err
+	return job, program, err
 }
 
 func writeJob(spec *wire.Stage, content io.Reader) (job *stagedJob, program string, err error) {
@@ -77,7 +78,7 @@ func refusal(subject wire.Subject, name string, err error) error {
 		reason = "the job's disk is full"
 	case unix.EINVAL, unix.ENXIO:
 		reason = "it is not a regular file"
-	case unix.ENOENT, unix.ENOTDIR, unix.EISDIR, unix.EEXIST, unix.ELOOP, unix.ENAMETOOLONG, unix.EACCES, unix.EPERM:
+	case unix.ENOENT, unix.ENOTDIR, unix.EISDIR, unix.EEXIST, unix.ELOOP, unix.ENAMETOOLONG, unix.EACCES, unix.EPERM, unix.ETXTBSY:
 	default:
 		return fmt.Errorf("stage %s: %w", name, err)
 	}

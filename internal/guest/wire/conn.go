@@ -9,6 +9,8 @@ import (
 	"io"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandq/sandq/internal/codec"
 )
 
@@ -20,7 +22,7 @@ const (
 )
 
 // Conn is one end of a connection. Its methods must not overlap, apart from
-// SetDeadline and Close.
+// a Read with a Write, SetDeadline and Close.
 type Conn struct {
 	socket *socket
 	in     *bufio.Reader
@@ -67,6 +69,11 @@ func (c *Conn) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 // Write writes the bytes that follow a request.
 func (c *Conn) Write(p []byte) (int, error) { return c.socket.file.Write(p) }
+
+// CloseWrite ends those bytes.
+func (c *Conn) CloseWrite() error {
+	return c.socket.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+}
 
 // SetDeadline bounds all reads and writes, including those under way.
 func (c *Conn) SetDeadline(t time.Time) error { return c.socket.file.SetDeadline(t) }

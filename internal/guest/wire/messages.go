@@ -24,12 +24,13 @@ const (
 type Request struct {
 	V int `json:"v"`
 	// Descriptors counts the descriptors sent with the request.
-	Descriptors int       `json:"descriptors,omitempty"`
-	Prepare     *Prepare  `json:"prepare,omitempty"`
-	Stage       *Stage    `json:"stage,omitempty"`
-	Run         *Run      `json:"run,omitempty"`
-	Kill        *Kill     `json:"kill,omitempty"`
-	File        *FileCall `json:"file,omitempty"`
+	Descriptors int          `json:"descriptors,omitempty"`
+	Prepare     *Prepare     `json:"prepare,omitempty"`
+	Stage       *Stage       `json:"stage,omitempty"`
+	Run         *Run         `json:"run,omitempty"`
+	Kill        *Kill        `json:"kill,omitempty"`
+	File        *FileCall    `json:"file,omitempty"`
+	Session     *SessionCall `json:"session,omitempty"`
 }
 
 // Prepare destroys the present cell, empties its disk, and makes a new cell.
@@ -95,7 +96,9 @@ type Reply struct {
 	// Fault says why the guest failed. The sandbox must not be used again.
 	Fault string `json:"fault,omitempty"`
 	// Ready says that a fresh cell is waiting.
-	Ready   bool     `json:"ready,omitempty"`
+	Ready bool `json:"ready,omitempty"`
+	// Done says that a session call had its effect.
+	Done    bool     `json:"done,omitempty"`
 	Refusal *Refusal `json:"refusal,omitempty"`
 	// Program is the path that Stage gave the program.
 	Program   string     `json:"program,omitempty"`

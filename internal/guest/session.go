@@ -1,0 +1,118 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// endedRuns is how many runs are remembered after their end, for repeated calls.
+const endedRuns = 256
+
+var errCellKilled = errors.New("the cell was killed from outside")
+
+// session is a cell that is kept, and in which several runs go on at once.
+type session struct {
+	*guest
+	init int
+
+	mu    sync.Mutex
+	runs  map[string]*sharedRun
+	byPID map[int]*sharedRun
+	ended []string
+}
+
+// keep runs on the cell thread.
+func (g *guest) keep() error {
+	if g.session.Load() != nil {
+		return nil
+	}
+	if g.cell == nil || g.cell.job == nil || g.cell.spent {
+		return errors.New("no job is staged")
+	}
+	g.cell.spent = true
+	s := &session{guest: g, init: g.cell.init, runs: map[string]*sharedRun{}, byPID: map[int]*sharedRun{}}
+	g.session.Store(s)
+	go s.reap()
+	return nil
+}
+
+func (g *guest) serveSession(call *wire.SessionCall, fds []int) (reply wire.Reply, err error) {
+	if g.session.Load() == nil {
+		if err := g.onCellThread(g.keep); err != nil {
+			return reply, err
+		}
+	}
+	s := g.session.Load()
+	switch {
+	case call.Start != nil:
+		err = g.onCellThread(func() error { return s.start(call.Run, call.Start, fds) })
+	case call.Run != "":
+		return s.control(call, fds)
+	case call.Drain:
+		for _, fd := range fds {
+			if pipe, err := adopt(fd); err == nil {
+				go discard(pipe)
+			}
+		}
+	case call.Remove != "":
+		err = g.onCellThread(func() error { remove(call.Remove); return nil })
+	case g.builder.dying(s.init):
+		err = errCellKilled
+	}
+	return reply, err
+}
+
+// adopt returns a copy of a descriptor that a goroutine can wait on without a thread.
+func adopt(fd int) (*os.File, error) {
+	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(own, true) // fails only for a bad descriptor
+	return os.NewFile(uintptr(own), "stream"), nil
+}
+
+func discard(pipe *os.File) {
+	defer pipe.Close()
+	_, _ = io.Copy(io.Discard, pipe)
+}
+
+func remove(name string) {
+	if dir, err := openInRoot(path.Dir(name), unix.O_DIRECTORY); err == nil {
+		_ = unix.Unlinkat(dir, path.Base(name), 0) // the job may have moved it
+		wire.CloseAll(dir)
+	}
+}
+
+// reap collects every child until the cell's init has gone. See cell.await for
+// the children that it can meet.
+func (s *session) reap() {
+	for {
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return
+		case status.Stopped(): // only the thread that forked it is its tracer
+			go func() { s.tasks <- func() { release(pid, status.StopSignal()) } }()
+		default:
+			s.mu.Lock()
+			if r := s.byPID[pid]; r != nil {
+				delete(s.byPID, pid)
+				s.finish(r, r.exitOf(status, &usage))
+			}
+			s.mu.Unlock()
+		}
+	}
+}

@@ -1,0 +1,45 @@
+package wire
+
+// SessionCall is about a cell that is kept across jobs. With no operation set, it
+// makes the present cell one, whose user is that of its staged job. From then on
+// the cell takes any number of Stage requests, and no Prepare or Run.
+//
+// Each call is safe to repeat, apart from Signal, Hand and Dial.
+type SessionCall struct {
+	// Run is the id of the run that Start, Wait, Signal, Resize and Hand are about.
+	Run   string `json:"run,omitempty"`
+	Start *Start `json:"start,omitempty"`
+	// Wait is answered when the run's first process has ended.
+	Wait bool `json:"wait,omitempty"`
+	// Signal goes to the run's process group, or with Alone to its first process.
+	Signal int     `json:"signal,omitempty"`
+	Alone  bool    `json:"alone,omitempty"`
+	Resize *Window `json:"resize,omitempty"`
+	// Hand passes the request's descriptors to a resident run.
+	Hand bool `json:"hand,omitempty"`
+	// Drain has the request's pipes read and discarded until their writers are gone.
+	Drain bool `json:"drain,omitempty"`
+	// Remove deletes a file that Stage wrote.
+	Remove string `json:"remove,omitempty"`
+	// Dial connects to a port on the cell's loopback. After a reply with Done, the
+	// connection carries that one's bytes.
+	Dial int `json:"dial,omitempty"`
+}
+
+// Start starts a process beside the cell's others, with the descriptors of a Run.
+// Its timeout, unless that is 0, kills its process group.
+type Start struct {
+	Process Run    `json:"process"`
+	User    string `json:"user"`
+	Cwd     string `json:"cwd"`
+	// Terminal puts a pseudo-terminal between the process and its stdin and stdout.
+	Terminal *Window `json:"terminal,omitempty"`
+	// Resident makes its stdin a socket, on which Hand sends.
+	Resident bool `json:"resident,omitempty"`
+}
+
+// Window is the size of a terminal.
+type Window struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
