@@ -17,17 +17,17 @@ import (
 func batchCommand() *cobra.Command {
 	return group("batch", "Run a file of jobs, and inspect, cancel and retry batches",
 		batchRunCommand(), batchListCommand(), batchResultsCommand(),
-		onBatchCommand("get", "Show a batch as it stands", (*client.Client).GetBatch),
+		onBatchCommand("get", "Show a batch as it stands", getBatch),
 		onBatchCommand("cancel", "Cancel a batch, and wait until it has ended", cancelBatch),
 		onBatchCommand("retry", "Give each lost, error and expired row a new job", retryBatch))
 }
 
 // onBatchCommand makes a command that acts on a batch, and prints it.
-func onBatchCommand(name, short string, act func(*client.Client, context.Context, string) (*api.Batch, error)) *cobra.Command {
+func onBatchCommand(name, short string, act func(context.Context, *client.Client, string) (*api.Batch, error)) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " ID", Short: short, Args: oneID("batch")}
 	asJSON := cmd.Flags().Bool("json", false, "print the batch as JSON")
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
-		batch, err := act(c, cmd.Context(), args[0])
+		batch, err := act(cmd.Context(), c, args[0])
 		if err != nil {
 			return err
 		}
@@ -39,14 +39,18 @@ func onBatchCommand(name, short string, act func(*client.Client, context.Context
 	return cmd
 }
 
-func cancelBatch(c *client.Client, ctx context.Context, id string) (*api.Batch, error) { //nolint:revive // the order of a method's
+func getBatch(ctx context.Context, c *client.Client, id string) (*api.Batch, error) {
+	return c.GetBatch(ctx, id)
+}
+
+func cancelBatch(ctx context.Context, c *client.Client, id string) (*api.Batch, error) {
 	if _, err := c.CancelBatch(ctx, id); err != nil {
 		return nil, err
 	}
 	return c.WaitBatch(ctx, id)
 }
 
-func retryBatch(c *client.Client, ctx context.Context, id string) (*api.Batch, error) { //nolint:revive // the order of a method's
+func retryBatch(ctx context.Context, c *client.Client, id string) (*api.Batch, error) {
 	batch, err := c.GetBatch(ctx, id)
 	if err != nil || retriable(batch) == 0 {
 		return batch, err

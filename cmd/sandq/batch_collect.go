@@ -54,7 +54,7 @@ func (r *batchRun) follow(ctx context.Context) error {
 			}
 		}
 		r.batch, r.state.Cursor = &page.Batch, page.Next
-		r.progress.show(r.batch)
+		r.progress.show(r.batch, len(r.log.latest))
 		if len(page.Jobs) == 0 && r.batch.Counts[api.StatusRunning] == 0 && !page.Done {
 			r.noteWaiting(ctx)
 		}

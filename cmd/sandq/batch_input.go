@@ -69,7 +69,8 @@ func readBatch(name string, file io.Reader, defaults api.BatchDefaults, onInvali
 			return nil, err
 		}
 		in.rows = append(in.rows, inputRow{Place: row.Place, size: len(data)})
-		fmt.Fprintf(sum, "\n%d %s", row.Line, data)
+		fmt.Fprintf(sum, "\n%d ", row.Line)
+		sum.Write(data)
 		_, _ = spool.Write(data) // Flush has the error
 	}
 	if err := spool.Flush(); err != nil {

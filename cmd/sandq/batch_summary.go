@@ -82,13 +82,15 @@ func (r *batchRun) stopped(err error) error {
 		r.out.note("interrupted; this run queued nothing")
 	case r.batch == nil, hasCode(err, api.CodeBatchExpired), hasCode(err, api.CodeBatchNotFound):
 	default:
-		r.out.note("stopped with the results of %d of %d rows; batch %s goes on", len(r.log.latest), len(r.input.rows), r.batch.ID)
+		r.out.note("stopped with the results of %d of %d rows of batch %s", len(r.log.latest), len(r.input.rows), r.batch.ID)
 		if r.stream != nil && r.fresh {
 			r.out.note("  to get its results: sandq batch results %s", r.batch.ID)
 		} else {
 			r.out.note("  to resume: run the same command again")
 		}
-		r.out.note("  to cancel: sandq batch cancel %s", r.batch.ID)
+		if r.batch.State != api.BatchFinished {
+			r.out.note("  its jobs run on; to cancel them: sandq batch cancel %s", r.batch.ID)
+		}
 	}
 	switch {
 	case interrupted:

@@ -92,7 +92,15 @@ func (p *progress) phase(name string, total int) func(done int64) {
 	}
 }
 
-func (p *progress) show(batch *api.Batch) {
+// show follows the batch, and after its end the results that are still to fetch.
+func (p *progress) show(batch *api.Batch, fetched int) {
+	if batch.State == api.BatchFinished {
+		if p.name != "fetching" { // only this goroutine writes it
+			p.phase("fetching", int(batch.Rows))
+		}
+		p.set(int64(fetched), batch.Rows, "")
+		return
+	}
 	detail := fmt.Sprintf(", %d succeeded", batch.Counts[api.StatusSucceeded])
 	if n := retriable(batch); n > 0 {
 		detail += fmt.Sprintf(", %d without a verdict", n)

@@ -18,8 +18,18 @@ from typing import Any
 
 Row = dict[str, Any]
 
-# A sample can exit 0 before the tests have run, so passing takes this line too.
+# os._exit(0) would succeed before the tests have run, so passing takes this line too.
 CHECKED = "-- all checks passed --"
+
+# In a namespace of its own, a sample's `if __name__ == "__main__"` does not run.
+HARNESS = """\
+import os
+try:
+    exec({program!r}, {{}})
+except SystemExit:
+    raise SystemExit("the sample exited before its checks had passed")
+os.write(1, {checked!r})
+"""
 
 
 def read_rows(path: str, *fields: str) -> Iterator[Row]:
@@ -43,8 +53,7 @@ def job(problem: Row, completion: str) -> Row:
     """Return the job that tests one completion."""
     program = f"{problem['prompt']}{completion}\n{problem['test']}\n"
     program += f"check({problem['entry_point']})\n"
-    # In a namespace of its own, a sample's `if __name__ == "__main__"` does not run.
-    code = f"import os\nexec({program!r}, {{}})\nos.write(1, {CHECKED.encode()!r})\n"
+    code = HARNESS.format(program=program, checked=CHECKED.encode())
     return {"name": problem["task_id"], "code": code, "keep": "ends"}
 
 
