@@ -99,7 +99,7 @@ func (t tenantJobs) explain(ctx context.Context, err error) error {
 
 func (t tenantJobs) Ready(ctx context.Context) error {
 	if t.service.backend.Ping(ctx) != nil {
-		return api.NewError(api.CodeUnavailable, "Redis or NATS does not answer")
+		return api.NewError(api.CodeUnavailable, "Redis or NATS does not answer").Suggest("Send the request again.")
 	}
 	return nil
 }
