@@ -26,6 +26,9 @@ func (r *Runner) reclaim(ctx context.Context) error {
 	for id := range ids {
 		err = errors.Join(err, r.remove(ctx, id))
 	}
+	if err == nil {
+		r.killShims(func(string) bool { return true })
+	}
 	return err
 }
 
@@ -88,6 +91,9 @@ func (r *Runner) removeContainer(ctx context.Context, id string) error {
 	}
 	if unlessGone(err) != nil {
 		return err
+	}
+	if err != nil {
+		r.killShims(func(shim string) bool { return shim == id })
 	}
 	return unlessGone(r.client.ContainerService().Delete(ctx, id))
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandq/sandq/api"
 )
@@ -30,6 +31,7 @@ type capacity struct {
 // seat is one job's standing, from its ticket to its published result.
 type seat struct {
 	capacity *capacity
+	admitted time.Time
 	high     bool
 	arriving bool
 	slots    int
@@ -94,7 +96,7 @@ func (c *capacity) busySlots() int {
 // admit returns the seat of a new ticket, which needs a leave.
 func (c *capacity) admit(high bool) *seat {
 	c.update(func() { c.seats, c.arriving = c.seats+1, c.arriving+1 })
-	return &seat{capacity: c, high: high, arriving: true}
+	return &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
 }
 
 // reserve waits for the job's share. A job that is larger than the whole worker

@@ -5,6 +5,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/sandq/sandq/internal/hostfs"
@@ -17,6 +18,12 @@ const exhaustedDiskMB = 32
 func (w *Worker) diskBelow(megabytes int64) bool {
 	free, err := hostfs.FreeBytes(w.cfg.Dir)
 	return err == nil && free < megabytes<<20
+}
+
+// containerdStartedAfter goes by the socket, which each start makes anew.
+func (w *Worker) containerdStartedAfter(t time.Time) bool {
+	socket, err := os.Stat(w.cfg.Socket)
+	return err == nil && socket.ModTime().After(t) && !socket.ModTime().After(time.Now())
 }
 
 // machineFault says why no job at all can start here now, if that is so.

@@ -40,6 +40,12 @@ func (j *job) cannotStart(err error) {
 		_ = retry.While(ctx, func(error) bool { return true }, func() error { return j.machineFault(ctx) })
 		return
 	}
+	// Nor is one that has just passed. A failed load of an image is remembered for a while.
+	if j.containerdStartedAfter(j.seat.admitted.Add(-failureMemory)) {
+		retry.Sleep(j.starting, failureMemory/4)
+		j.giveBack(err)
+		return
+	}
 	cause, ok := errors.AsType[*api.Error](err)
 	if !ok {
 		cause = api.NewError(api.CodeSandboxFailed, "worker %s cannot prepare the job: %v", api.Quote(j.cfg.ID), err)

@@ -24,12 +24,15 @@ var (
 	expiry     = flag.Duration("expiry", 3*time.Second, "the dispatchers' --worker-expiry")
 )
 
+// Jobs in the template brief keep sandboxes being made and destroyed, so that faults hit that too.
+var templates = []string{"brief: {<<: *actor, reuse: false}"}
+
 func TestPromisesHoldThroughChaos(t *testing.T) {
 	t.Parallel()
 	if *jobCount < 1 || *faultCount < 0 {
 		t.Fatal("JOBS must be at least 1, and FAULTS at least 0")
 	}
-	f := fleet.Start(t, fleet.Config{Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry})
+	f := fleet.Start(t, fleet.Config{Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry, Templates: templates})
 	r := play(t, f, *jobCount, allFaults(f), *faultCount)
 	violations := r.check()
 	t.Logf("seed %d\n%s", *seed, r.figures())
@@ -43,7 +46,7 @@ func TestPromisesHoldThroughChaos(t *testing.T) {
 
 func TestCheckerReportsDoubleStartsOfAWorkerThatDoesNotClaim(t *testing.T) {
 	t.Parallel()
-	f := fleet.Start(t, fleet.Config{Workers: 1, WorkerTags: "sandq_noclaim"})
+	f := fleet.Start(t, fleet.Config{Workers: 1, WorkerTags: "sandq_noclaim", Templates: templates})
 	crash := crashWhileBusy(f.Workers[0])
 	crash.longest = 0
 	violations := play(t, f, 120, []fault{crash}, 6).check()

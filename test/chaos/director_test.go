@@ -121,11 +121,10 @@ func (d *director) supervise() {
 			continue
 		}
 		ending := p.Ending()
-		lastLine := ending[strings.LastIndex(strings.TrimSpace(ending), "\n")+1:]
 		excused := slices.ContainsFunc(d.events, func(e *event) bool {
 			return e.target == d.fleet.Containerd && time.Since(e.ended) < 30*time.Second
 		})
-		if !excused || !strings.HasPrefix(lastLine, "worker: ") {
+		if !excused || !strings.HasPrefix(ending, "worker ended (exit status 1)") {
 			d.t.Errorf("%s ended by itself: %s", p, ending)
 		}
 		p.Launch()

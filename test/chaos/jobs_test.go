@@ -84,6 +84,9 @@ func newJob(f *fleet.Fleet, random *rand.Rand) *job {
 	if percent(5) {
 		j.request.StartWithinS = 0.01 + random.Float64()
 	}
+	if percent(3) {
+		j.request.Template = "brief"
+	}
 	if percent(10) {
 		j.request.Priority = api.PriorityHigh
 	}
