@@ -326,7 +326,8 @@ func TestTheHumanEvalExampleScoresOnlyWholeRuns(t *testing.T) {
 	testenv.Must(t, err)
 	score := func(args string) *exec.Cmd {
 		cmd := exec.Command("python3", append([]string{script}, strings.Fields("problems samples -k 1 2 3 --env MARK="+d.mark+" "+args)...)...)
-		cmd.Dir, cmd.Env = d.folder, append(d.cli("").Env, "PATH="+testDir+":"+os.Getenv("PATH"))
+		cmd.Dir, cmd.Env = d.folder, d.cli("").Env
+		cmd.Env = append(cmd.Env, "PATH="+testDir+":"+os.Getenv("PATH"))
 		return cmd
 	}
 	// One sample of four passes, and two of two: (1/4 + 1) / 2, and (1 - 3/6 + 1) / 2.
