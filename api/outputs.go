@@ -28,13 +28,17 @@ type Artifact struct {
 
 // Codes of failures to reach a file in a cell.
 const (
-	CodeFileNotFound     Code = "file_not_found"
-	CodePermissionDenied Code = "permission_denied"
-	CodeIsADirectory     Code = "is_a_directory"
-	CodeNotADirectory    Code = "not_a_directory"
-	CodeNotARegularFile  Code = "not_a_regular_file"
-	CodeFileTooLarge     Code = "file_too_large"
-	CodeFileUnreadable   Code = "file_unreadable"
+	CodeFileNotFound      Code = "file_not_found"
+	CodePermissionDenied  Code = "permission_denied"
+	CodeIsADirectory      Code = "is_a_directory"
+	CodeNotADirectory     Code = "not_a_directory"
+	CodeNotARegularFile   Code = "not_a_regular_file"
+	CodeFileTooLarge      Code = "file_too_large"
+	CodeFileUnreadable    Code = "file_unreadable"
+	CodeFileExists        Code = "file_exists"
+	CodeDirectoryNotEmpty Code = "directory_not_empty"
+	CodeDiskFull          Code = "disk_full"
+	CodeUnsafePath        Code = "unsafe_path"
 )
 
 func init() {
@@ -58,8 +62,20 @@ func init() {
 			"The file has more bytes than the limit allows.",
 			"Make it smaller than details.limit, or compress it."},
 		{CodeFileUnreadable, http.StatusConflict, false,
-			"The file could not be read, for the reason in the message.",
+			"The file could not be reached, for the reason in the message.",
 			"Give it a plain path in UTF-8, without a loop of links."},
+		{CodeFileExists, http.StatusConflict, false,
+			"Something already has that path.",
+			"Choose another path, or remove what is there. A move replaces it with overwrite=true."},
+		{CodeDirectoryNotEmpty, http.StatusConflict, false,
+			"The folder has files in it.",
+			"Remove it with recursive=true."},
+		{CodeDiskFull, http.StatusConflict, false,
+			"The files do not fit on the disk of the job or session.",
+			"Remove some files, or start again with a greater limits.disk_mb."},
+		{CodeUnsafePath, http.StatusBadRequest, false,
+			"The path leads out of the tree that is being saved, or is in /dev, /proc or /sys.",
+			"Use a path that stays inside. Reach /dev, /proc and /sys with a job."},
 	}...)
 }
 

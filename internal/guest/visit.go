@@ -17,31 +17,52 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
+// visitors bounds the threads of file calls, well below the guest's limit of
+// processes. Any more calls wait their turn.
+var visitors = make(chan struct{}, 64)
+
 // view is a cell's root file system without /proc, /dev or /sys. File calls run
 // on threads that are confined to it, so no link can lead them anywhere else.
 type view struct {
 	root   int
-	user   user
 	ctx    context.Context
 	end    context.CancelFunc
 	visits sync.WaitGroup
 }
 
+// visit is one call's stay in a view.
+type visit struct {
+	*view
+	user user
+	// layer is the folder that takes the place of the root, for a snapshot.
+	layer string
+}
+
 // admit runs on the cell thread, and counts one more visit.
-func (c *cell) admit() (*view, error) {
-	if c == nil || c.job == nil {
-		return nil, errors.New("no job is staged")
+func (g *guest) admit(call *wire.FileCall) (visit, error) {
+	c, v := g.cell, visit{user: user{groups: []uint32{0}}}
+	switch {
+	case c == nil || call.Cell != 0 && call.Cell != g.cellNumber:
+		return v, errors.New("the cell is gone")
+	case call.Snapshot:
+		v.layer = "." + c.disk + "/upper"
+	case call.Restore:
+	case c.job == nil:
+		return v, errors.New("no job is staged")
+	default:
+		v.user = c.job.user
 	}
 	if c.view == nil {
 		root, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 		if err != nil {
-			return nil, fmt.Errorf("open the cell's root: %w", err)
+			return v, fmt.Errorf("open the cell's root: %w", err)
 		}
-		c.view = &view{root: root, user: c.job.user}
+		c.view = &view{root: root}
 		c.view.ctx, c.view.end = context.WithCancel(context.Background())
 	}
-	c.view.visits.Add(1)
-	return c.view, nil
+	v.view = c.view
+	v.visits.Add(1)
+	return v, nil
 }
 
 // close returns once nothing holds the cell's root through the view.
@@ -53,20 +74,24 @@ func (v *view) close() {
 
 func (g *guest) serveFiles(call *wire.FileCall, conn *wire.Conn) (reply wire.Reply, err error) {
 	in, out := conn.ReadBody(), conn.WriteBody()
-	var v *view
-	if err = g.onCellThread(func() (err error) { v, err = g.cell.admit(); return err }); err == nil {
+	var v visit
+	if err = g.onCellThread(func() (err error) { v, err = g.admit(call); return err }); err == nil {
 		// A worker that has stalled must not keep the cell alive.
 		stop := context.AfterFunc(v.ctx, func() { _ = conn.Close() })
-		err = v.visit(g.builder.root, func() { reply = files.Serve(v.ctx, call, in, out) })
+		err = v.run(g.builder.root, func() { reply = files.Serve(v.ctx, call, in, out) })
 		stop()
 	}
-	_, _ = io.Copy(io.Discard, in) // if the connection has broken, the reply fails too
+	// The end of the answer tells the worker to send no more. If the connection
+	// has broken, the reply fails too.
 	_ = out.Close()
+	_, _ = io.Copy(io.Discard, in)
 	return reply, err
 }
 
-// visit runs work on a thread of its own, which ends with it.
-func (v *view) visit(home int, work func()) error {
+// run does work on a thread of its own, which ends with it.
+func (v visit) run(home int, work func()) error {
+	visitors <- struct{}{}
+	defer func() { <-visitors }()
 	done := make(chan error, 1)
 	go func() {
 		defer v.visits.Done()
@@ -75,7 +100,7 @@ func (v *view) visit(home int, work func()) error {
 			done <- err
 			return
 		}
-		err := errors.Join(changeRoot(v.root), v.user.assume())
+		err := errors.Join(v.enter(home), v.user.assume())
 		if err == nil {
 			work()
 		}
@@ -86,6 +111,18 @@ func (v *view) visit(home int, work func()) error {
 		return fmt.Errorf("visit the cell: %w", err)
 	}
 	return nil
+}
+
+func (v visit) enter(home int) error {
+	if v.layer == "" {
+		return changeRoot(v.root)
+	}
+	layer, err := unix.Openat(home, v.layer, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer wire.CloseAll(layer)
+	return changeRoot(layer)
 }
 
 func changeRoot(dir int) error {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -20,16 +21,23 @@ const (
 	maxListBytes = 16 << 20
 )
 
-var errTooMuch = errors.New("the guest sent more than was asked for")
+var (
+	errTooMuch  = errors.New("the guest sent more than was asked for")
+	errAnswered = errors.New("the guest has answered")
+)
 
 // Files reaches the files of a cell, with the rights of its user. It is safe for
 // concurrent use. An *api.Error is about a file, and any other about the sandbox.
 type Files struct {
 	socket, workdir string
+	cell            int
+	diskMB          int64
 }
 
-// Files returns the files of the cell in which a job was last staged.
-func (s *Sandbox) Files() Files { return Files{socket: s.link.path, workdir: s.workdir} }
+// Files returns the files of the present cell. All but Snapshot and Restore need a staged job.
+func (s *Sandbox) Files() Files {
+	return Files{socket: s.link.path, workdir: s.workdir, cell: s.cell, diskMB: s.diskMB}
+}
 
 // Matches is what a glob found. Paths are relative if the glob was.
 type Matches struct {
@@ -45,7 +53,7 @@ func (f Files) Match(ctx context.Context, glob string, most int) (Matches, error
 	var body bytes.Buffer
 	var found wire.Matches
 	call := &wire.FileCall{Timeout: searchTimeout, Match: &wire.Match{Dir: f.workdir, Glob: glob, Most: most}}
-	_, err := f.call(ctx, call, glob, nil, &body, maxListBytes)
+	_, err := f.call(ctx, call, glob, nil, copyAtMost(&body, maxListBytes))
 	if err == nil {
 		err = codec.Unmarshal(body.Bytes(), &found)
 	}
@@ -66,36 +74,47 @@ func (f Files) Match(ctx context.Context, glob string, most int) (Matches, error
 
 // ReadFile copies a file of at most most bytes, and returns its permission bits.
 func (f Files) ReadFile(ctx context.Context, name string, most int64, w io.Writer) (uint32, error) {
-	reply, err := f.call(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(f.workdir, name), Most: most}}, name, nil, w, most)
+	reply, err := f.call(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(f.workdir, name), Most: most}}, name, nil, copyAtMost(w, most))
 	return reply.Mode & 0o777, err
 }
 
-// call sends in, which may be nil, and copies up to most bytes to out.
-func (f Files) call(ctx context.Context, call *wire.FileCall, name string, in io.Reader, out io.Writer, most int64) (wire.Reply, error) {
+// call has send write the request's body while receive reads all of the answer's.
+// Either may be nil. If send fails, the guest sees a body that broke off.
+func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send func(io.Writer) error, receive func(io.Reader) error) (wire.Reply, error) {
 	l := link{path: f.socket}
 	defer l.close()
+	call.Cell = f.cell
+	if receive == nil {
+		receive = copyAtMost(io.Discard, 0)
+	}
 	reply, err := l.exchange(ctx, func(conn *wire.Conn) error {
 		if err := conn.Send(wire.Request{File: call}); err != nil {
 			return err
 		}
-		body := conn.WriteBody()
-		if in != nil {
-			if _, err := io.Copy(body, in); err != nil {
+		body := &requestBody{BodyWriter: conn.WriteBody()}
+		if send == nil {
+			if err := body.Close(); err != nil {
 				return err
 			}
+			return receive(conn.ReadBody())
 		}
-		if err := body.Close(); err != nil {
-			return err
+		received := make(chan error, 1)
+		go func() {
+			err := receive(conn.ReadBody())
+			if body.answered.Store(true); err != nil {
+				_ = conn.SetDeadline(time.Now())
+			}
+			received <- err
+		}()
+		err := send(body)
+		if err == nil || errors.Is(err, errAnswered) {
+			err = body.Close()
 		}
-		answer := conn.ReadBody()
-		if _, err := io.Copy(out, io.LimitReader(answer, most)); err != nil {
-			return err
+		if err != nil {
+			_ = conn.SetDeadline(time.Now())
+			return errors.Join(err, <-received)
 		}
-		extra, err := io.Copy(io.Discard, io.LimitReader(answer, 1))
-		if extra > 0 {
-			return errTooMuch
-		}
-		return err
+		return <-received
 	})
 	if err == nil && reply.FileFault != nil {
 		err = fileError(name, reply.FileFault)
@@ -103,9 +122,36 @@ func (f Files) call(ctx context.Context, call *wire.FileCall, name string, in io
 	return reply, err
 }
 
+// requestBody takes no more once the guest has answered, so a refusal comes at once.
+type requestBody struct {
+	wire.BodyWriter
+	answered atomic.Bool
+}
+
+func (b *requestBody) Write(p []byte) (int, error) {
+	if b.answered.Load() {
+		return 0, errAnswered
+	}
+	return b.BodyWriter.Write(p)
+}
+
+func copyAtMost(w io.Writer, most int64) func(io.Reader) error {
+	return func(r io.Reader) error {
+		if _, err := io.Copy(w, io.LimitReader(r, most)); err != nil {
+			return err
+		}
+		extra, err := io.Copy(io.Discard, io.LimitReader(r, 1))
+		if extra > 0 {
+			return errTooMuch
+		}
+		return err
+	}
+}
+
 var fileCodes = map[wire.FileProblem]api.Code{
 	wire.NotFound: api.CodeFileNotFound, wire.Denied: api.CodePermissionDenied, wire.IsDir: api.CodeIsADirectory,
 	wire.NotDir: api.CodeNotADirectory, wire.NotRegular: api.CodeNotARegularFile, wire.TooLarge: api.CodeFileTooLarge,
+	wire.DiskFull: api.CodeDiskFull,
 }
 
 func fileError(name string, fault *wire.FileFault) *api.Error {

@@ -5,6 +5,8 @@
 package files
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -18,20 +20,25 @@ import (
 )
 
 // Serve carries out a call. Whatever goes wrong is in the reply.
-func Serve(ctx context.Context, call *wire.FileCall, _ io.Reader, out io.Writer) (reply wire.Reply) {
+func Serve(ctx context.Context, call *wire.FileCall, in io.Reader, body io.Writer) (reply wire.Reply) {
 	if call.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, call.Timeout)
 		defer cancel()
 	}
+	out := bufio.NewWriterSize(body, 32<<10)
 	err := errors.New("the call has no operation")
 	switch {
 	case call.Match != nil:
 		err = match(ctx, call.Match, out)
 	case call.Read != nil:
 		reply.Mode, err = read(call.Read, out)
+	case call.Snapshot:
+		err = snapshot(ctx, "/", out)
+	case call.Restore:
+		err = restore("/", wire.ReadEntries(in))
 	}
-	if err != nil {
+	if err = cmp.Or(err, out.Flush()); err != nil {
 		reply.FileFault = fault(err)
 	}
 	return reply
@@ -40,6 +47,7 @@ func Serve(ctx context.Context, call *wire.FileCall, _ io.Reader, out io.Writer)
 var problems = map[syscall.Errno]wire.FileProblem{
 	unix.ENOENT: wire.NotFound, unix.EACCES: wire.Denied, unix.EPERM: wire.Denied,
 	unix.EISDIR: wire.IsDir, unix.ENOTDIR: wire.NotDir, unix.ENXIO: wire.NotRegular,
+	unix.ENOSPC: wire.DiskFull, unix.EFBIG: wire.DiskFull,
 }
 
 func fault(err error) *wire.FileFault {

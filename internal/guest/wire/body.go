@@ -22,7 +22,10 @@ func (c *Conn) WriteBody() BodyWriter { return BodyWriter{c} }
 func (w BodyWriter) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		piece := p[written:min(written+maxPieceBytes, len(p))]
-		if _, err := w.conn.Write(append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(piece)), uint32(len(piece))), piece...)); err != nil {
+		if _, err := w.conn.Write(binary.BigEndian.AppendUint32(nil, uint32(len(piece)))); err != nil {
+			return written, err
+		}
+		if _, err := w.conn.Write(piece); err != nil {
 			return written, err
 		}
 		written += len(piece)
@@ -60,8 +63,12 @@ func (r *bodyReader) Read(p []byte) (n int, err error) {
 		n, err = r.in.Read(p[:min(int64(len(p)), r.left)])
 		r.left -= int64(n)
 	}
+	return n, unexpected(err)
+}
+
+func unexpected(err error) error {
 	if errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
+		return io.ErrUnexpectedEOF
 	}
-	return n, err
+	return err
 }

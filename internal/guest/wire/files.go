@@ -6,10 +6,16 @@ import "time"
 // has one operation set. The request and the reply each come with a body: the
 // request's follows it, and the reply's goes before it.
 type FileCall struct {
+	// Cell is the number that Prepare gave, or 0 for whichever cell there is.
+	Cell int `json:"cell,omitempty"`
 	// Timeout bounds a search.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Match   *Match        `json:"match,omitempty"`
 	Read    *Read         `json:"read,omitempty"`
+	// Snapshot returns the cell's writable layer as entries, and Restore applies
+	// them to a fresh cell. Both act as root, and need no staged job.
+	Snapshot bool `json:"snapshot,omitempty"`
+	Restore  bool `json:"restore,omitempty"`
 }
 
 // Match finds all but folders. Its reply's body is Matches.
@@ -47,6 +53,7 @@ const (
 	NotDir     FileProblem = "not_dir"
 	NotRegular FileProblem = "not_regular"
 	TooLarge   FileProblem = "too_large"
+	DiskFull   FileProblem = "disk_full"
 	Unreadable FileProblem = "unreadable"
 )
 
