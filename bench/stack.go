@@ -130,7 +130,7 @@ func (s *stack) awaitTemplate(ctx context.Context, name string) error {
 func (s *stack) succeed(ctx context.Context, request api.JobRequest) error {
 	job, err := s.Run(ctx, request)
 	if err == nil && job.Status != api.StatusSucceeded {
-		return fmt.Errorf("job %s is %s: error %v, stderr %q", job.ID, job.Status, job.Error, job.Stderr)
+		return fmt.Errorf("job %s is %s: error %s, stderr %q", job.ID, job.Status, fmt.Sprint(job.Error), job.Stderr)
 	}
 	return err
 }

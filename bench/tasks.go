@@ -44,7 +44,7 @@ func (b *bench) readTasks(name string) (tasks []task, err error) {
 func (s *stack) judge(ctx context.Context, request api.JobRequest) (*api.Job, error) {
 	job, err := s.Run(ctx, request)
 	if err == nil && !job.Status.Verdict() {
-		return nil, fmt.Errorf("%s is %s: %v", request.Name, job.Status, job.Error)
+		return nil, fmt.Errorf("%s is %s: %s", request.Name, job.Status, fmt.Sprint(job.Error))
 	}
 	return job, err
 }
