@@ -119,6 +119,19 @@ func TestContainerdRestartIsSurvived(t *testing.T) {
 	expect(t, f, long, succeeded("after\n"))
 }
 
+func TestShimThatContainerdHasForgottenIsRemoved(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1})
+	w := f.Workers[0]
+	f.Eventually("there is a spare", func() bool { return len(w.Sandboxes()) == 1 })
+	spare, shim := w.Sandboxes()[0], w.Traces()["shim"][0]
+	f.Containerd.Kill()
+	w.DisownSandbox(spare)
+	f.Containerd.Restart()
+	f.Eventually("containerd has killed the sandbox", func() bool { return !w.SandboxAlive(spare) })
+	expectService(t, f)
+	f.Eventually("its shim is gone", func() bool { return !slices.Contains(w.Traces()["shim"], shim) })
+}
+
 func TestJobsThatCannotStartEndOrSayWhyTheyWait(t *testing.T) {
 	f := start(t, fleet.Config{Workers: 1, Templates: []string{"gpu: {<<: *actor, group: gpu}"}})
 	registry := startRegistry(t, f)

@@ -57,6 +57,20 @@ func (w *Worker) KillSandbox(id string) {
 	}
 }
 
+// DisownSandbox makes a stopped containerd forget where a sandbox's shim is, as
+// if it had died while it started that shim.
+func (w *Worker) DisownSandbox(id string) {
+	w.fleet.t.Helper()
+	bundle := filepath.Join(filepath.Dir(w.fleet.containerd.Socket()), "io.containerd.runtime.v2.task", runner.Namespace(w.ID), id)
+	notes := glob(bundle+"/address", bundle+"/bootstrap.json")
+	if len(notes) == 0 {
+		w.fleet.t.Fatalf("%s does not name a shim", bundle)
+	}
+	for _, path := range notes {
+		w.fleet.must(os.Remove(path))
+	}
+}
+
 // BreakConnection shuts down the worker's connection to a sandbox, once it has a sound one.
 func (w *Worker) BreakConnection(id string) {
 	w.fleet.t.Helper()
