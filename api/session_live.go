@@ -1,6 +1,9 @@
 package api
 
-import "net/http"
+import (
+	"net/http"
+	"strconv"
+)
 
 // Codes of calls that a dispatcher passes to a session's worker.
 const (
@@ -42,6 +45,11 @@ type SignalRequest struct {
 	Signal Signal `json:"signal" doc:"A name such as INT or SIGINT, or Linux's number as a string."`
 }
 
+// Signaled is the reply to a SignalRequest.
+type Signaled struct {
+	Number int `json:"number" doc:"The signal that was sent."`
+}
+
 // TerminalEvent is the kind of a TerminalMessage.
 type TerminalEvent string
 
@@ -67,3 +75,20 @@ type TerminalMessage struct {
 
 // TCPUpgrade is the Upgrade header of a request for a raw connection to a session's port.
 const TCPUpgrade = "tcp"
+
+// Headers of a reply from a session's port.
+const (
+	// PortHeader has the port. Without it, the reply is sandq's own.
+	PortHeader = "Sandq-Port"
+	// LocationHeader stands in for a Location that leads out of the port.
+	LocationHeader = "Sandq-Location"
+)
+
+// ParsePort reads the number of a TCP port.
+func ParsePort(text string) (int, *Error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, Invalid("port", "is %s", Quote(text)).Suggest("Give a number from 1 to 65535.")
+	}
+	return int(port), nil
+}

@@ -57,9 +57,9 @@ func (c *call) relay(workerID string, foreign bool) (failure error) {
 			c.w.Header().Set("Connection", "close")
 		}
 	}
-	transport := c.workers.pooled
+	transport := c.links().pooled
 	if foreign {
-		transport = c.workers.single
+		transport = c.links().single
 	}
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelDebug),

@@ -24,8 +24,8 @@ type conn struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	// open is set once both ends are subscribed. No frame goes out before.
-	open bool
-	inbox   bytes.Buffer
+	open  bool
+	inbox bytes.Buffer
 	// ours is the state of this end, and theirs the last that the peer told.
 	ours, theirs state
 	// granted is ours.consumed as the peer last heard it.
