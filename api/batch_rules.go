@@ -57,6 +57,8 @@ func (r *BatchRow) Validate() *Error {
 		return Exceeded("line", MaxBatchLine, "is above the limit of %d", int64(MaxBatchLine))
 	case r.Job.ID != "":
 		return Invalid("id", "is set, but a row's id derives from its batch and line").Suggest("Put your own key in name or labels instead.")
+	case r.Job.Session != "":
+		return Invalid("session", "is set, but the rows of a batch run in any order").Suggest("Submit the job by itself, or run the row from a snapshot of the session.")
 	}
 	return r.Job.Validate()
 }

@@ -24,6 +24,14 @@ const (
 	CodeBatchNotFound    Code = "batch_not_found"
 	CodeBatchClosed      Code = "batch_closed"
 	CodeBatchExpired     Code = "batch_expired"
+	CodeSessionNotFound  Code = "session_not_found"
+	CodeSessionEnded     Code = "session_ended"
+	CodeSessionLost      Code = "session_lost"
+	CodeSessionBusy      Code = "session_busy"
+	CodeKeyConflict      Code = "key_conflict"
+	CodeSessionsFull     Code = "sessions_full"
+	CodeSnapshotNotFound Code = "snapshot_not_found"
+	CodeJobNotRunning    Code = "job_not_running"
 	CodeBlobNotFound     Code = "blob_not_found"
 	CodeRouteNotFound    Code = "route_not_found"
 	CodeMethodNotAllowed Code = "method_not_allowed"
@@ -102,6 +110,30 @@ var catalogue = []CatalogueEntry{
 	{CodeBatchExpired, http.StatusGone, false,
 		"The batch's retention has passed, and its results are gone.",
 		"Its rows may have run. To run them again, use a new batch id."},
+	{CodeSessionNotFound, http.StatusNotFound, false,
+		"The tenant has no session with that id.",
+		"Give the id, not the key. A session is forgotten once the retention after its end has passed."},
+	{CodeSessionEnded, http.StatusGone, false,
+		"The session was deleted, evicted or drained, or one of its clocks ended it.",
+		"Acquire a new session. It has none of this one's files or processes."},
+	{CodeSessionLost, http.StatusGone, false,
+		"The session's sandbox or worker died.",
+		"Acquire a new session, from a snapshot if you have one. Check the effects of any job that was running."},
+	{CodeSessionBusy, http.StatusConflict, false,
+		"The session has jobs that are not final: any for a pause, or too many for another job.",
+		"Wait for its jobs, or cancel them."},
+	{CodeKeyConflict, http.StatusConflict, false,
+		"The key belongs to a live session of another template or image, or a fork's key is in use.",
+		"Use another key, or delete the session that has it."},
+	{CodeSessionsFull, http.StatusServiceUnavailable, true,
+		"No worker has room for a session, and none is parked.",
+		"Release or delete sessions that are not needed, or send the request again later. The operator can add workers."},
+	{CodeSnapshotNotFound, http.StatusNotFound, false,
+		"The tenant has no snapshot with that id.",
+		"Check the id. A snapshot is forgotten once the retention after its last use has passed."},
+	{CodeJobNotRunning, http.StatusConflict, false,
+		"The job is not running in a session.",
+		"Use a job of a session, once its status is running."},
 	{CodeBlobNotFound, http.StatusNotFound, false,
 		"The tenant has no blob with that digest.",
 		"Upload it with PUT /v1/blobs/{digest}."},

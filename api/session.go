@@ -133,6 +133,7 @@ type Snapshot struct {
 	Template  string    `json:"template"`
 	Size      int64     `json:"size" doc:"The bytes that it takes in storage."`
 	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at" doc:"When it is forgotten. Each job or session that starts from it moves this on."`
 }
 
 // Validate checks all that can be known without the session's template.

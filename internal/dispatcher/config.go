@@ -33,13 +33,15 @@ type Config struct {
 	Replicas     int
 	MaxBlobMB    int64
 	WorkerExpiry time.Duration
+	// SessionGrace is how long sessions wait for a dead worker to come back.
+	SessionGrace time.Duration
 }
 
 // DefaultConfig returns all settings but the addresses, tokens and templates.
 func DefaultConfig() Config {
 	return Config{
 		CacheDir: image.DefaultCacheDir(), Retention: 24 * time.Hour,
-		Replicas: 1, MaxBlobMB: 4096, WorkerExpiry: queue.DefaultWorkerExpiry,
+		Replicas: 1, MaxBlobMB: 4096, WorkerExpiry: queue.DefaultWorkerExpiry, SessionGrace: queue.DefaultSessionGrace,
 	}
 }
 
@@ -55,6 +57,8 @@ func (c *Config) validate() error {
 		return errors.New("--replicas must be from 1 to 5")
 	case c.WorkerExpiry < 3*queue.HeartbeatInterval:
 		return errors.New("--worker-expiry must be at least 3s, which is three heartbeats")
+	case c.SessionGrace < time.Second:
+		return errors.New("--session-grace must be at least 1s")
 	}
 	return nil
 }

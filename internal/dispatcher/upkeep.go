@@ -64,7 +64,7 @@ func (s *Service) repeat(ctx context.Context, c chore) {
 }
 
 func (s *Service) reapWorkers(ctx context.Context) error {
-	ids, err := s.ledger.ReapWorkers(ctx, s.cfg.WorkerExpiry)
+	ids, err := s.ledger.ReapWorkers(ctx, s.cfg.WorkerExpiry, s.cfg.SessionGrace)
 	for _, id := range ids {
 		s.log.Warn("declared a worker dead", "worker", id, "silent_for", s.cfg.WorkerExpiry)
 		s.metrics.deaths.Add(ctx, 1)

@@ -103,13 +103,6 @@ func (b *Batch) Info(retention time.Duration) api.Batch {
 	return info
 }
 
-// refusal returns the error that the first word of a batch script's reply stands for.
-func refusal(reply []any) error {
-	return map[string]error{
-		"unknown": ErrNotFound, "expired": ErrExpired, "conflict": ErrConflict, "closed": ErrClosed, "round": ErrRound,
-	}[text(reply, 0)]
-}
-
 func (l *Ledger) changeBatch(ctx context.Context, s *redis.Script, ref BatchRef, args ...any) error {
 	reply, err := l.run(ctx, s, append([]any{ref.String()}, args...)...).Slice()
 	if err != nil {

@@ -39,7 +39,16 @@ type Intake struct {
 
 // StartIntake starts to fetch tickets.
 func (l *Ledger) StartIntake(group string, consumer Consumer, log *slog.Logger) (*Intake, error) {
-	high, normal := lane(group, true), lane(group, false)
+	return l.startIntake(lane(group, true), lane(group, false), consumer, log)
+}
+
+// StartSessionIntake starts to fetch the tickets of the jobs in a worker's sessions.
+func (l *Ledger) StartSessionIntake(workerID string, consumer Consumer, log *slog.Logger) (*Intake, error) {
+	return l.startIntake("@"+workerID, "@"+workerID, consumer, log)
+}
+
+// startIntake takes two lanes, or one lane twice.
+func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.Logger) (*Intake, error) {
 	in := &Intake{client: l.newClient(8), bell: newDoorbell(l.newClient(2), high, normal, consumer)}
 	in.client.AddHook(in.bell)
 	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
@@ -70,7 +79,7 @@ func (l *Ledger) StartIntake(group string, consumer Consumer, log *slog.Logger) 
 			return nil
 		}
 		queue, _ := asynq.GetQueueName(ctx)
-		consumer.Accept(Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: queue == queueName(high)})
+		consumer.Accept(Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: queue != queueName(normal)})
 		return nil
 	}))
 	if err != nil {

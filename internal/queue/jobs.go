@@ -32,6 +32,9 @@ type NewJob struct {
 	Idempotent  bool
 	StartWithin time.Duration
 	Head        Head
+	// Session is the id of the one that it runs in, if any.
+	Session    string
+	Background bool
 	// Spec is from Spec.Encode, and Blobs are all that it needs.
 	Spec  []byte
 	Blobs []string
@@ -58,6 +61,9 @@ func (j *NewJob) seed() meta {
 		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent,
 		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
 	}
+	if j.Session != "" {
+		m.Session, m.Background = Ref{j.Ref.Tenant, j.Session}.String(), j.Background
+	}
 	if j.StartWithin > 0 {
 		m.Within = max(j.StartWithin.Microseconds(), 1)
 	}
@@ -70,15 +76,9 @@ func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
 		return nil, ErrRowID
 	}
 	reply, err := l.run(ctx, submitScript, job.Ref.String(),
-		codec.MustMarshal(job.seed()), codec.MustMarshal(job.Head), job.Spec, strings.Join(job.Blobs, " ")).Slice()
-	if err != nil {
+		codec.MustMarshal(job.seed()), codec.MustMarshal(job.Head), job.Spec, strings.Join(job.Blobs, " "), MaxSessionJobs).Slice()
+	if err = cmp.Or(err, refusal(reply)); err != nil {
 		return nil, err
-	}
-	switch text(reply, 0) {
-	case "conflict":
-		return nil, ErrConflict
-	case "missing":
-		return nil, &MissingBlobError{Digest: text(reply, 1)}
 	}
 	return decodeRecord(job.Ref, reply[1])
 }
@@ -130,7 +130,11 @@ func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
 // List returns up to limit jobs of a tenant, newest first, and the cursor of the
 // rest. The cursor 0 is both the start and the end.
 func (l *Ledger) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
-	ids, next, err := l.newest(ctx, "sandq:jobs:"+tenant, cursor, limit)
+	return l.list(ctx, "sandq:jobs:"+tenant, tenant, cursor, limit)
+}
+
+func (l *Ledger) list(ctx context.Context, key, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
+	ids, next, err := l.newest(ctx, key, cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}

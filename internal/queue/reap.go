@@ -13,9 +13,10 @@ import (
 // ReapWorkers declares dead the workers that have been silent for expiry, deals
 // with their jobs, and returns their ids. It must be called several times per
 // expiry: a longer gap looks like an outage, and earns all workers more time.
-func (l *Ledger) ReapWorkers(ctx context.Context, expiry time.Duration) (ids []string, err error) {
+// It also loses the sessions of a worker that has been dead for grace.
+func (l *Ledger) ReapWorkers(ctx context.Context, expiry, grace time.Duration) (ids []string, err error) {
 	for {
-		reply, err := l.run(ctx, reapWorkersScript, expiry.Microseconds()).Slice()
+		reply, err := l.run(ctx, reapWorkersScript, expiry.Microseconds(), grace.Microseconds()).Slice()
 		if err != nil {
 			return ids, err
 		}
@@ -29,6 +30,9 @@ func (l *Ledger) ReapWorkers(ctx context.Context, expiry time.Duration) (ids []s
 // ReapTimers expires the jobs that are late, and requeues those whose back-off is over.
 func (l *Ledger) ReapTimers(ctx context.Context) error { return l.exhaust(ctx, reapTimersScript) }
 
+// ReapSessions ends or pauses the sessions whose time has come.
+func (l *Ledger) ReapSessions(ctx context.Context) error { return l.exhaust(ctx, reapSessionsScript) }
+
 // ReapTickets replaces tickets and wake-ups that never reached a worker.
 func (l *Ledger) ReapTickets(ctx context.Context) error {
 	lanes, err := l.client.SMembers(ctx, "sandq:lanes").Result()
@@ -40,8 +44,8 @@ func (l *Ledger) ReapTickets(ctx context.Context) error {
 	return classify(err)
 }
 
-// ReapOld forgets jobs and batches that ended, and blobs that were last used,
-// more than retention ago. It leaves the jobs of those batches to ReapBatches.
+// ReapOld forgets what ended, and the blobs and snapshots that were last used,
+// more than retention ago. It leaves the jobs of batches to ReapBatches.
 func (l *Ledger) ReapOld(ctx context.Context, retention time.Duration) error {
 	return l.exhaust(ctx, reapOldScript, retention.Microseconds())
 }
@@ -83,11 +87,7 @@ func (l *Ledger) Unpublished(ctx context.Context) ([]*Record, error) {
 	if err != nil || len(names) == 0 {
 		return nil, err
 	}
-	refs := make([]Ref, len(names))
-	for i, name := range names {
-		refs[i] = ParseRef(name)
-	}
-	return l.GetAll(ctx, refs)
+	return l.GetAll(ctx, parseRefs(names))
 }
 
 // Published takes results out of the outbox.

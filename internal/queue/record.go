@@ -27,6 +27,13 @@ func ParseRef(s string) Ref {
 	return Ref{Tenant: tenant, ID: id}
 }
 
+func parseRefs(names []string) (refs []Ref) {
+	for _, name := range names {
+		refs = append(refs, ParseRef(name))
+	}
+	return refs
+}
+
 // Head is what a job echoes. It never changes.
 type Head struct {
 	Name     string            `json:"name,omitempty"`
@@ -44,6 +51,9 @@ type meta struct {
 	Flow        string     `json:"flow"`
 	Idempotent  bool       `json:"idempotent,omitempty"`
 	Within      int64      `json:"within,omitempty"`
+	Session     string     `json:"session,omitempty"`
+	Background  bool       `json:"background,omitempty"`
+	Group       string     `json:"group,omitempty"`
 	Batch       string     `json:"batch,omitempty"`
 	Line        int64      `json:"line,omitempty"`
 	Retry       int        `json:"retry,omitempty"`
@@ -101,7 +111,7 @@ func (r *Record) Token() string { return r.meta.Token }
 // Group returns the group of workers that may run the job.
 func (r *Record) Group() string {
 	group, _, _ := strings.Cut(r.meta.Lane, ".")
-	return group
+	return cmp.Or(r.meta.Group, group)
 }
 
 // Output returns the seal of a final job. An attempt that no worker sealed has
@@ -118,6 +128,7 @@ func (r *Record) Info() api.JobInfo {
 	m, output, batch := &r.meta, r.Output(), BatchRef(ParseRef(r.meta.Batch))
 	info := api.JobInfo{
 		ID: r.Ref.ID, Name: r.Head.Name, Labels: r.Head.Labels, Template: r.Head.Template, Batch: batch.ID, Line: m.Line,
+		Session: ParseRef(m.Session).ID, Background: m.Background,
 		Status: m.Status, ExitCode: r.Result.ExitCode, Error: r.failure(),
 		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
 		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated, OutputLost: output.Lost,
@@ -152,6 +163,10 @@ func (r *Record) failure() *api.Error {
 		failure = *r.Result.Error
 	case r.meta.Code == api.CodeStartExpired:
 		failure = *api.NewError(api.CodeStartExpired, "no worker started the job in time").At("start_within_s")
+	case r.meta.Code == api.CodeSessionEnded:
+		failure = *api.NewError(r.meta.Code, "the job's session has ended").At("session")
+	case r.meta.Code == api.CodeSessionLost:
+		failure = *api.NewError(r.meta.Code, "the job's session was lost").At("session")
 	case r.meta.Code != "":
 		failure = *api.NewError(r.meta.Code, "worker %s was lost while it ran the job", api.Quote(r.meta.Worker))
 	default:

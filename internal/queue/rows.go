@@ -77,9 +77,7 @@ func (l *Ledger) Append(ctx context.Context, ref BatchRef, rows []NewRow) error 
 		if err != nil {
 			return err
 		}
-		if err = refusal(reply); text(reply, 0) == "missing" {
-			err = &MissingBlobError{Digest: text(reply, 2)}
-		}
+		err = refusal(reply)
 		if line := integer(text(reply, 1)); line != 0 {
 			return &RowError{Line: line, Err: err}
 		}

@@ -13,29 +13,34 @@ import (
 var luaFiles embed.FS
 
 var (
-	submitScript      = script("submit")
-	takeScript        = script("take")
-	claimScript       = script("claim")
-	finishScript      = script("finish")
-	cancelScript      = script("cancel")
-	registerScript    = script("register")
-	heartbeatScript   = script("heartbeat")
-	deregisterScript  = script("deregister")
-	reapWorkersScript = script("reap_workers")
-	reapTimersScript  = script("reap_timers")
-	reapTicketsScript = script("reap_tickets")
-	reapOldScript     = script("reap_old")
-	borrowScript      = script("borrow")
-	blobBeginScript   = script("blob_begin")
-	blobCommitScript  = script("blob_commit")
-	blobUseScript     = script("blob_use")
-	imageAdoptScript  = script("image_adopt")
-	batchCreateScript = script("batch_create")
-	batchAppendScript = script("batch_append")
-	batchCloseScript  = script("batch_close")
-	batchRetryScript  = script("batch_retry")
-	batchWorkScript   = script("batch_work")
-	setSharesScript   = script("set_shares")
+	submitScript         = script("submit")
+	takeScript           = script("take")
+	claimScript          = script("claim")
+	finishScript         = script("finish")
+	cancelScript         = script("cancel")
+	registerScript       = script("register")
+	heartbeatScript      = script("heartbeat")
+	deregisterScript     = script("deregister")
+	reapWorkersScript    = script("reap_workers")
+	reapTimersScript     = script("reap_timers")
+	reapTicketsScript    = script("reap_tickets")
+	reapOldScript        = script("reap_old")
+	borrowScript         = script("borrow")
+	blobBeginScript      = script("blob_begin")
+	blobCommitScript     = script("blob_commit")
+	blobUseScript        = script("blob_use")
+	imageAdoptScript     = script("image_adopt")
+	batchCreateScript    = script("batch_create")
+	batchAppendScript    = script("batch_append")
+	batchCloseScript     = script("batch_close")
+	batchRetryScript     = script("batch_retry")
+	batchWorkScript      = script("batch_work")
+	sessionAcquireScript = script("session_acquire")
+	sessionChangeScript  = script("session_change")
+	sessionEventsScript  = script("session_events")
+	reapSessionsScript   = script("reap_sessions")
+	snapshotScript       = script("snapshot")
+	setSharesScript      = script("set_shares")
 )
 
 // script returns a file of lua/ with all of lua/lib/ before it.
@@ -57,6 +62,19 @@ func (l *Ledger) run(ctx context.Context, s *redis.Script, args ...any) *redis.C
 	cmd := s.Run(ctx, l.client, nil, args...)
 	cmd.SetErr(classify(cmd.Err()))
 	return cmd
+}
+
+var refusals = map[string]error{
+	"unknown": ErrNotFound, "conflict": ErrConflict, "expired": ErrExpired, "closed": ErrClosed, "round": ErrRound,
+	"key": ErrKeyTaken, "full": ErrSessionsFull, "unserved": ErrUnserved, "busy": ErrSessionBusy, "over": ErrSessionOver,
+}
+
+// refusal returns the error that the first word of a reply stands for, if any.
+func refusal(reply []any) error {
+	if text(reply, 0) == "missing" {
+		return &MissingBlobError{Digest: text(reply, len(reply)-1)}
+	}
+	return refusals[text(reply, 0)]
 }
 
 // text returns item i of a reply, or "" if that is absent or nil.

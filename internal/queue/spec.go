@@ -15,6 +15,12 @@ type Spec struct {
 	Whole    string `json:"whole,omitempty"`
 	Revision string `json:"revision,omitempty"`
 	Image    string `json:"image,omitempty"`
+	// Snapshot names the blob of the files that a job without a session starts with.
+	Snapshot string `json:"snapshot,omitempty"`
+
+	Session    string        `json:"session,omitempty"`
+	Background bool          `json:"background,omitempty"`
+	Terminal   *api.Terminal `json:"terminal,omitempty"`
 
 	Argv     []string `json:"argv,omitempty"`
 	Shell    *Content `json:"shell,omitempty"`
@@ -100,6 +106,9 @@ func (s *Spec) Blobs() []string {
 		if content.Blob != "" {
 			digests = append(digests, content.Blob)
 		}
+	}
+	if s.Snapshot != "" {
+		digests = append(digests, s.Snapshot)
 	}
 	slices.Sort(digests)
 	return slices.Compact(digests)

@@ -26,13 +26,13 @@ var ErrFenced = errors.New("the ledger has declared this worker dead")
 // Registration is one incarnation of a worker.
 type Registration struct {
 	Incarnation, ID, Group string
-	Slots                  int
+	Slots, MaxSessions     int
 }
 
 // Register brings an incarnation to life. The jobs of an earlier one with the
 // same id are lost or requeued.
 func (l *Ledger) Register(ctx context.Context, r Registration) error {
-	return l.run(ctx, registerScript, r.Incarnation, r.ID, r.Group, r.Slots).Err()
+	return l.run(ctx, registerScript, r.Incarnation, r.ID, r.Group, r.Slots, r.MaxSessions).Err()
 }
 
 // Deregister ends an incarnation. Any job that it still holds is lost or requeued.
@@ -41,7 +41,11 @@ func (l *Ledger) Deregister(ctx context.Context, incarnation string) error {
 }
 
 // Condition is what a worker says of itself in a heartbeat.
-type Condition struct{ Draining, LowDisk bool }
+type Condition struct {
+	Draining, LowDisk bool
+	// SessionsFull says that it has no room for another session, whatever their number.
+	SessionsFull bool
+}
 
 // News is the answer to a heartbeat.
 type News struct {
@@ -49,22 +53,21 @@ type News struct {
 	Cancels []Ref
 	// Revisions are the current ones of all templates, sorted.
 	Revisions []string
+	// Sessions have changed since SyncSession last returned them.
+	Sessions []Ref
 }
 
 // Heartbeat keeps an incarnation alive.
 func (l *Ledger) Heartbeat(ctx context.Context, incarnation string, c Condition) (News, error) {
-	reply, err := heartbeatScript.Run(ctx, l.beats, nil, incarnation, c.Draining, c.LowDisk).Slice()
+	reply, err := heartbeatScript.Run(ctx, l.beats, nil, incarnation, c.Draining, c.LowDisk, c.SessionsFull).Slice()
 	if errors.Is(err, redis.Nil) {
 		return News{}, ErrFenced
 	}
 	if err != nil {
 		return News{}, classify(err)
 	}
-	news := News{Revisions: texts(reply[1])}
+	news := News{Cancels: parseRefs(texts(reply[0])), Revisions: texts(reply[1]), Sessions: parseRefs(texts(reply[2]))}
 	slices.Sort(news.Revisions)
-	for _, ref := range texts(reply[0]) {
-		news.Cancels = append(news.Cancels, ParseRef(ref))
-	}
 	return news, nil
 }
 

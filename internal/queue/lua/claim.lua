@@ -8,6 +8,10 @@ if job.status == 'queued' then
   job.attempts, job.started = job.attempts + 1, now
   job.worker = call('HGET', worker_key(job.holder), 'id')
   if job.deadline then call('ZREM', 'sandq:deadlines', ref) end
+  if job.background then
+    call('ZREM', session_key(job.session, 'line'), select(2, split(ref)))
+    jostled[job.session] = true
+  end
   save(ref, job)
 end
 return reply(job.attempts)

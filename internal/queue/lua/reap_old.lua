@@ -1,5 +1,4 @@
--- Forgets the jobs, batches and blobs whose retention has passed. Returns 1 if
--- there may be more to do.
+-- Forgets all that has passed its retention. Returns 1 if there may be more to do.
 local cutoff = now - tonumber(ARGV[1])
 
 local refs = due('sandq:finished', cutoff)
@@ -19,6 +18,10 @@ for _, batch in ipairs(batches) do
   call('ZREM', 'sandq:batch-rests', batch)
 end
 
+local sessions, snapshots = due('sandq:sessions-ended', cutoff), due('sandq:snapshots', cutoff)
+for _, ref in ipairs(sessions) do forget_session(ref) end
+for _, ref in ipairs(snapshots) do forget_snapshot(ref) end
+
 local names = due('sandq:blobs', cutoff)
 for _, name in ipairs(names) do
   local blob = call('HMGET', blob_key(name), 'object', 'pins')
@@ -30,4 +33,4 @@ for _, name in ipairs(names) do
   call('ZREM', 'sandq:blobs', name)
 end
 
-return math.max(#refs, #batches, #names) == STEP and 1 or 0
+return math.max(#refs, #batches, #sessions, #snapshots, #names) == STEP and 1 or 0

@@ -1,6 +1,6 @@
--- Declares silent workers dead and deals with their jobs. Returns 1 if there
--- may be more to do, and the ids of the workers.
-local expiry = tonumber(ARGV[1])
+-- Declares silent workers dead and deals with their jobs and sessions.
+-- Returns 1 if there may be more to do, and the ids of the workers.
+local expiry, grace = tonumber(ARGV[1]), tonumber(ARGV[2])
 
 -- A gap between passes may be an outage of Redis, during which no worker could
 -- be heard. Each then gets one full expiry to come back.
@@ -18,4 +18,6 @@ if now - since >= expiry then
 end
 local dead = call('SRANDMEMBER', 'sandq:dead')
 if dead then bury(dead) end
-return reply({dead and 1 or 0, ids})
+local absent = not dead and now - since >= grace and due('sandq:absent', now - grace)[1]
+if absent then give_up(absent) end
+return reply({(dead or absent) and 1 or 0, ids})

@@ -8,7 +8,8 @@ if earlier then
   bury(earlier)
 end
 call('HSET', 'sandq:incarnations', id, incarnation)
-call('HSET', worker_key(incarnation), 'id', id, 'group', group, 'slots', slots, 'started', now)
+call('HSET', worker_key(incarnation), 'id', id, 'group', group, 'slots', slots, 'started', now, 'max_sessions', ARGV[5])
+call('ZREM', 'sandq:absent', id)
 call('ZADD', 'sandq:workers', now, incarnation)
 for _, lane in ipairs({group .. '.high', group .. '.normal'}) do
   call('SADD', 'sandq:lanes', lane)

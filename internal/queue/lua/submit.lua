@@ -10,4 +10,16 @@ end
 local missing = missing_blob(tenant, blobs)
 if missing then return {'missing', missing} end
 
+if job.session then
+  local s = current_session(job.session)
+  if not s or s.ended then return reply({'over'}) end
+  if call('ZCARD', session_key(job.session, 'open')) >= tonumber(ARGV[6]) then return {'busy'} end
+  job.group, job.lane, job.flow = s.group, session_lane(s.worker), nil
+  if s.parked or s.paused or s.idles then
+    unpark(job.session, s)
+    set_paused(job.session, s, nil)
+    s.idles = nil
+    save_session(job.session, s, 'used')
+  end
+end
 return reply({'ok', {accept(ref, job, head, spec, blobs), head}})

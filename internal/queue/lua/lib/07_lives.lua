@@ -15,6 +15,11 @@ local function accept(ref, job, head, spec, blobs)
     pin_blobs(tenant, blobs, 1)
     call('HSET', job_key(ref), 'blobs', blobs)
   end
+  if job.session then
+    call('ZADD', session_key(job.session, 'jobs'), job.seq, id)
+    call('ZADD', session_key(job.session, 'open'), job.seq, id)
+    call('HSET', job_key(ref), 'session', job.session)
+  end
   enqueue(ref, job)
   local meta = cmsgpack.pack(job)
   call('HSET', job_key(ref), 'meta', meta, 'head', head, 'spec', spec)
@@ -25,7 +30,10 @@ end
 -- forget removes a final job.
 local function forget(ref)
   local tenant, id = split(ref)
-  for _, digests in ipairs(call('HMGET', job_key(ref), 'blobs', 'kept')) do release_blobs(tenant, digests) end
+  local blobs, kept, session = unpack(call('HMGET', job_key(ref), 'blobs', 'kept', 'session'))
+  release_blobs(tenant, blobs)
+  release_blobs(tenant, kept)
+  if session then call('ZREM', session_key(session, 'jobs'), id) end
   call('DEL', job_key(ref))
   call('ZREM', 'sandq:jobs:' .. tenant, id)
   call('ZREM', 'sandq:outbox', ref)

@@ -21,6 +21,7 @@ local function fence(incarnation)
   offer(incarnation, 0, 0)
   local id = call('HGET', worker_key(incarnation), 'id')
   if call('HGET', 'sandq:incarnations', id) == incarnation then call('HDEL', 'sandq:incarnations', id) end
+  if call('EXISTS', 'sandq:hosted:' .. id) == 1 then call('ZADD', 'sandq:absent', now, id) end
   call('DEL', worker_key(incarnation))
   call('SADD', 'sandq:dead', incarnation)
 end

@@ -3,7 +3,8 @@
 -- has had the least for its weight (stride scheduling).
 --
 -- job.place is one of backlog, delayed, ticketed and held. The last two count
--- as active against the tenant's cap.
+-- as active against the tenant's cap. A session's job waits in the place "line"
+-- instead of a backlog, and counts against no cap.
 
 local function tenants_key(lane) return 'sandq:turns:' .. lane end
 local function flows_key(lane, tenant) return 'sandq:turns:' .. lane .. ':' .. tenant end
@@ -82,6 +83,10 @@ local joined = {}
 -- enqueue makes a job wait in the order of its acceptance.
 local function enqueue(ref, job)
   local tenant, id = split(ref)
+  if job.session then
+    job.place, jostled[job.session] = 'line', true
+    return call('ZADD', session_key(job.session, 'line'), job.seq, id)
+  end
   local backlog = backlog_key(job.lane, tenant, job.flow)
   if not joined[backlog] then
     if call('EXISTS', tenants_key(job.lane), flows_key(job.lane, tenant)) == 0 and room(job.lane) > 0 and not at_cap(tenant) then
@@ -140,21 +145,11 @@ local function vacate(ref, job)
     call('ZREM', 'sandq:delayed', ref)
   elseif job.place == 'ticketed' then
     void_ticket(ref, job)
-    deactivate(tenant)
     stirred[job.lane] = true
   elseif job.place == 'held' then
     call('SREM', 'sandq:held:' .. job.holder, ref)
     if job.cancel then call('SREM', 'sandq:cancels:' .. job.holder, ref) end
-    deactivate(tenant)
   end
+  if (job.place == 'ticketed' or job.place == 'held') and not job.session then deactivate(tenant) end
   job.place, job.holder = nil, nil
-end
-
--- reply ends a script that may have moved jobs, all of which it must have saved.
-local function reply(value)
-  for _, lane in ipairs(favoured) do promote(lane) end
-  for lane in pairs(stirred) do promote(lane) end
-  write_tallies()
-  for batch in pairs(changed) do settle(batch) end
-  return value
 end

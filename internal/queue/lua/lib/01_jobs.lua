@@ -58,3 +58,10 @@ end
 -- A lane is "<group>.high" or "<group>.normal".
 local function group_of(lane) return string.match(lane, '^[^.]+') end
 local function is_high(lane) return string.sub(lane, -5) == '.high' end
+
+-- The jobs of sessions have the lane of their worker instead, and no backlog.
+local function session_lane(worker) return '@' .. worker end
+local function session_key(ref, part) return 'sandq:session:' .. ref .. (part and ':' .. part or '') end
+
+-- jostled holds the sessions whose next job may have the turn when the script ends.
+local jostled = {}

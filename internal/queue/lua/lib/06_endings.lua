@@ -30,6 +30,12 @@ local function finalize(ref, job, status, result, code)
     save(ref, job)
   end
   call('ZADD', 'sandq:outbox', result and now + OUTBOX_GRACE or now, ref)
+  if job.session then
+    local _, id = split(ref)
+    call('ZREM', session_key(job.session, 'open'), id)
+    call('ZREM', session_key(job.session, 'line'), id)
+    jostled[job.session] = true
+  end
   if job.batch then
     call('RPUSH', batch_key(job.batch, 'results'), row_name(job))
   else
@@ -62,6 +68,7 @@ local function requeue(ref, job, delay)
   if delay > 0 then
     job.place = 'delayed'
     call('ZADD', 'sandq:delayed', now + delay, ref)
+    if job.session then jostled[job.session] = true end
   else
     enqueue(ref, job)
   end

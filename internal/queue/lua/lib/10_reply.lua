@@ -1,0 +1,9 @@
+-- reply ends a script that may have moved jobs, all of which it must have saved.
+local function reply(value)
+  for session in pairs(jostled) do advance(session) end
+  for _, lane in ipairs(favoured) do promote(lane) end
+  for lane in pairs(stirred) do promote(lane) end
+  write_tallies()
+  for batch in pairs(changed) do settle(batch) end
+  return value
+end

@@ -1,0 +1,44 @@
+package queue
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/sandq/sandq/api"
+)
+
+// heraldLoan is how long one caller has the events to itself.
+const heraldLoan = 5 * time.Second
+
+// SessionEvent says that a session came to a state.
+type SessionEvent struct {
+	Ref    Ref
+	State  api.SessionState
+	Reason api.SessionReason
+}
+
+// AnnounceSessions hands the events that wait to publish, oldest first, unless
+// another caller is doing that. Those that it fails on come again. The caller's
+// name is unique, and stays the same from call to call.
+func (l *Ledger) AnnounceSessions(ctx context.Context, caller string, publish func(context.Context, []SessionEvent) error) error {
+	for published := "0"; ; {
+		// Counted from before the loan starts, so that publishing ends before it does.
+		deadline := time.Now().Add(heraldLoan)
+		lines, err := l.run(ctx, sessionEventsScript, caller, published, heraldLoan.Microseconds()).StringSlice()
+		if err != nil || len(lines) == 0 {
+			return err
+		}
+		events := make([]SessionEvent, len(lines))
+		for i, line := range lines {
+			words := strings.Fields(line)
+			published, events[i] = words[0], SessionEvent{ParseRef(words[1]), api.SessionState(words[2]), api.SessionReason(words[3])}
+		}
+		lent, cancel := context.WithDeadline(ctx, deadline)
+		err = publish(lent, events)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+}
