@@ -105,29 +105,60 @@ func (h hierarchy) names() (names []string) {
 // the case when containerd has lost track of the sandbox.
 func (h hierarchy) remove(ctx context.Context, sandbox string) error {
 	for _, root := range h.roots {
-		for _, child := range []string{guestCgroup, jobCgroup, ""} {
-			dir := filepath.Join(root, sandbox, child)
-			err := unix.Rmdir(dir)
-			for errors.Is(err, unix.EBUSY) && ctx.Err() == nil {
-				killMembers(dir)
-				time.Sleep(5 * time.Millisecond)
-				err = unix.Rmdir(dir)
-			}
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("remove cgroup %s: %w", dir, err)
-			}
+		if err := removeCgroup(ctx, filepath.Join(root, sandbox)); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func killMembers(dir string) {
-	members, _ := os.ReadFile(dir + "/cgroup.procs")
-	for member := range strings.FieldsSeq(string(members)) {
-		if pid, err := strconv.Atoi(member); err == nil && pid > 0 {
-			_ = unix.Kill(pid, unix.SIGKILL)
+func removeCgroup(ctx context.Context, dir string) error {
+	for _, child := range subgroups(dir) {
+		if err := removeCgroup(ctx, filepath.Join(dir, child)); err != nil {
+			return err
 		}
 	}
+	err := unix.Rmdir(dir)
+	for errors.Is(err, unix.EBUSY) && ctx.Err() == nil {
+		for _, pid := range members(dir) {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+		time.Sleep(5 * time.Millisecond)
+		err = unix.Rmdir(dir)
+	}
+	if unlessAbsent(err) != nil {
+		return fmt.Errorf("remove cgroup %s: %w", dir, err)
+	}
+	return nil
+}
+
+func subgroups(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+func members(dir string) (pids []int) {
+	listed, _ := os.ReadFile(dir + "/cgroup.procs")
+	for member := range strings.FieldsSeq(string(listed)) {
+		if pid, err := strconv.Atoi(member); err == nil && pid > 0 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func cpuTime(unified bool, dir string) (time.Duration, error) {
+	if unified {
+		micros, err := readCounter(dir+"/cpu.stat", "usage_usec")
+		return time.Duration(micros) * time.Microsecond, err
+	}
+	nanos, err := readCounter(dir+"/cpuacct.usage", "")
+	return time.Duration(nanos), err
 }
 
 // The helpers below bypass package os, which would cost several more system

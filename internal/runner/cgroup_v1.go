@@ -95,10 +95,7 @@ func (l *limiterV1) apply(limits api.Limits) (err error) {
 
 func (l *limiterV1) descriptors() []int { return l.tasks }
 
-func (l *limiterV1) cpuTime() (time.Duration, error) {
-	nanos, err := readCounter(l.path("cpuacct", "cpuacct.usage"), "")
-	return time.Duration(nanos), err
-}
+func (l *limiterV1) cpuTime() (time.Duration, error) { return cpuTime(false, l.path("cpuacct", "")) }
 
 func (l *limiterV1) memory() (memoryUsage, error) {
 	peak, peakErr := readCounter(l.path("memory", "memory.max_usage_in_bytes"), "")

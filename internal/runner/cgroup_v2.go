@@ -59,10 +59,7 @@ func (l *limiterV2) apply(limits api.Limits) error {
 
 func (l *limiterV2) descriptors() []int { return l.fds }
 
-func (l *limiterV2) cpuTime() (time.Duration, error) {
-	micros, err := readCounter(l.dir+"/cpu.stat", "usage_usec")
-	return time.Duration(micros) * time.Microsecond, err
-}
+func (l *limiterV2) cpuTime() (time.Duration, error) { return cpuTime(true, l.dir) }
 
 func (l *limiterV2) memory() (memoryUsage, error) {
 	peak, peakErr := readCounter(l.dir+"/memory.peak", "")

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
@@ -128,12 +129,16 @@ func (d *disk) worn() bool {
 	return outside.Blocks*512 > wornBytes || inside.Files-inside.Ffree > wornFiles
 }
 
-// starved reports whether the host has no room left for the disk's file, so that
-// writes within the job's limit can vanish. File systems keep a little back.
-func (d *disk) starved() bool {
+// unlessStarved refuses to blame a job for a failure while the host has no room
+// left for its disk's file, so that writes within its limit can vanish. File
+// systems keep a little back.
+func unlessStarved(outcome Outcome, dir string) error {
 	const reserveBytes = 20 << 20
 	var host unix.Statfs_t
-	return unix.Fstatfs(int(d.backing.Fd()), &host) == nil && host.Blocks != 0 && host.Bfree*uint64(host.Bsize) < reserveBytes
+	if outcome.Status == api.StatusFailed && unix.Statfs(dir, &host) == nil && host.Blocks != 0 && host.Bfree*uint64(host.Bsize) < reserveBytes {
+		return errors.New("the machine's disk is full, which may be why the job failed")
+	}
+	return nil
 }
 
 // close lets go of the disk. It is freed once the guest has let go too.

@@ -42,6 +42,18 @@ type Job struct {
 	// User and Workdir replace the image's. Cwd is relative to the working folder.
 	User, Workdir, Cwd string
 	Limits             api.Limits
+
+	// These are for a session's job. Python replaces Command and Program.
+	Background bool
+	Terminal   *api.Terminal
+	Python     *Python
+}
+
+// Python is code for a session's interpreter.
+type Python struct {
+	// Interpreter is the command that starts one, without any file to run.
+	Interpreter []string
+	Code        []byte
 }
 
 // File is an input file.
@@ -56,6 +68,16 @@ type File struct {
 func (j *Job) workdir(image *Image) (string, bool) {
 	dir := resolve("/", cmp.Or(j.Workdir, image.config.WorkingDir, defaultWorkdir))
 	return dir, dir == defaultWorkdir
+}
+
+func (j *Job) user(image *Image) string { return cmp.Or(j.User, image.config.User) }
+
+// programName turns the path that the guest gave the program into the job's own form of it.
+func (j *Job) programName(written string) string {
+	if j.Program != nil && !path.IsAbs(j.Program.Path) {
+		return path.Join(path.Dir(j.Program.Path), path.Base(written))
+	}
+	return written
 }
 
 // environment lays the job's variables over the image's, and those over defaults.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,10 +28,12 @@ type pipes struct {
 	copies sync.WaitGroup
 	// stdinErr is a failure to read the job's input, as opposed to its refusal of it.
 	stdinErr error
+	stdin    io.Reader
+	ended    atomic.Bool
 }
 
 func openPipes(streams Streams) (*pipes, error) {
-	p := &pipes{}
+	p := &pipes{stdin: streams.Stdin}
 	err := p.feed(streams.Stdin)
 	if err == nil {
 		err = p.collect(streams.Stdout)
@@ -82,7 +85,7 @@ func (p *pipes) feed(stdin io.Reader) error {
 		defer pipeBuffers.Put(buf)
 		for {
 			n, err := stdin.Read(buf[:])
-			if _, refused := pipe.Write(buf[:n]); refused != nil || errors.Is(err, io.EOF) {
+			if _, refused := pipe.Write(buf[:n]); refused != nil || errors.Is(err, io.EOF) || p.ended.Load() {
 				return
 			}
 			if err != nil {
@@ -136,14 +139,42 @@ func drain(pipe *os.File, w io.Writer, buf []byte) {
 
 // close is called once the job's processes are gone. It returns when all that
 // they wrote has been copied.
-func (p *pipes) close() error {
+func (p *pipes) close() error { return p.handOver(nil) }
+
+// handOver is close for a job whose other processes may live on. Unless keep is
+// nil, it gets the output pipes that those still hold.
+func (p *pipes) handOver(keep func(fds []int)) error {
 	for _, pipe := range p.near {
 		_ = pipe.SetDeadline(time.Now()) // fails only for stdin that is closed already
 	}
+	p.ended.Store(true)
+	if feed, ok := p.stdin.(io.Closer); ok && keep != nil {
+		_ = feed.Close()
+	}
 	p.copies.Wait()
+	wire.CloseAll(p.far...)
+	if keep != nil {
+		if held := p.stillWritten(); held != nil {
+			keep(held)
+		}
+	}
 	for _, pipe := range p.near {
 		_ = pipe.Close()
 	}
-	wire.CloseAll(p.far...)
 	return p.stdinErr
+}
+
+func (p *pipes) stillWritten() (fds []int) {
+	outputs := p.near[len(p.near)-(len(p.far)-1):]
+	for _, pipe := range outputs {
+		if raw, err := pipe.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				state := []unix.PollFd{{Fd: int32(fd)}}
+				if _, err := unix.Poll(state, 0); err != nil || state[0].Revents&unix.POLLHUP == 0 {
+					fds = append(fds, int(fd))
+				}
+			})
+		}
+	}
+	return fds
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-// reclaim removes every sandbox of this worker, however little of it exists.
+// reclaim removes every sandbox of this worker that is not a session, however little of it exists.
 func (r *Runner) reclaim(ctx context.Context) error {
 	if err := r.unmountRemap(); err != nil {
 		return err
@@ -24,7 +24,9 @@ func (r *Runner) reclaim(ctx context.Context) error {
 		return err
 	}
 	for id := range ids {
-		err = errors.Join(err, r.remove(ctx, id))
+		if _, statErr := os.Stat(r.sessionDir(id)); statErr != nil {
+			err = errors.Join(err, r.remove(ctx, id))
+		}
 	}
 	if err == nil {
 		r.killShims(func(string) bool { return true })
@@ -68,6 +70,10 @@ func (r *Runner) leftovers(ctx context.Context) (map[string]bool, error) {
 
 // remove destroys whatever exists of one sandbox. It is safe to repeat.
 func (r *Runner) remove(ctx context.Context, id string) error {
+	if err := os.RemoveAll(r.sessionDir(id)); err != nil {
+		return err
+	}
+	_ = r.newSession(id).Thaw() // a sandbox cannot end while it has a frozen process
 	if err := r.removeContainer(ctx, id); err != nil {
 		return fmt.Errorf("remove container %s: %w", id, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -21,14 +22,18 @@ const killGrace = 30 * time.Second
 // deadlineSlack is how long after a timeout the guest has surely killed the job.
 const deadlineSlack = 250 * time.Millisecond
 
+const killSignal = int(syscall.SIGKILL)
+
 var errUnresponsive = errors.New("the guest did not end the job in time")
 
 // Streams are a job's standard streams.
 type Streams struct {
-	// Stdin may be nil.
+	// Stdin may be nil. If it is an io.Closer, a session's job closes it at its end.
 	Stdin io.Reader
 	// Writes to these must neither block nor fail. A nil Stderr merges into Stdout.
 	Stdout, Stderr io.Writer
+	// Started, unless nil, gets the process of a session's job.
+	Started func(*Process)
 }
 
 // Outcome is how a job ended.
@@ -39,6 +44,8 @@ type Outcome struct {
 	ExitCode, Signal int
 	Wall, CPU        time.Duration
 	PeakMemory       int64
+	// Evaluation is from a session's interpreter.
+	Evaluation api.Evaluation
 }
 
 // Run starts the staged job, once, and returns when all its processes are gone
@@ -66,9 +73,10 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams) (Out
 	defer giveUp(nil)
 	overdue := time.AfterFunc(job.run.Timeout+killGrace, func() { giveUp(errUnresponsive) })
 	defer overdue.Stop()
+	var stopped api.Status
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		if s.awaitKillCause(ctx, waiting.Done(), job.limits) {
+		if stopped = awaitStop(ctx, waiting.Done(), job.limits, deadlineSlack, s.limits.cpuTime); stopped != "" {
 			overdue.Reset(killGrace)
 			s.unthrottle(job.limits)
 			s.kill(waiting, job.run.ID)
@@ -84,33 +92,37 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams) (Out
 	if reply.Exit == nil {
 		return Outcome{}, errors.New("the guest did not say how the job ended")
 	}
+	reply.Exit.TimedOut = reply.Exit.TimedOut || reply.Exit.Killed && stopped == api.StatusTimedOut
 	return s.judge(reply.Exit, job.limits)
 }
 
-// awaitKillCause reports whether ctx ended, or the job used its CPU time, before done.
-func (s *Sandbox) awaitKillCause(ctx context.Context, done <-chan struct{}, limits api.Limits) bool {
-	late := time.After(api.Seconds(limits.TimeoutS) + deadlineSlack)
+// awaitStop returns the status of a job that must be stopped before done, because
+// ctx has ended, it has used its CPU time, or its timeout is slack past. Else it returns "".
+func awaitStop(ctx context.Context, done <-chan struct{}, limits api.Limits, slack time.Duration, cpuTime func() (time.Duration, error)) api.Status {
+	var late, check <-chan time.Time
+	if limits.TimeoutS != 0 {
+		late = time.After(api.Seconds(limits.TimeoutS) + slack)
+	}
 	budget := api.Seconds(limits.CPUTimeS)
 	for left := budget; budget == 0 || left > 0; {
-		var check <-chan time.Time
 		if budget != 0 {
 			// The job cannot use what is left much sooner than this.
 			check = time.After(max(time.Duration(float64(left)/(limits.CPUs+1)), 2*time.Millisecond))
 		}
 		select {
 		case <-done:
-			return false
+			return ""
 		case <-ctx.Done():
-			return true
+			return api.StatusCanceled
 		case <-late:
-			s.unthrottle(limits)
+			return api.StatusTimedOut
 		case <-check:
 		}
-		if used, err := s.limits.cpuTime(); err == nil {
+		if used, err := cpuTime(); err == nil {
 			left = budget - used
 		}
 	}
-	return true
+	return api.StatusTimedOut
 }
 
 // unthrottle lifts the CPU limit of a job that is being killed. Most kernels
@@ -144,22 +156,28 @@ func (s *Sandbox) judge(exit *wire.Exit, limits api.Limits) (Outcome, error) {
 	if memory.killed && !memory.atLimit {
 		return Outcome{}, errors.New("the machine ran out of memory while the job was within its limit")
 	}
-	outcome := Outcome{
-		ExitCode:   exit.Code & 0xff,
-		Signal:     exit.Signal & 0x7f,
-		Wall:       min(max(exit.Wall, 0), api.Seconds(limits.TimeoutS)+killGrace),
-		CPU:        cpu,
-		PeakMemory: memory.peak,
+	outcome := verdict(exit, limits, cpu)
+	if memory.peak != 0 {
+		outcome.PeakMemory = memory.peak
 	}
-	if memory.peak == 0 {
-		outcome.PeakMemory = min(max(exit.MaxRSS, 0), limits.MemoryMB<<20)
+	if memory.killed {
+		outcome.Status = api.StatusOutOfMemory
+	}
+	return outcome, unlessStarved(outcome, s.runner.dir)
+}
+
+func verdict(exit *wire.Exit, limits api.Limits, cpu time.Duration) Outcome {
+	outcome := Outcome{
+		ExitCode: exit.Code & 0xff, Signal: exit.Signal & 0x7f,
+		Wall: max(exit.Wall, 0), CPU: cpu, PeakMemory: min(max(exit.MaxRSS, 0), limits.MemoryMB<<20),
+	}
+	if limits.TimeoutS != 0 {
+		outcome.Wall = min(outcome.Wall, api.Seconds(limits.TimeoutS)+killGrace)
 	}
 	if outcome.Signal != 0 {
 		outcome.ExitCode = 128 + outcome.Signal
 	}
 	switch {
-	case memory.killed:
-		outcome.Status = api.StatusOutOfMemory
 	case exit.TimedOut, limits.CPUTimeS != 0 && cpu >= api.Seconds(limits.CPUTimeS):
 		outcome.Status = api.StatusTimedOut
 	case exit.Killed:
@@ -169,8 +187,5 @@ func (s *Sandbox) judge(exit *wire.Exit, limits api.Limits) (Outcome, error) {
 	default:
 		outcome.Status = api.StatusFailed
 	}
-	if outcome.Status == api.StatusFailed && s.disks[len(s.disks)-1].starved() {
-		return Outcome{}, errors.New("the machine's disk is full, which may be why the job failed")
-	}
-	return outcome, nil
+	return outcome
 }

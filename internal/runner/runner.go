@@ -54,6 +54,7 @@ type Runner struct {
 	namespace   string
 	dir         string
 	cgroups     hierarchy
+	adopted     []*Session
 }
 
 // Namespace returns the containerd namespace of a worker. The names of its
@@ -66,7 +67,7 @@ func shortHash(s string) string {
 }
 
 // Open connects to containerd and removes all that an earlier process of the
-// same worker left running.
+// same worker left running, apart from its sessions.
 func Open(ctx context.Context, cfg Config) (*Runner, error) {
 	cgroups, err := findHierarchy()
 	if err != nil {
@@ -90,13 +91,17 @@ func Open(ctx context.Context, cfg Config) (*Runner, error) {
 		return nil, err
 	}
 	r.snapshots = r.client.SnapshotService(r.snapshotter)
+	if err := r.adoptSessions(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("take over sessions: %w", err), r.client.Close())
+	}
 	if err := r.reclaim(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("reclaim leftover sandboxes: %w", err), r.client.Close())
 	}
 	return r, nil
 }
 
-// Close removes any sandbox that is left, and disconnects. Images stay cached.
+// Close removes any sandbox that is left, and disconnects. Images stay cached, and
+// sessions that were not destroyed go on.
 func (r *Runner) Close(ctx context.Context) error {
 	err := r.reclaim(ctx)
 	_ = os.Remove(filepath.Join("/run/containerd/runc", r.namespace)) // runc never removes it, even when empty

@@ -207,6 +207,12 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 
 // Destroy removes all that exists of the sandbox. It is safe to repeat.
 func (s *Sandbox) Destroy(ctx context.Context) error {
+	s.letGo()
+	return s.runner.remove(ctx, s.id)
+}
+
+// letGo closes all that this process holds of the sandbox.
+func (s *Sandbox) letGo() {
 	s.link.close()
 	if s.limits != nil {
 		s.limits.close()
@@ -215,5 +221,4 @@ func (s *Sandbox) Destroy(ctx context.Context) error {
 		d.close()
 	}
 	s.disks = nil
-	return s.runner.remove(ctx, s.id)
 }

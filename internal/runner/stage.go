@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -55,27 +54,29 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	}
 	spec, contents := stageRequest(job, s.image)
 	spec.Cell = s.cell
-	reply, err := s.link.exchange(ctx, func(conn *wire.Conn) error {
-		if err := conn.Send(wire.Request{Stage: spec}); err != nil {
-			return err
-		}
-		return sendContents(ctx, conn, contents)
-	})
+	reply, err := s.link.stage(ctx, spec, contents)
 	if errors.Is(err, errGuestFailed) {
 		s.broken = err
 	}
 	if err != nil {
 		return err
 	}
-	if reply.Refusal != nil {
-		return refusalError(reply.Refusal)
-	}
-	s.workdir, s.program = spec.Workdir, reply.Program
-	if job.Program != nil && !path.IsAbs(job.Program.Path) {
-		s.program = path.Join(path.Dir(job.Program.Path), path.Base(s.program))
-	}
+	s.workdir, s.program = spec.Workdir, job.programName(reply.Program)
 	s.arm(job)
 	return nil
+}
+
+func (l *link) stage(ctx context.Context, spec *wire.Stage, contents []File) (wire.Reply, error) {
+	reply, err := l.exchange(ctx, func(conn *wire.Conn) error {
+		if err := conn.Send(wire.Request{Stage: spec}); err != nil {
+			return err
+		}
+		return sendContents(ctx, conn, contents)
+	})
+	if err == nil && reply.Refusal != nil {
+		err = refusalError(reply.Refusal)
+	}
+	return reply, err
 }
 
 // Restage sets up another step of the staged job, in a fresh cell that has the
@@ -103,7 +104,7 @@ func (s *Sandbox) arm(job *Job) {
 
 // stageRequest returns the request, and the files whose content follows it.
 func stageRequest(job *Job, image *Image) (*wire.Stage, []File) {
-	spec := &wire.Stage{User: cmp.Or(job.User, image.config.User)}
+	spec := &wire.Stage{User: job.user(image)}
 	spec.Workdir, spec.OwnWorkdir = job.workdir(image)
 	spec.Cwd = resolve(spec.Workdir, job.Cwd)
 	contents := make([]File, 0, len(job.Files)+1)

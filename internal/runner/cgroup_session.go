@@ -1,0 +1,138 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// sessionGroups are a session's cgroups. Its limits are those of the job cgroup,
+// under which each run has a cgroup that only says which processes are its own.
+type sessionGroups struct {
+	unified bool
+	sandbox string
+}
+
+// dir returns the job cgroup, or the cgroup of a run.
+func (g sessionGroups) dir(controller string, run ...string) string {
+	if g.unified {
+		controller = ""
+	}
+	return filepath.Join(append([]string{cgroupRoot, controller, g.sandbox, jobCgroup}, run...)...)
+}
+
+func (g sessionGroups) runDir(run string) string { return g.dir("cpuacct", run) }
+
+// open makes a run's cgroup, and returns what the guest needs to start a process in it.
+func (g sessionGroups) open(run string) (fds []int, err error) {
+	dir := g.runDir(run)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return nil, err
+	}
+	if g.unified {
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = os.Chown(dir+"/cgroup.procs", hostRoot, hostRoot)
+		}
+		return []int{fd}, err
+	}
+	// The run's comes last, because cpu and cpuacct may be one hierarchy.
+	for _, dir := range []string{g.dir("memory"), g.dir("cpu"), g.dir("pids"), g.dir("freezer"), dir} {
+		fd, err := unix.Open(dir+"/tasks", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			wire.CloseAll(fds...)
+			return nil, fmt.Errorf("open cgroup %s: %w", dir, err)
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
+}
+
+// runs lists the runs that have a cgroup.
+func (g sessionGroups) runs() []string { return subgroups(g.dir("cpuacct")) }
+
+// sweep removes a run's cgroup, and reports false if it still has processes.
+func (g sessionGroups) sweep(run string) bool { return unlessAbsent(unix.Rmdir(g.runDir(run))) == nil }
+
+func (g sessionGroups) cpuTime(run string) (time.Duration, error) {
+	return cpuTime(g.unified, g.runDir(run))
+}
+
+// kill ends those of a run's processes that pick chooses, and waits until they are gone.
+func (g sessionGroups) kill(ctx context.Context, run string, pick func(pid int) bool) error {
+	for {
+		victims := slices.DeleteFunc(members(g.runDir(run)), func(pid int) bool { return pick != nil && !pick(pid) })
+		if len(victims) == 0 {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%d processes would not end: %w", len(victims), context.Cause(ctx))
+		}
+		for _, pid := range victims {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+		if !g.unified && g.frozen() { // version 1 delivers no signal to a frozen process
+			for _, pid := range victims {
+				_ = writeSetting(filepath.Dir(g.dir("freezer"))+"/cgroup.procs", pid)
+			}
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+func (g sessionGroups) setFrozen(frozen bool) error {
+	if g.unified {
+		return writeSetting(g.dir("")+"/cgroup.freeze", map[bool]int{true: 1}[frozen])
+	}
+	return writeSetting(g.dir("freezer")+"/freezer.state", map[bool]string{true: "FROZEN", false: "THAWED"}[frozen])
+}
+
+// frozen reports whether every process has stopped.
+func (g sessionGroups) frozen() bool {
+	if g.unified {
+		frozen, _ := readCounter(g.dir("")+"/cgroup.events", "frozen")
+		return frozen == 1
+	}
+	state, _ := os.ReadFile(g.dir("freezer") + "/freezer.state")
+	return string(state) == "FROZEN\n"
+}
+
+// setBusy gives the sandbox the usual weight against others, or a tenth of it.
+func (g sessionGroups) setBusy(busy bool) error {
+	file, weight := "cpu.shares", 1024
+	if g.unified {
+		file, weight = "cpu.weight", 100
+	}
+	if !busy {
+		weight /= 10
+	}
+	return writeSetting(filepath.Join(filepath.Dir(g.dir("cpu")), file), weight)
+}
+
+func (g sessionGroups) oomKills() (int64, error) {
+	if g.unified {
+		return readCounter(g.dir("")+"/memory.events", "oom_kill")
+	}
+	return readCounter(g.dir("memory")+"/memory.oom_control", "oom_kill")
+}
+
+// memory returns the bytes in use that the kernel cannot take back.
+func (g sessionGroups) memory() (int64, error) {
+	key := "rss"
+	if g.unified {
+		key = "anon"
+	}
+	private, privateErr := readCounter(g.dir("memory")+"/memory.stat", key)
+	shared, sharedErr := readCounter(g.dir("memory")+"/memory.stat", "shmem")
+	return private + shared, errors.Join(privateErr, sharedErr)
+}

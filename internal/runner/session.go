@@ -1,0 +1,190 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+const sessionFileVersion = 1
+
+// sessionFile is what a later process of the worker needs to take a session over.
+type sessionFile struct {
+	V       int                 `json:"v"`
+	Name    string              `json:"name"`
+	Workdir string              `json:"workdir"`
+	Digest  string              `json:"image_digest"`
+	Config  ocispec.ImageConfig `json:"image_config"`
+	User    string              `json:"user"`
+	Env     []string            `json:"env"`
+}
+
+// Session is a sandbox whose cell is kept across jobs, and across restarts of
+// the worker. It is safe for concurrent use.
+type Session struct {
+	runner *Runner
+	id     string
+	file   sessionFile
+	groups sessionGroups
+
+	mu sync.Mutex
+	// spare is a connection that no call is using.
+	spare *wire.Conn
+	// lingering are ended runs that left processes.
+	lingering []string
+	python    *interpreter
+}
+
+// Keep turns a sandbox that has a fresh cell into a session with the user, folder,
+// variables and limits of base. Whether or not it succeeds, the session needs a
+// Destroy, and the sandbox is of no further use.
+func (s *Sandbox) Keep(ctx context.Context, name string, base *Job) (*Session, error) {
+	defer s.letGo()
+	session := s.runner.newSession(s.id)
+	if err := s.Stage(ctx, base); err != nil {
+		return session, err
+	}
+	session.file = sessionFile{
+		V: sessionFileVersion, Name: name, Workdir: s.workdir, Digest: s.image.Digest, Config: s.image.config,
+		User: base.user(s.image), Env: base.environment(s.image),
+	}
+	if !session.groups.unified {
+		if err := os.Mkdir(session.groups.dir("freezer"), 0o755); err != nil {
+			return session, fmt.Errorf("sessions need the freezer cgroup controller: %w", err)
+		}
+	}
+	if err := errors.Join(session.Check(ctx), session.groups.setBusy(false), os.MkdirAll(s.runner.sessionDir(s.id), 0o700)); err != nil {
+		return session, err
+	}
+	data, err := json.Marshal(session.file)
+	if err != nil {
+		return session, err
+	}
+	// A session does not outlive its machine, so its file need not reach the disk.
+	return session, os.WriteFile(session.path("session.json"), data, 0o600)
+}
+
+func (r *Runner) newSession(id string) *Session {
+	return &Session{runner: r, id: id, groups: sessionGroups{unified: r.cgroups.unified, sandbox: r.cgroupName(id)}}
+}
+
+func (r *Runner) sessionDir(id string) string { return filepath.Join(r.dir, "sessions", id) }
+
+// path is out of the guest's reach.
+func (s *Session) path(name string) string { return filepath.Join(s.runner.sessionDir(s.id), name) }
+
+// Name returns what Keep was given.
+func (s *Session) Name() string { return s.file.Name }
+
+// Workdir returns where relative paths start.
+func (s *Session) Workdir() string { return s.file.Workdir }
+
+// ImageDigest returns the digest of its image.
+func (s *Session) ImageDigest() string { return s.file.Digest }
+
+// Files returns its files.
+func (s *Session) Files() Files { return Files{socket: s.socket(), workdir: s.file.Workdir} }
+
+// MemoryBytes returns what its processes use, without the file cache.
+func (s *Session) MemoryBytes() int64 {
+	used, _ := s.groups.memory() // a session without its cgroups uses none
+	return used
+}
+
+func (s *Session) socket() string { return filepath.Join(s.runner.sandboxDir(s.id), wire.SocketName) }
+
+// link lends a way to the guest, until done is called.
+func (s *Session) link() (l *link, done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l, s.spare = &link{path: s.socket(), conn: s.spare}, nil
+	return l, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.spare == nil {
+			s.spare, l.conn = l.conn, nil
+		}
+		l.close()
+	}
+}
+
+// call makes a request that is safe to repeat.
+func (s *Session) call(ctx context.Context, call wire.SessionCall, fds ...int) (wire.Reply, error) {
+	l, done := s.link()
+	defer done()
+	return l.call(ctx, wire.Request{Session: &call}, fds...)
+}
+
+// once makes a request that must not be repeated.
+func (s *Session) once(ctx context.Context, call wire.SessionCall, fds ...int) (wire.Reply, error) {
+	l, done := s.link()
+	defer done()
+	return l.exchange(ctx, func(c *wire.Conn) error { return c.Send(wire.Request{Session: &call}, fds...) })
+}
+
+// Check returns an error unless the cell is alive. Dead tells its errors apart.
+func (s *Session) Check(ctx context.Context) error {
+	_, err := s.call(ctx, wire.SessionCall{})
+	return err
+}
+
+// Dead reports whether an error of Check means that the session is gone for good.
+func Dead(err error) bool { return errors.Is(err, errGuestFailed) }
+
+// Freeze stops all its processes. File calls go on working.
+func (s *Session) Freeze(ctx context.Context) error {
+	err := s.groups.setFrozen(true)
+	for err == nil && !s.groups.frozen() {
+		time.Sleep(time.Millisecond)
+		err = ctx.Err()
+	}
+	return err
+}
+
+// Thaw undoes Freeze.
+func (s *Session) Thaw() error { return s.groups.setFrozen(false) }
+
+// Destroy removes all that exists of the session. It is safe to repeat.
+func (s *Session) Destroy(ctx context.Context) error {
+	err := s.runner.remove(ctx, s.id)
+	s.Detach()
+	return err
+}
+
+// Detach lets go of a session that goes on without this process. No call may be under way.
+func (s *Session) Detach() {
+	s.mu.Lock()
+	python, spare := s.python, s.spare
+	s.python, s.spare = nil, nil
+	s.mu.Unlock()
+	if python != nil {
+		python.abandon()
+	}
+	if spare != nil {
+		_ = spare.Close()
+	}
+}
+
+// retire removes the cgroup of an ended run, now or once its last process has gone.
+func (s *Session) retire(run string) {
+	s.mu.Lock()
+	runs := append(s.lingering, run)
+	s.lingering = nil
+	s.mu.Unlock()
+	runs = slices.DeleteFunc(runs, s.groups.sweep)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lingering = append(s.lingering, runs...)
+}

@@ -1,0 +1,3 @@
+//go:build linux
+
+package runner_test

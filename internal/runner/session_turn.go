@@ -1,0 +1,176 @@
+//go:build linux
+
+package runner
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/guest/wire"
+)
+
+// Turn is a job that is staged in a session. It needs a Close.
+type Turn struct {
+	session *Session
+	job     *Job
+	stage   *wire.Stage
+	// program is the name that the job's program got, and written its whole path.
+	program, written string
+}
+
+// Stage writes a job's files into the session. Of its limits, only times count,
+// and a timeout of 0 is none. An *api.Error means that the job cannot start.
+func (s *Session) Stage(ctx context.Context, job *Job) (*Turn, error) {
+	image := &Image{config: s.file.Config}
+	spec, contents := stageRequest(job, image)
+	spec.OwnWorkdir = false
+	if job.Python != nil && spec.User != s.file.User {
+		return nil, api.Invalid("user", "is not the user of the session's Python interpreter").Suggest("Leave user out, or run python3 with argv or shell.")
+	}
+	l, done := s.link()
+	defer done()
+	reply, err := l.stage(ctx, spec, contents)
+	if connectionBroke(err) && ctx.Err() == nil {
+		reply, err = l.stage(ctx, spec, contents)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Turn{session: s, job: job, stage: spec, program: job.programName(reply.Program), written: reply.Program}, nil
+}
+
+// Restage sets up another step of the job. Only its command, variables and limits count.
+func (t *Turn) Restage(_ context.Context, job *Job) error {
+	t.job = job
+	return nil
+}
+
+// Files returns the session's files.
+func (t *Turn) Files() Files { return t.session.Files() }
+
+// Close removes the job's program, so that the next can have the same name.
+func (t *Turn) Close() {
+	if t.written != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), killGrace)
+		defer cancel()
+		_, _ = t.session.call(ctx, wire.SessionCall{Remove: t.written}) // else the next gets a similar name
+	}
+}
+
+// Run starts the job, once, and returns when its first process has ended. Other
+// processes live on, unless ctx or a limit ended the job. An error means that the
+// job may have started and its outcome is unknown.
+func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err error) {
+	s := t.session
+	if !t.job.Background {
+		_ = s.groups.setBusy(true) // without it the job is only slower
+		defer func() { _ = s.groups.setBusy(false) }()
+	}
+	oomBefore, err := s.groups.oomKills()
+	if err != nil {
+		return outcome, err
+	}
+	pipes, err := openPipes(streams)
+	if err != nil {
+		return outcome, err
+	}
+	if t.job.Python != nil {
+		outcome, err = t.evaluate(ctx, pipes)
+	} else {
+		outcome, err = t.execute(ctx, pipes, streams.Started)
+	}
+	if err = errors.Join(err, pipes.handOver(s.drain)); err != nil {
+		return Outcome{}, err
+	}
+	// Sessions count kills as a whole, so a job that succeeded is not the victim.
+	if oomAfter, _ := s.groups.oomKills(); oomAfter > oomBefore && outcome.Status == api.StatusFailed {
+		outcome.Status = api.StatusOutOfMemory
+	}
+	return outcome, unlessStarved(outcome, s.runner.dir)
+}
+
+// drain has the guest discard what a job's surviving processes print.
+func (s *Session) drain(fds []int) {
+	ctx, cancel := context.WithTimeout(context.Background(), killGrace)
+	defer cancel()
+	_, _ = s.call(ctx, wire.SessionCall{Drain: true}, fds...) // if it fails, so has the session
+}
+
+func (t *Turn) start(argv, env []string, timeout time.Duration) *wire.Start {
+	start := &wire.Start{User: t.stage.User, Cwd: t.stage.Cwd, Process: wire.Run{
+		Argv: argv, Fallback: t.job.Fallback, Env: env, Timeout: timeout, Unified: t.session.groups.unified,
+	}}
+	if size := t.job.Terminal; size != nil {
+		start.Terminal = window(*size)
+	}
+	return start
+}
+
+// launch starts a run in a cgroup of its own.
+func (s *Session) launch(ctx context.Context, run string, start *wire.Start, stdio []int) error {
+	cgroup, err := s.groups.open(run)
+	defer wire.CloseAll(cgroup...)
+	if err == nil {
+		_, err = s.call(ctx, wire.SessionCall{Run: run, Start: start}, append(stdio, cgroup...)...)
+	}
+	return err
+}
+
+func (s *Session) await(ctx context.Context, run string) (*wire.Exit, error) {
+	reply, err := s.call(ctx, wire.SessionCall{Run: run, Wait: true})
+	if err == nil && reply.Exit == nil {
+		err = errors.New("the guest did not say how the job ended")
+	}
+	return reply.Exit, err
+}
+
+func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(*Process)) (Outcome, error) {
+	s, run, limits := t.session, api.NewID(), t.job.Limits
+	unmark, err := s.mark(run)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer s.retire(run)
+	defer unmark()
+
+	waiting, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer giveUp(nil)
+	var stopped api.Status
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		used := func() (time.Duration, error) { return s.groups.cpuTime(run) }
+		if stopped = awaitStop(ctx, waiting.Done(), limits, deadlineSlack, used); stopped == "" {
+			return
+		}
+		defer time.AfterFunc(killGrace, func() { giveUp(errUnresponsive) }).Stop()
+		for waiting.Err() == nil { // because a kill can overtake the start
+			_ = s.groups.kill(waiting, run, nil)
+			time.Sleep(2 * time.Millisecond)
+		}
+	})
+	var exit *wire.Exit
+	env := t.job.environment(&Image{config: s.file.Config})
+	if err = s.launch(waiting, run, t.start(t.job.Command(t.program), env, api.Seconds(limits.TimeoutS)), pipes.remote()); err == nil {
+		if started != nil {
+			started(&Process{session: s, run: run})
+		}
+		exit, err = s.await(waiting, run)
+	}
+	giveUp(nil)
+	watcher.Wait()
+	if err != nil || stopped != "" || exit.TimedOut {
+		killing, cancel := context.WithTimeout(context.WithoutCancel(ctx), killGrace)
+		defer cancel()
+		err = errors.Join(err, s.groups.kill(killing, run, nil))
+	}
+	cpu, cpuErr := s.groups.cpuTime(run)
+	if err := errors.Join(err, cpuErr); err != nil {
+		return Outcome{}, err
+	}
+	killed := exit.Signal == killSignal
+	exit.TimedOut, exit.Killed = exit.TimedOut || killed && stopped == api.StatusTimedOut, killed && stopped == api.StatusCanceled
+	return verdict(exit, limits, cpu), nil
+}
