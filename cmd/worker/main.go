@@ -41,6 +41,9 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.Int64Var(&s.ImageCacheMB, "image-cache-mb", 0, "disk for images, above which the least recently used are evicted (default: half of the free disk)")
 	flags.Int64Var(&s.MinFreeDiskMB, "min-free-disk-mb", s.MinFreeDiskMB, "below this much free disk, ask that no new jobs be accepted")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", s.DrainTimeout, "how long running jobs may go on after SIGTERM")
+	flags.IntVar(&s.MaxSessions, "max-sessions", s.MaxSessions, "the most sessions to hold")
+	flags.Int64Var(&s.SessionMemoryMB, "session-memory-mb", 0, "take no new session once they use this much together (default: half of --memory-mb)")
+	flags.StringVar(&s.SessionsOnStop, "sessions-on-stop", s.SessionsOnStop, "at SIGTERM: drain (serve them until the drain timeout), end, or keep (for the next process)")
 	flags.StringVar(&s.metricsListen, "metrics-listen", "", "an address for /metrics, /healthz and /readyz (default: none)")
 }
 

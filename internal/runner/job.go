@@ -37,8 +37,10 @@ type Job struct {
 	Fallback string
 	// Program's path is relative to the job's cwd. It never replaces a file.
 	Program *File
-	Files   []File
-	Env     map[string]string
+	// Snapshot, unless nil, has files of a session to start from.
+	Snapshot *File
+	Files    []File
+	Env      map[string]string
 	// User and Workdir replace the image's. Cwd is relative to the working folder.
 	User, Workdir, Cwd string
 	Limits             api.Limits

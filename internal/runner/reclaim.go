@@ -24,14 +24,19 @@ func (r *Runner) reclaim(ctx context.Context) error {
 		return err
 	}
 	for id := range ids {
-		if _, statErr := os.Stat(r.sessionDir(id)); statErr != nil {
+		if r.isStray(id) {
 			err = errors.Join(err, r.remove(ctx, id))
 		}
 	}
 	if err == nil {
-		r.killShims(func(string) bool { return true })
+		r.killShims(r.isStray)
 	}
 	return err
+}
+
+func (r *Runner) isStray(id string) bool {
+	_, err := os.Stat(r.sessionDir(id))
+	return err != nil
 }
 
 func (r *Runner) leftovers(ctx context.Context) (map[string]bool, error) {
@@ -73,7 +78,7 @@ func (r *Runner) remove(ctx context.Context, id string) error {
 	if err := os.RemoveAll(r.sessionDir(id)); err != nil {
 		return err
 	}
-	_ = r.newSession(id).Thaw() // a sandbox cannot end while it has a frozen process
+	_ = r.newSession(id).groups.setFrozen(false) // a sandbox cannot end while it has a frozen process
 	if err := r.removeContainer(ctx, id); err != nil {
 		return fmt.Errorf("remove container %s: %w", id, err)
 	}

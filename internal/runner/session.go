@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -29,6 +28,7 @@ type sessionFile struct {
 	Config  ocispec.ImageConfig `json:"image_config"`
 	User    string              `json:"user"`
 	Env     []string            `json:"env"`
+	DiskMB  int64               `json:"disk_mb"`
 }
 
 // Session is a sandbox whose cell is kept across jobs, and across restarts of
@@ -38,6 +38,10 @@ type Session struct {
 	id     string
 	file   sessionFile
 	groups sessionGroups
+
+	// freezer is shared by jobs that are starting. A process that started while the
+	// session was frozen would hold up the guest until the thaw.
+	freezer sync.RWMutex
 
 	mu sync.Mutex
 	// spare is a connection that no call is using.
@@ -58,7 +62,7 @@ func (s *Sandbox) Keep(ctx context.Context, name string, base *Job) (*Session, e
 	}
 	session.file = sessionFile{
 		V: sessionFileVersion, Name: name, Workdir: s.workdir, Digest: s.image.Digest, Config: s.image.config,
-		User: base.user(s.image), Env: base.environment(s.image),
+		User: base.user(s.image), Env: base.environment(s.image), DiskMB: base.Limits.DiskMB,
 	}
 	if !session.groups.unified {
 		if err := os.Mkdir(session.groups.dir("freezer"), 0o755); err != nil {
@@ -95,7 +99,9 @@ func (s *Session) Workdir() string { return s.file.Workdir }
 func (s *Session) ImageDigest() string { return s.file.Digest }
 
 // Files returns its files.
-func (s *Session) Files() Files { return Files{socket: s.socket(), workdir: s.file.Workdir} }
+func (s *Session) Files() Files {
+	return Files{socket: s.socket(), workdir: s.file.Workdir, diskMB: s.file.DiskMB}
+}
 
 // MemoryBytes returns what its processes use, without the file cache.
 func (s *Session) MemoryBytes() int64 {
@@ -142,19 +148,6 @@ func (s *Session) Check(ctx context.Context) error {
 
 // Dead reports whether an error of Check means that the session is gone for good.
 func Dead(err error) bool { return errors.Is(err, errGuestFailed) }
-
-// Freeze stops all its processes. File calls go on working.
-func (s *Session) Freeze(ctx context.Context) error {
-	err := s.groups.setFrozen(true)
-	for err == nil && !s.groups.frozen() {
-		time.Sleep(time.Millisecond)
-		err = ctx.Err()
-	}
-	return err
-}
-
-// Thaw undoes Freeze.
-func (s *Session) Thaw() error { return s.groups.setFrozen(false) }
 
 // Destroy removes all that exists of the session. It is safe to repeat.
 func (s *Session) Destroy(ctx context.Context) error {

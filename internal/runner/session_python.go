@@ -162,7 +162,7 @@ func (t *Turn) ask(ctx context.Context, python *interpreter, pipes *pipes) (*ans
 	return <-answered, context.Cause(ctx)
 }
 
-func (t *Turn) evaluate(ctx context.Context, pipes *pipes) (Outcome, error) {
+func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run string)) (Outcome, error) {
 	s, began := t.session, time.Now()
 	waiting, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer giveUp(nil)
@@ -177,6 +177,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer unmark()
+	started(python.run)
 	cpuBefore, _ := s.groups.cpuTime(python.run)
 	used := func() (time.Duration, error) {
 		cpu, err := s.groups.cpuTime(python.run)

@@ -65,6 +65,14 @@ func (t *Turn) Close() {
 // job may have started and its outcome is unknown.
 func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err error) {
 	s := t.session
+	s.freezer.RLock()
+	launched := sync.OnceFunc(s.freezer.RUnlock)
+	defer launched()
+	started := func(run string) {
+		if launched(); streams.Started != nil {
+			streams.Started(&Process{session: s, run: run})
+		}
+	}
 	if !t.job.Background {
 		_ = s.groups.setBusy(true) // without it the job is only slower
 		defer func() { _ = s.groups.setBusy(false) }()
@@ -78,9 +86,9 @@ func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err e
 		return outcome, err
 	}
 	if t.job.Python != nil {
-		outcome, err = t.evaluate(ctx, pipes)
+		outcome, err = t.evaluate(ctx, pipes, started)
 	} else {
-		outcome, err = t.execute(ctx, pipes, streams.Started)
+		outcome, err = t.execute(ctx, pipes, started)
 	}
 	if err = errors.Join(err, pipes.handOver(s.drain)); err != nil {
 		return Outcome{}, err
@@ -127,7 +135,7 @@ func (s *Session) await(ctx context.Context, run string) (*wire.Exit, error) {
 	return reply.Exit, err
 }
 
-func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(*Process)) (Outcome, error) {
+func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(run string)) (Outcome, error) {
 	s, run, limits := t.session, api.NewID(), t.job.Limits
 	unmark, err := s.mark(run)
 	if err != nil {
@@ -154,9 +162,7 @@ func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(*Process)
 	var exit *wire.Exit
 	env := t.job.environment(&Image{config: s.file.Config})
 	if err = s.launch(waiting, run, t.start(t.job.Command(t.program), env, api.Seconds(limits.TimeoutS)), pipes.remote()); err == nil {
-		if started != nil {
-			started(&Process{session: s, run: run})
-		}
+		started(run)
 		exit, err = s.await(waiting, run)
 	}
 	giveUp(nil)

@@ -52,6 +52,9 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	if s.broken = s.limits.apply(job.Limits); s.broken != nil {
 		return s.broken
 	}
+	if err := s.restore(ctx, job.Snapshot); err != nil {
+		return err
+	}
 	spec, contents := stageRequest(job, s.image)
 	spec.Cell = s.cell
 	reply, err := s.link.stage(ctx, spec, contents)
@@ -64,6 +67,18 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	s.workdir, s.program = spec.Workdir, job.programName(reply.Program)
 	s.arm(job)
 	return nil
+}
+
+func (s *Sandbox) restore(ctx context.Context, snapshot *File) error {
+	if snapshot == nil {
+		return nil
+	}
+	content, err := snapshot.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return s.Files().Restore(ctx, content)
 }
 
 func (l *link) stage(ctx context.Context, spec *wire.Stage, contents []File) (wire.Reply, error) {

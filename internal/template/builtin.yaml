@@ -5,7 +5,7 @@ templates:
       packages: [bash, coreutils, procps, python3]
       reference: python:3.13-bookworm
     languages: &scripts
-      python: {file: main.py, run: [python3, "{file}"]}
+      python: {file: main.py, run: [python3, "{file}"], interpreter: [python3]}
       bash: {file: main.sh, run: [bash, "{file}"]}
     pool: {min: 2}
 

@@ -66,7 +66,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		Languages: map[string]template.Language{
 			"js":     {File: "main.js", Build: []string{"node", "--check", "{file}"}, Run: []string{"node", "{file}"}, Env: map[string]string{"NO_COLOR": "1"}},
 			"bash":   {File: "main.sh", Run: []string{"bash", "{file}"}},
-			"python": {File: "main.py", Run: []string{"python3", "{file}"}},
+			"python": {File: "main.py", Run: []string{"python3", "{file}"}, Interpreter: []string{"python3"}},
 		},
 		Limits:      api.Limits{TimeoutS: 1.5, CPUTimeS: 1, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 10, OutputBytes: 1000},
 		MaxLimits:   api.Limits{TimeoutS: 3, CPUTimeS: 2, CPUs: 4, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},

@@ -132,9 +132,11 @@ func (p *Pool[S]) destroy(e *entry[S]) {
 			p.update(func() { e.destroyErr = err })
 			time.Sleep(pause)
 		}
-		p.update(func() {
-			p.entries = slices.DeleteFunc(p.entries, func(other *entry[S]) bool { return other == e })
-			close(e.gone)
-		})
+		p.update(func() { p.forget(e) })
 	})
+}
+
+func (p *Pool[S]) forget(e *entry[S]) {
+	p.entries = slices.DeleteFunc(p.entries, func(other *entry[S]) bool { return other == e })
+	close(e.gone)
 }

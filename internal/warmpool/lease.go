@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Lease is the sole use of a sandbox for one job. It ends with Release or
-// Discard, and any later call of either does nothing.
+// Lease is the sole use of a sandbox for one job. It ends with Release,
+// Discard or Detach, and any later call of those does nothing.
 type Lease[S Sandbox] struct {
 	Sandbox S
 	// Hit says that the lease did not wait for a Start.
@@ -90,6 +90,9 @@ func (l *Lease[S]) Release() { l.end(l.pool.reset) }
 
 // Discard returns at once, and has the sandbox destroyed.
 func (l *Lease[S]) Discard() { l.end(l.pool.destroy) }
+
+// Detach makes the sandbox the caller's for good. It no longer counts against the cap.
+func (l *Lease[S]) Detach() { l.end(l.pool.forget) }
 
 func (l *Lease[S]) end(next func(*entry[S])) {
 	l.pool.update(func() {

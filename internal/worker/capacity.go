@@ -33,6 +33,8 @@ type seat struct {
 	capacity *capacity
 	admitted time.Time
 	high     bool
+	// bound says that the job is a session's, and so does not count among the seats.
+	bound    bool
 	arriving bool
 	slots    int
 	memoryMB int64
@@ -99,6 +101,10 @@ func (c *capacity) admit(high bool) *seat {
 	return &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
 }
 
+// admitBound is admit for a job that no other worker could run. It waits for a
+// share behind those that came before it.
+func (c *capacity) admitBound() *seat { return &seat{capacity: c, bound: true} }
+
 // reserve waits for the job's share. A job that is larger than the whole worker
 // gets all of it.
 func (s *seat) reserve(ctx context.Context, limits api.Limits) error {
@@ -140,8 +146,9 @@ func (s *seat) yield() { s.capacity.update(s.giveUp) }
 
 func (s *seat) leave() {
 	s.capacity.update(func() {
-		s.giveUp()
-		s.capacity.seats--
+		if s.giveUp(); !s.bound {
+			s.capacity.seats--
+		}
 	})
 }
 

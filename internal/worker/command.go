@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/template"
 )
@@ -29,6 +30,9 @@ func (r *readyJob) builds() bool { return len(r.language().Build) > 0 }
 func (r *readyJob) buildLimits() api.Limits {
 	limits := r.spec.BuildLimits.Or(r.revision.Template.BuildLimits)
 	limits.DiskMB = max(limits.DiskMB, r.limits.DiskMB)
+	if r.spec.Session != "" {
+		limits.CPUs, limits.MemoryMB = r.limits.CPUs, r.limits.MemoryMB
+	}
 	return limits
 }
 
@@ -48,8 +52,11 @@ func (r *readyJob) peakLimits() api.Limits {
 func (r *readyJob) first() *runner.Job {
 	job, language := r.command(r.limits), r.language()
 	if r.builds() {
-		job.Limits = r.buildLimits()
+		job.Limits, job.Terminal = r.buildLimits(), nil
 		job.Command = func(program string) []string { return template.Expand(language.Build, program, job.Limits) }
+	}
+	if r.spec.Snapshot != "" {
+		job.Snapshot = new(r.inputs.file("", 0, &queue.Content{Blob: r.spec.Snapshot}))
 	}
 	for i := range r.spec.Files {
 		file := &r.spec.Files[i]
@@ -63,7 +70,10 @@ func (r *readyJob) command(limits api.Limits) *runner.Job {
 	spec, t, language := r.spec, &r.revision.Template, r.language()
 	job := &runner.Job{
 		Env: map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
-		Command: func(string) []string { return spec.Argv },
+		Command: func(string) []string { return spec.Argv }, Background: spec.Background, Terminal: spec.Terminal,
+	}
+	if spec.Terminal != nil {
+		job.Env["TERM"] = "xterm-256color"
 	}
 	for _, env := range []map[string]string{language.Env, t.Env, spec.Env} {
 		maps.Copy(job.Env, env)

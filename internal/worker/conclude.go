@@ -4,6 +4,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,7 +25,12 @@ const maxInlineReport = 512
 // is why its context ended, and failure is why its outcome is unknown.
 func (j *job) conclude(outcome runner.Outcome, cause, failure error) (api.Status, queue.Result) {
 	status, result := outcome.Status, queue.Result{Run: outcome.Wall, CPU: outcome.CPU, PeakMemory: outcome.PeakMemory}
+	over, _ := errors.AsType[*api.Error](cmp.Or(failure, cause)) // its session's end
 	switch {
+	case over != nil && (failure != nil || status == api.StatusCanceled && over.Code == api.CodeSessionLost):
+		status, result.Error = api.StatusLost, over
+	case over != nil && status == api.StatusCanceled:
+		result.ExitCode, result.Signal, result.Error = &outcome.ExitCode, outcome.Signal, over
 	case failure != nil:
 		status, result.Error = api.StatusLost, api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", failure)
 	case status == api.StatusCanceled && !errors.Is(cause, errCanceled):

@@ -48,7 +48,23 @@ type Config struct {
 	// With less free disk than MinFreeDiskMB, the worker asks for no new jobs to be accepted.
 	MinFreeDiskMB int64
 	DrainTimeout  time.Duration
+
+	// The worker takes no new session once it has MaxSessions, or once they use
+	// SessionMemoryMB together, which with 0 is half of MemoryMB.
+	MaxSessions     int
+	SessionMemoryMB int64
+	SessionsOnStop  string
 }
+
+// What a stopping worker does with its sessions.
+const (
+	// DrainSessions serves them until they end or the drain timeout ends them.
+	DrainSessions = "drain"
+	// EndSessions ends them as soon as their running jobs are done.
+	EndSessions = "end"
+	// KeepSessions leaves them running for its next process.
+	KeepSessions = "keep"
+)
 
 // DefaultConfig returns the settings that suit this machine.
 func DefaultConfig() Config {
@@ -59,11 +75,13 @@ func DefaultConfig() Config {
 		Socket: runner.DefaultSocket, Snapshotter: runner.DefaultSnapshotter,
 		Slots: runtime.GOMAXPROCS(0), MemoryMB: int64(machine.Totalram*uint64(machine.Unit)>>20) * 9 / 10,
 		PoolIdleTimeout: 5 * time.Minute, BlobCacheMB: 4096, MinFreeDiskMB: 256, DrainTimeout: time.Minute,
+		MaxSessions: 256, SessionsOnStop: DrainSessions,
 	}
 }
 
 func (c *Config) validate() (err error) {
 	c.PoolCap = cmp.Or(c.PoolCap, 4*c.Slots+16)
+	c.SessionMemoryMB = cmp.Or(c.SessionMemoryMB, max(c.MemoryMB/2, 1))
 	switch {
 	case c.RedisURL == "" || c.NATSURL == "":
 		return errors.New("a worker needs Redis and NATS: set SANDQ_REDIS_URL and SANDQ_NATS_URL")
@@ -79,6 +97,10 @@ func (c *Config) validate() (err error) {
 		return fmt.Errorf("--image-cache-mb is %d, but must be from 0 to %d", c.ImageCacheMB, int64(1<<40))
 	case c.PoolIdleTimeout <= 0 || c.BlobCacheMB < 0 || c.MinFreeDiskMB < 0 || c.DrainTimeout < 0:
 		return errors.New("no size or time may be negative, and --pool-idle-timeout must be above 0")
+	case c.MaxSessions < 0 || c.SessionMemoryMB < 0 || c.SessionMemoryMB > 1<<40:
+		return errors.New("--max-sessions and --session-memory-mb must be 0 or more")
+	case c.SessionsOnStop != DrainSessions && c.SessionsOnStop != EndSessions && c.SessionsOnStop != KeepSessions:
+		return fmt.Errorf("--sessions-on-stop is %q, but must be drain, end or keep", c.SessionsOnStop)
 	case os.Geteuid() != 0:
 		return errors.New("a worker must run as root, because it makes containers, cgroups and loop devices: start it with sudo")
 	}

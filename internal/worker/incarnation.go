@@ -29,29 +29,36 @@ type incarnation struct {
 	*Worker
 	id string
 
-	// These end in turn: jobs may start, jobs may run, results may be reported.
-	starting, running, reporting context.Context
-	stopStarting, stopReporting  context.CancelFunc
-	kill                         context.CancelCauseFunc
+	// These end in turn: jobs may start, sessions' jobs may, jobs may run, results may be reported.
+	starting, serving, running, reporting    context.Context
+	stopStarting, stopServing, stopReporting context.CancelFunc
+	kill                                     context.CancelCauseFunc
 
-	jobs sync.WaitGroup
-	mu   sync.Mutex
-	held map[queue.Ref]*job
+	jobs, sessionJobs sync.WaitGroup
+	mu                sync.Mutex
+	held              map[queue.Ref]*job
 }
 
 func newIncarnation(w *Worker) *incarnation {
 	in := &incarnation{Worker: w, id: api.NewID(), held: map[queue.Ref]*job{}}
 	in.reporting, in.stopReporting = context.WithCancel(context.Background())
 	in.running, in.kill = context.WithCancelCause(in.reporting)
-	in.starting, in.stopStarting = context.WithCancel(in.running)
+	in.serving, in.stopServing = context.WithCancel(in.running)
+	in.starting, in.stopStarting = context.WithCancel(in.serving)
 	return in
 }
 
-// live returns when the worker has drained, or the ledger has declared it dead.
-func (in *incarnation) live(ctx context.Context, hurry <-chan struct{}) error {
+// work returns when the worker has drained, or the ledger has declared it dead.
+func (in *incarnation) work(ctx context.Context, hurry <-chan struct{}) error {
 	defer in.stopReporting()
 	err := retry.While(ctx, queue.Passing, func() error {
-		return in.ledger.Register(in.reporting, queue.Registration{Incarnation: in.id, ID: in.cfg.ID, Group: in.cfg.Group, Slots: in.cfg.Slots})
+		err := in.ledger.Register(in.reporting, queue.Registration{
+			Incarnation: in.id, ID: in.cfg.ID, Group: in.cfg.Group, Slots: in.cfg.Slots, MaxSessions: in.cfg.MaxSessions,
+		})
+		if err != nil {
+			return err
+		}
+		return in.sessions.Reconcile(in.reporting)
 	})
 	if err != nil {
 		return unlessStopped(ctx, err)
@@ -66,12 +73,17 @@ func (in *incarnation) live(ctx context.Context, hurry <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
+	sessionIntake, err := in.ledger.StartSessionIntake(in.cfg.ID, sessionTickets{in}, in.log)
+	if err != nil {
+		intake.Stop()
+		return err
+	}
 	select {
 	case <-ctx.Done():
 	case <-in.running.Done():
 	}
 	in.stopStarting()
-	in.drain(intake, hurry)
+	in.drain(intake, sessionIntake, hurry)
 	return nil
 }
 
@@ -83,15 +95,19 @@ func unlessStopped(ctx context.Context, err error) error {
 }
 
 // drain returns when every job has let go.
-func (in *incarnation) drain(intake *queue.Intake, hurry <-chan struct{}) {
+func (in *incarnation) drain(intake, sessionIntake *queue.Intake, hurry <-chan struct{}) {
 	done := make(chan struct{})
 	go func() {
 		intake.Stop() // slow while Redis is silent, which must not put off the deadline
+		in.awaitSessions()
+		in.stopServing()
+		sessionIntake.Stop()
 		in.jobs.Wait()
+		in.sessionJobs.Wait()
 		close(done)
 	}()
-	if busy := in.capacity.busySlots(); busy > 0 && in.running.Err() == nil {
-		in.log.Info("waiting for running jobs; a second signal kills them", "busy_slots", busy, "timeout", in.cfg.DrainTimeout)
+	if busy := in.capacity.busySlots(); busy+in.sessions.Count() > 0 && in.running.Err() == nil {
+		in.log.Info("waiting for running jobs and sessions; a second signal ends them", "busy_slots", busy, "sessions", in.sessions.Count(), "timeout", in.cfg.DrainTimeout)
 	}
 	select {
 	case <-done:
@@ -103,6 +119,7 @@ func (in *incarnation) drain(intake *queue.Intake, hurry <-chan struct{}) {
 	overdue := time.AfterFunc(reportTimeout, in.stopReporting)
 	defer overdue.Stop()
 	<-done
+	in.endSessions()
 }
 
 func (in *incarnation) deregister() {
@@ -124,7 +141,9 @@ func (in *incarnation) beat() {
 	trouble := telemetry.Trouble{Log: in.log, What: "send heartbeats"}
 	for drainStarts := in.starting.Done(); ; {
 		ctx, cancel := context.WithTimeout(in.reporting, 2*queue.HeartbeatInterval)
-		news, err := in.ledger.Heartbeat(ctx, in.id, queue.Condition{Draining: in.starting.Err() != nil, LowDisk: in.diskBelow(in.cfg.MinFreeDiskMB)})
+		news, err := in.ledger.Heartbeat(ctx, in.id, queue.Condition{
+			Draining: in.starting.Err() != nil, LowDisk: in.diskBelow(in.cfg.MinFreeDiskMB), SessionsFull: in.sessions.Full(),
+		})
 		cancel()
 		switch {
 		case in.reporting.Err() != nil:
@@ -136,6 +155,7 @@ func (in *incarnation) beat() {
 		case err == nil:
 			in.stock.want(news.Revisions)
 			in.cancel(news.Cancels)
+			in.sessions.Notice(news.Sessions)
 		}
 		trouble.Note(err)
 		select {
@@ -153,8 +173,13 @@ func (in *incarnation) AwaitRoom(ctx context.Context) error { return in.capacity
 
 // Accept is part of queue.Consumer.
 func (in *incarnation) Accept(ticket queue.Ticket) {
-	j := &job{incarnation: in, seat: in.capacity.admit(ticket.High), hold: queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}}
+	j := in.newJob(in.starting, ticket, in.capacity.admit(ticket.High))
 	in.jobs.Go(func() { j.serve(ticket) })
+}
+
+// newJob returns a job that may start for as long as welcome lasts.
+func (in *incarnation) newJob(welcome context.Context, ticket queue.Ticket, seat *seat) *job {
+	return &job{incarnation: in, welcome: welcome, seat: seat, hold: queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}}
 }
 
 // track lets a cancel reach the job, until the result is called.

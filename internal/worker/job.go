@@ -24,9 +24,9 @@ type job struct {
 	*incarnation
 	seat *seat
 	hold queue.Hold
-	// starting is the incarnation's, but also ends with abandon, once the ledger has ended the job.
-	starting context.Context
-	abandon  context.CancelFunc
+	// starting ends with welcome, or with abandon, once the ledger has ended the job.
+	starting, welcome context.Context
+	abandon           context.CancelFunc
 	// interrupt kills the job's processes.
 	interrupt context.CancelCauseFunc
 	span      trace.Span
@@ -36,7 +36,7 @@ type job struct {
 
 func (j *job) serve(ticket queue.Ticket) {
 	defer j.seat.leave()
-	j.starting, j.abandon = context.WithCancel(j.incarnation.starting)
+	j.starting, j.abandon = context.WithCancel(j.welcome)
 	defer j.abandon()
 	var record *queue.Record
 	var spec []byte
@@ -94,15 +94,20 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	s := steps{readyJob: ready}
 	err := s.run(ctx, recorder)
 	telemetry.End(span, err)
+	if ready.turn != nil && err != nil {
+		err = ready.turn.explain(j.running, err)
+	} else if ready.turn != nil {
+		ready.turn.live.Exited(s.outcome.ExitCode)
+	}
 	status, result := j.conclude(s.outcome, context.Cause(ctx), err)
 	var files *artifacts
 	if status.Verdict() && len(ready.spec.Outputs) > 0 {
-		files, err = collect(j.running, ready.lease.Sandbox.Files(), ready.spec.Outputs, j.cfg.Dir)
+		files, err = collect(j.running, ready.cell().Files(), ready.spec.Outputs, j.cfg.Dir)
 	}
 	ready.close(err != nil)
 	j.seat.yield()
 
-	result.ImageDigest = ready.image.Digest
+	result.ImageDigest = ready.imageDigest
 	if status.Verdict() && len(ready.spec.Cases) > 0 {
 		result.Tally = &queue.Tally{Cases: len(ready.spec.Cases), Passed: s.passed}
 	}

@@ -27,15 +27,31 @@ func (h hopeless) Error() string { return h.cause.Error() }
 
 // readyJob is a job that only needs its claim.
 type readyJob struct {
-	spec     *queue.Spec
-	revision *template.Revision
-	limits   api.Limits
-	inputs   *inputs
-	image    *runner.Image
-	kind     warmpool.Kind[*runner.Sandbox]
-	lease    *lease
+	spec        *queue.Spec
+	revision    *template.Revision
+	limits      api.Limits
+	inputs      *inputs
+	imageDigest string
+	kind        warmpool.Kind[*runner.Sandbox]
+	// A job has a lease or, in a session, a turn.
+	lease *lease
+	turn  *turn
 	// releaseImage comes after the lease's end, so that the image has no sandbox in use.
 	releaseImage func()
+}
+
+// cell is where a job is staged.
+type cell interface {
+	Restage(context.Context, *runner.Job) error
+	Run(context.Context, runner.Streams) (runner.Outcome, error)
+	Files() runner.Files
+}
+
+func (r *readyJob) cell() cell {
+	if r.turn != nil {
+		return r.turn
+	}
+	return r.lease.Sandbox
 }
 
 // close gives back all that the job held. A sandbox in doubt is destroyed.
@@ -44,6 +60,9 @@ func (r *readyJob) close(doubt bool) {
 		r.lease.Discard()
 	} else if r.lease != nil {
 		r.lease.Release()
+	}
+	if r.turn != nil {
+		r.turn.close()
 	}
 	if r.releaseImage != nil {
 		r.releaseImage()
@@ -65,13 +84,15 @@ func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
 	if err := retry.While(ctx, backend.Passing, func() error { return j.gather(ctx, ready, encoded) }); err != nil {
 		return nil, err
 	}
-	if err := j.seat.reserve(ctx, ready.peakLimits()); err != nil {
-		return nil, err
+	if !ready.spec.Background {
+		if err := j.seat.reserve(ctx, ready.peakLimits()); err != nil {
+			return nil, err
+		}
 	}
-	if err := j.stage(ctx, ready); err != nil {
-		return nil, err
+	if ready.spec.Session != "" {
+		return ready, j.enter(ctx, ready)
 	}
-	return ready, nil
+	return ready, j.stage(ctx, ready)
 }
 
 // gather brings the job's template, blobs and image to this machine. While it
@@ -80,20 +101,32 @@ func (j *job) gather(ctx context.Context, ready *readyJob, encoded []byte) (err 
 	if ready.spec, err = ready.inputs.fetch(ctx, encoded); err != nil {
 		return err
 	}
-	if ready.revision, err = j.stock.revision(ctx, ready.spec.Revision); err != nil {
+	return j.gatherImage(ctx, ready, j.seat.yield)
+}
+
+// gatherImage finds the template and the limits too. A session has its image already.
+func (w *Worker) gatherImage(ctx context.Context, ready *readyJob, beforeWait func()) (err error) {
+	if ready.revision, err = w.stock.revision(ctx, ready.spec.Revision); err != nil {
 		return err
 	}
 	ready.limits = ready.spec.Limits.Or(ready.revision.Template.Limits)
+	if ready.spec.Background {
+		ready.limits.TimeoutS = ready.spec.Limits.TimeoutS
+	}
+	if ready.spec.Session != "" {
+		return nil
+	}
 	pinned := ready.revision.Image
 	if ready.spec.Image != "" {
 		pinned = pinned.Replace(ready.spec.Image)
 	}
-	if ready.image, ready.releaseImage, err = j.stock.hold(ctx, pinned, j.seat.yield); backend.Passing(err) || errors.Is(err, errCrowded) {
+	var image *runner.Image
+	if image, ready.releaseImage, err = w.stock.hold(ctx, pinned, beforeWait); backend.Passing(err) || errors.Is(err, errCrowded) {
 		return err
 	} else if err != nil {
 		return api.NewError(api.CodeImageUnavailable, "cannot load the image %s: %v", api.Quote(pinned.Key()), err)
 	}
-	ready.kind = j.stock.kind(ready.revision, pinned, ready.image)
+	ready.kind, ready.imageDigest = w.stock.kind(ready.revision, pinned, image), image.Digest
 	return nil
 }
 

@@ -33,7 +33,7 @@ func (j *job) cannotStart(err error) {
 	}
 	// A fault of this machine is not held against the job, or one bad worker
 	// would turn a whole backlog into errors.
-	if fault := j.machineFault(j.starting); fault != nil {
+	if fault := j.machineFault(j.starting); fault != nil && !j.seat.bound {
 		defer j.capacity.pause()()
 		j.giveBack(fault)
 		ctx := j.incarnation.starting // the wait outlasts this job

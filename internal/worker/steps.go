@@ -41,6 +41,7 @@ func (s *steps) run(ctx context.Context, recorder *results.Recorder) (err error)
 		}
 	}
 	s.outcome, err = s.start(ctx, s.spec.Stdin, recorder.Stdout(), recorder.Stderr())
+	s.report.Evaluation = s.outcome.Evaluation
 	return err
 }
 
@@ -48,13 +49,16 @@ func (s *steps) run(ctx context.Context, recorder *results.Recorder) (err error)
 func (s *steps) restage(ctx context.Context, limits api.Limits) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Minute)
 	defer cancel()
-	return s.lease.Sandbox.Restage(ctx, s.command(limits))
+	return s.cell().Restage(ctx, s.command(limits))
 }
 
 func (s *steps) start(ctx context.Context, stdin *queue.Content, stdout, stderr io.Writer) (runner.Outcome, error) {
 	streams := runner.Streams{Stdout: stdout}
 	if !s.spec.MergeStderr {
 		streams.Stderr = stderr
+	}
+	if s.turn != nil {
+		s.turn.connect(&streams, !s.builds() || s.report.Build != nil, s.fed())
 	}
 	if stdin != nil {
 		content, err := s.inputs.open(stdin)
@@ -64,7 +68,7 @@ func (s *steps) start(ctx context.Context, stdin *queue.Content, stdout, stderr 
 		defer content.Close()
 		streams.Stdin = content
 	}
-	return s.lease.Sandbox.Run(ctx, streams)
+	return s.cell().Run(ctx, streams)
 }
 
 func (s *steps) build(ctx context.Context) (built bool, err error) {

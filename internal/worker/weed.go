@@ -12,7 +12,7 @@ import (
 
 // weed lets go of the jobs that wait here in vain. It does not touch one that has started.
 func (in *incarnation) weed() {
-	for retry.Sleep(in.starting, queue.HeartbeatInterval) {
+	for retry.Sleep(in.serving, queue.HeartbeatInterval) {
 		in.mu.Lock()
 		waiting := maps.Clone(in.held)
 		in.mu.Unlock()
@@ -21,7 +21,7 @@ func (in *incarnation) weed() {
 			continue
 		}
 		// A job that was canceled or has expired would keep others waiting.
-		records, _ := in.ledger.GetAll(in.starting, slices.Collect(maps.Keys(waiting))) // heartbeats report an outage
+		records, _ := in.ledger.GetAll(in.serving, slices.Collect(maps.Keys(waiting))) // heartbeats report an outage
 		for _, record := range records {
 			if record.Status().Final() {
 				waiting[record.Ref].abandon()
@@ -29,7 +29,7 @@ func (in *incarnation) weed() {
 		}
 		// Another worker may still be able to download what a job needs.
 		for _, j := range waiting {
-			if !in.store.Connected() && !j.seat.inLine() {
+			if !in.store.Connected() && !j.seat.inLine() && !j.seat.bound {
 				j.abandon()
 			}
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/warmpool"
 )
@@ -51,6 +52,11 @@ type Worker struct {
 	capacity *capacity
 	stock    *stock
 	acks     *acks
+
+	sessions *session.Keeper
+	// live has a *liveapi.Job for the queue.Ref of each job in a session.
+	live      sync.Map
+	stopCalls func()
 }
 
 // Open connects, waiting for Redis and NATS if it must, and removes all that an
@@ -97,7 +103,9 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, e
 	}
 	w.pool = warmpool.New[*runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log})
 	w.stock, w.acks, w.metrics = newStock(w, newImages(w, stored, free)), &acks{ledger: w.ledger}, newMetrics(t, w)
-	return w, nil
+	w.sessions = w.newKeeper()
+	w.stopCalls, err = w.serveCalls()
+	return w, err
 }
 
 // ID returns the worker's id.
@@ -105,7 +113,7 @@ func (w *Worker) ID() string { return w.cfg.ID }
 
 // Run works until ctx ends. It then takes no more jobs, gives back those that
 // have not started, and lets the rest finish until the drain timeout or until
-// hurry is closed. It leaves no sandbox behind.
+// hurry is closed. It leaves no sandbox behind, unless it is to keep its sessions.
 func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 	w.log.Info("worker started", "group", w.cfg.Group, "slots", w.cfg.Slots, "memory_mb", w.cfg.MemoryMB)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -115,7 +123,7 @@ func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 
 	var err error
 	for ctx.Err() == nil && err == nil {
-		err = newIncarnation(w).live(ctx, hurry)
+		err = newIncarnation(w).work(ctx, hurry)
 	}
 	stop()
 	loops.Wait()
@@ -148,9 +156,13 @@ func (w *Worker) Ready(ctx context.Context) error { return w.backend.Ping(ctx) }
 func (w *Worker) close() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
+	if w.stopCalls != nil {
+		w.stopCalls()
+	}
 	if w.pool != nil {
+		err = w.sessions.Close(ctx, w.cfg.SessionsOnStop == KeepSessions)
 		w.stock.close()
-		err = w.pool.Close(ctx)
+		err = errors.Join(err, w.pool.Close(ctx))
 	}
 	if w.runner != nil {
 		err = errors.Join(err, w.runner.Close(ctx))

@@ -1,0 +1,172 @@
+//go:build linux
+
+// Package session keeps a worker's sessions as the ledger says that they should
+// be. The ledger runs their clocks; this side makes, pauses and destroys cells,
+// and tells the ledger of those that have died.
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/runner"
+)
+
+// roundInterval is how often each session's health and memory are looked at.
+const roundInterval = 3 * time.Second
+
+// Config is what a keeper needs of its worker.
+type Config struct {
+	WorkerID string
+	Ledger   *queue.Ledger
+	Log      *slog.Logger
+	// MemoryBytes is what all sessions may use together before the worker takes no more.
+	MemoryBytes int64
+	// Make creates a session's cell. With an error it may still return one to destroy.
+	Make func(context.Context, *queue.SessionRecord) (*runner.Session, error)
+	// HoldImage keeps a session's image on this machine until release is called.
+	HoldImage func(context.Context, *queue.SessionRecord) (release func(), err error)
+}
+
+// Keeper has the sessions of one worker. It is safe for concurrent use.
+type Keeper struct {
+	Config
+	ctx    context.Context
+	stop   context.CancelFunc
+	calls  sync.WaitGroup
+	memory atomic.Int64
+
+	mu   sync.Mutex
+	kept map[queue.Ref]*Kept
+}
+
+// NewKeeper starts with the cells that an earlier process left. It needs a Close.
+func NewKeeper(cfg Config, adopted []*runner.Session) *Keeper {
+	k := &Keeper{Config: cfg, kept: map[queue.Ref]*Kept{}}
+	k.ctx, k.stop = context.WithCancel(context.Background())
+	for _, cell := range adopted {
+		k.find(queue.ParseRef(cell.Name())).cell.Store(cell)
+	}
+	k.calls.Go(k.makeRounds)
+	return k
+}
+
+// find returns a session's entry, which it adds if there is none.
+func (k *Keeper) find(ref queue.Ref) *Kept {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.kept[ref] == nil {
+		k.kept[ref] = newKept(k, ref)
+	}
+	return k.kept[ref]
+}
+
+func (k *Keeper) all() []*Kept {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Collect(maps.Values(k.kept))
+}
+
+// Count returns how many sessions are here, or on their way in or out.
+func (k *Keeper) Count() int { return len(k.all()) }
+
+// MemoryUsed returns what the sessions used a moment ago.
+func (k *Keeper) MemoryUsed() int64 { return k.memory.Load() }
+
+// Full reports whether they use their whole budget of memory.
+func (k *Keeper) Full() bool { return k.MemoryUsed() >= k.MemoryBytes }
+
+// Notice starts a sync of each session.
+func (k *Keeper) Notice(refs []queue.Ref) {
+	for _, ref := range refs {
+		if s := k.find(ref); !s.noticed.Swap(true) {
+			k.calls.Go(func() { _ = s.sync() }) // the ledger names it again if that fails
+		}
+	}
+}
+
+// Sync returns once a session is as the ledger has it, which may be ended. If ctx
+// ends first, that goes on.
+func (k *Keeper) Sync(ctx context.Context, ref queue.Ref) error {
+	done := make(chan error, 1)
+	k.calls.Go(func() { done <- k.find(ref).sync() })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Reconcile syncs every session that is here, or that the ledger takes to be.
+func (k *Keeper) Reconcile(ctx context.Context) error {
+	refs, err := k.Ledger.WorkerSessions(ctx, k.WorkerID)
+	for _, s := range k.all() {
+		refs = append(refs, s.ref)
+	}
+	k.Notice(refs)
+	return err
+}
+
+func (k *Keeper) makeRounds() {
+	for retry.Sleep(k.ctx, roundInterval) {
+		var used int64
+		for _, s := range k.all() {
+			if cell := s.cell.Load(); cell != nil && s.Err() == nil {
+				used += cell.MemoryBytes()
+				ctx, cancel := context.WithTimeout(k.ctx, time.Second)
+				if cell.Check(ctx) != nil && k.ctx.Err() == nil {
+					k.Notice([]queue.Ref{s.ref})
+				}
+				cancel()
+			}
+		}
+		k.memory.Store(used)
+	}
+}
+
+// Drain ends every session in the ledger, for as long as ctx lasts. Close then destroys them.
+func (k *Keeper) Drain(ctx context.Context) error {
+	return retry.While(ctx, queue.Passing, func() error {
+		refs, err := k.Ledger.WorkerSessions(ctx, k.WorkerID)
+		for i := 0; i < len(refs) && err == nil; i++ {
+			_, err = k.Ledger.EndSession(ctx, refs[i], api.ReasonDrained, nil)
+		}
+		return err
+	})
+}
+
+// Close destroys all cells, or with keep leaves the live ones to the next process.
+// No job or call may be under way.
+func (k *Keeper) Close(ctx context.Context, keep bool) error {
+	k.stop()
+	k.calls.Wait()
+	sessions := k.all()
+	failures, turns := make([]error, len(sessions)), make(chan struct{}, 8)
+	var destroys sync.WaitGroup
+	for i, s := range sessions {
+		cell := s.cell.Load()
+		switch {
+		case cell == nil:
+		case keep && s.Err() == nil:
+			cell.Detach()
+		default:
+			turns <- struct{}{}
+			destroys.Go(func() {
+				failures[i] = cell.Destroy(ctx)
+				<-turns
+			})
+		}
+	}
+	destroys.Wait()
+	return errors.Join(failures...)
+}

@@ -1,0 +1,198 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/runner"
+)
+
+const (
+	// checkTimeout is how long a guest may be silent before its session is lost.
+	checkTimeout = 30 * time.Second
+	// usersTimeout is how long jobs get to report a session's end, and
+	// transferTimeout how long a file call may outlast an idle timeout.
+	usersTimeout    = time.Minute
+	transferTimeout = time.Hour
+	destroyTimeout  = time.Minute
+)
+
+// insist repeats a call to the ledger until it has a clear reply. A session that
+// the ledger does not know is nil.
+func (s *Kept) insist(call func(context.Context, queue.Ref) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
+	ctx := s.keeper.ctx
+	err = retry.While(ctx, queue.Passing, func() (err error) {
+		record, err = call(ctx, s.ref)
+		return err
+	})
+	if errors.Is(err, queue.ErrNotFound) {
+		return nil, nil
+	}
+	return record, err
+}
+
+func (s *Kept) isOver(record *queue.SessionRecord) bool {
+	return record == nil || record.State().Final() || record.Worker != s.keeper.WorkerID
+}
+
+// sync reads the ledger only in its turn, so an older state never follows a newer.
+func (s *Kept) sync() error {
+	k := s.keeper
+	if err := s.awaitTurn(); err != nil {
+		return err
+	}
+	defer func() { <-s.turn }()
+	s.noticed.Store(false)
+	if s.gone {
+		return nil
+	}
+	record, err := s.insist(k.Ledger.SyncSession)
+	if err == nil && !s.isOver(record) {
+		record, err = s.realize(record)
+	}
+	if err != nil || !s.isOver(record) {
+		return err
+	}
+	s.end(record)
+	return s.destroy(record != nil && record.Reason == api.ReasonIdle)
+}
+
+// awaitTurn meanwhile cuts short whatever holds the turn of a session that is over.
+func (s *Kept) awaitTurn() error {
+	for {
+		select {
+		case s.turn <- struct{}{}:
+			return nil
+		case <-s.keeper.ctx.Done():
+			return s.keeper.ctx.Err()
+		case <-time.After(250 * time.Millisecond):
+		}
+		if s.Err() == nil {
+			if record, err := s.insist(s.keeper.Ledger.Session); err == nil && s.isOver(record) {
+				s.end(record)
+			}
+		}
+	}
+}
+
+// realize makes the cell match a live session, and returns the session as it then stands.
+func (s *Kept) realize(record *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+	k := s.keeper
+	ctx, cancel := context.WithCancel(k.ctx)
+	defer cancel()
+	defer s.OnEnd(func(error) { cancel() })()
+	finish := func(reason api.SessionReason, cause *api.Error) (*queue.SessionRecord, error) {
+		if err := k.ctx.Err(); err != nil {
+			return nil, err
+		}
+		return s.insist(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
+			return k.Ledger.EndSession(ctx, ref, reason, cause)
+		})
+	}
+	if s.Cell() == nil && !record.Starting {
+		return finish(api.ReasonSandboxLost, nil)
+	}
+	if err := s.furnish(ctx, record); err != nil && record.Starting {
+		cause, known := errors.AsType[*api.Error](err)
+		if !known {
+			cause = api.NewError(api.CodeSandboxFailed, "worker %s has no sandbox for the session: %v", api.Quote(k.WorkerID), err)
+		}
+		k.Log.Warn("a session could not start", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", cause)
+		return finish(api.ReasonStartFailed, cause)
+	}
+	checking, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	if err = s.Cell().Check(checking); err == nil {
+		err = s.setPaused(checking, record.Paused)
+	}
+	if runner.Dead(err) || err != nil && checking.Err() != nil {
+		k.Log.Warn("lost a session", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
+		return finish(api.ReasonSandboxLost, nil)
+	}
+	if err != nil || !record.Starting {
+		return record, err
+	}
+	return s.insist(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
+		return k.Ledger.SessionReady(ctx, ref, s.Cell().Workdir())
+	})
+}
+
+// furnish gives the session its image and its cell, if it lacks them.
+func (s *Kept) furnish(ctx context.Context, record *queue.SessionRecord) (err error) {
+	if s.releaseImage == nil {
+		s.releaseImage, err = s.keeper.HoldImage(ctx, record)
+	}
+	if err != nil || s.Cell() != nil {
+		return err
+	}
+	cell, err := s.keeper.Make(ctx, record)
+	if err != nil {
+		s.halfMade = cell
+		return err
+	}
+	s.cell.Store(cell)
+	return nil
+}
+
+// end turns away new users, and has the session's jobs killed.
+func (s *Kept) end(record *queue.SessionRecord) {
+	why := api.NewError(api.CodeSessionEnded, "session %s has ended", api.Quote(s.ref.ID))
+	if record != nil && record.State() == api.SessionLost {
+		why = api.NewError(api.CodeSessionLost, "session %s is lost (%s)", api.Quote(s.ref.ID), record.Reason)
+	} else if record != nil {
+		why.Message += " (" + string(record.Reason) + ")"
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endLife(why)
+}
+
+// destroy tries until the keeper closes, which then tries once more.
+func (s *Kept) destroy(gently bool) error {
+	k := s.keeper
+	patience := usersTimeout
+	if gently {
+		patience = transferTimeout
+	} else {
+		s.cutVisits()
+	}
+	left := make(chan struct{})
+	k.calls.Go(func() {
+		s.users.Wait()
+		close(left)
+	})
+	select {
+	case <-left:
+	case <-k.ctx.Done():
+	case <-time.After(patience):
+	}
+	s.cutVisits()
+	if s.halfMade != nil {
+		s.cell.Store(s.halfMade)
+	}
+	for cell := s.Cell(); cell != nil; {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(k.ctx), destroyTimeout)
+		err := cell.Destroy(ctx)
+		cancel()
+		if err == nil {
+			break
+		}
+		k.Log.Error("cannot destroy a session's sandbox", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
+		if !retry.Sleep(k.ctx, 2*time.Second) {
+			return err
+		}
+	}
+	if s.gone = true; s.releaseImage != nil {
+		s.releaseImage()
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.kept, s.ref)
+	return nil
+}
