@@ -41,7 +41,7 @@ linters:
         client:
           files: ["${config-path}/client/**"]
           list-mode: strict
-          allow: [$gostd, github.com/sandq/sandq/api]
+          allow: [$gostd, github.com/sandq/sandq/api, github.com/coder/websocket]
   exclusions:
     rules:
       - linters: [depguard]
