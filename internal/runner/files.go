@@ -72,18 +72,12 @@ func (f Files) Match(ctx context.Context, glob string, most int) (Matches, error
 	return matches, nil
 }
 
-// ReadFile copies a file of at most most bytes, and returns its permission bits.
-func (f Files) ReadFile(ctx context.Context, name string, most int64, w io.Writer) (uint32, error) {
-	reply, err := f.call(ctx, &wire.FileCall{Read: &wire.Read{Path: resolve(f.workdir, name), Most: most}}, name, nil, copyAtMost(w, most))
-	return reply.Mode & 0o777, err
-}
-
 // call has send write the request's body while receive reads all of the answer's.
 // Either may be nil. If send fails, the guest sees a body that broke off.
 func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send func(io.Writer) error, receive func(io.Reader) error) (wire.Reply, error) {
 	l := link{path: f.socket}
 	defer l.close()
-	call.Cell = f.cell
+	call.Cell, call.Path = f.cell, resolve(f.workdir, name)
 	if receive == nil {
 		receive = copyAtMost(io.Discard, 0)
 	}
@@ -151,7 +145,8 @@ func copyAtMost(w io.Writer, most int64) func(io.Reader) error {
 var fileCodes = map[wire.FileProblem]api.Code{
 	wire.NotFound: api.CodeFileNotFound, wire.Denied: api.CodePermissionDenied, wire.IsDir: api.CodeIsADirectory,
 	wire.NotDir: api.CodeNotADirectory, wire.NotRegular: api.CodeNotARegularFile, wire.TooLarge: api.CodeFileTooLarge,
-	wire.DiskFull: api.CodeDiskFull,
+	wire.DiskFull: api.CodeDiskFull, wire.Exists: api.CodeFileExists, wire.NotEmpty: api.CodeDirectoryNotEmpty,
+	wire.Unsafe: api.CodeUnsafePath, wire.Invalid: api.CodeInvalidRequest,
 }
 
 func fileError(name string, fault *wire.FileFault) *api.Error {

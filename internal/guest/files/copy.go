@@ -61,8 +61,12 @@ func about(name string, err error) error {
 		return nil
 	}
 	cause := fault(err)
+	return &wire.FileFault{Problem: cause.Problem, Reason: cause.Reason + ", at " + quote(name)}
+}
+
+func quote(name string) string {
 	if len(name) > 120 {
-		name = name[:120] + "..."
+		return strconv.Quote(name[:120]) + "..."
 	}
-	return &wire.FileFault{Problem: cause.Problem, Reason: cause.Reason + ", at " + strconv.Quote(name)}
+	return strconv.Quote(name)
 }

@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"syscall"
 
@@ -27,27 +26,54 @@ func Serve(ctx context.Context, call *wire.FileCall, in io.Reader, body io.Write
 		defer cancel()
 	}
 	out := bufio.NewWriterSize(body, 32<<10)
-	err := errors.New("the call has no operation")
-	switch {
-	case call.Match != nil:
-		err = match(ctx, call.Match, out)
-	case call.Read != nil:
-		reply.Mode, err = read(call.Read, out)
-	case call.Snapshot:
-		err = snapshot(ctx, "/", out)
-	case call.Restore:
-		err = restore("/", wire.ReadEntries(in))
-	}
-	if err = cmp.Or(err, out.Flush()); err != nil {
+	if err := cmp.Or(serve(ctx, call, in, out), out.Flush()); err != nil {
 		reply.FileFault = fault(err)
 	}
 	return reply
 }
 
+func serve(ctx context.Context, call *wire.FileCall, in io.Reader, out io.Writer) error {
+	describe := func(n node, err error) error {
+		if err != nil {
+			return err
+		}
+		return wire.WriteEntry(out, n.Entry)
+	}
+	switch name := call.Path; {
+	case call.Match != nil:
+		return match(ctx, call.Match, out)
+	case call.Read != nil:
+		return read(ctx, name, call.Read, out)
+	case call.Write != nil:
+		return describe(write(name, call.Write, in))
+	case call.Stat != nil:
+		return describe(look(name, ".", call.Stat.Follow))
+	case call.Mkdir != nil:
+		return describe(mkdir(name, call.Mkdir))
+	case call.Move != nil:
+		return describe(move(name, call.Move))
+	case call.Remove != nil:
+		return describe(remove(name, call.Remove))
+	case call.Search != nil:
+		return search(ctx, name, call.Search, out)
+	case call.Pack != nil:
+		return pack(ctx, name, call.Pack, out)
+	case call.Unpack:
+		return unpack(name, wire.ReadEntries(in), out)
+	case call.Snapshot:
+		return snapshot(ctx, "/", out)
+	case call.Restore:
+		return restore("/", wire.ReadEntries(in))
+	}
+	return errors.New("the call has no operation")
+}
+
+var errNotRegular = &wire.FileFault{Problem: wire.NotRegular, Reason: "it is not a regular file"}
+
 var problems = map[syscall.Errno]wire.FileProblem{
 	unix.ENOENT: wire.NotFound, unix.EACCES: wire.Denied, unix.EPERM: wire.Denied,
 	unix.EISDIR: wire.IsDir, unix.ENOTDIR: wire.NotDir, unix.ENXIO: wire.NotRegular,
-	unix.ENOSPC: wire.DiskFull, unix.EFBIG: wire.DiskFull,
+	unix.ENOSPC: wire.DiskFull, unix.EFBIG: wire.DiskFull, unix.EEXIST: wire.Exists, unix.ENOTEMPTY: wire.NotEmpty,
 }
 
 func fault(err error) *wire.FileFault {
@@ -65,34 +91,29 @@ func fault(err error) *wire.FileFault {
 }
 
 // openRegular never waits for the other end of a pipe.
-func openRegular(path string) (*os.File, fs.FileInfo, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+func openRegular(name string, flags int) (*os.File, node, error) {
+	n := node{full: name}
+	file, err := os.OpenFile(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644)
 	if err != nil {
-		return nil, nil, err
+		return nil, n, err
 	}
-	info, err := file.Stat()
-	switch {
-	case err != nil:
-	case info.IsDir():
-		err = unix.EISDIR
-	case !info.Mode().IsRegular():
-		err = &wire.FileFault{Problem: wire.NotRegular, Reason: "it is not a regular file"}
-	default:
-		return file, info, nil
+	if err = unix.Fstat(int(file.Fd()), &n.stat); err == nil {
+		n.describe()
+		err = n.mustBeRegular()
 	}
-	_ = file.Close()
-	return nil, nil, err
+	if err != nil {
+		_ = file.Close()
+		return nil, n, err
+	}
+	return file, n, nil
 }
 
-func read(call *wire.Read, out io.Writer) (mode uint32, err error) {
-	file, info, err := openRegular(call.Path)
-	if err != nil {
-		return 0, err
+func (n *node) mustBeRegular() error {
+	switch n.Kind {
+	case wire.KindFile:
+		return nil
+	case wire.KindDir:
+		return unix.EISDIR
 	}
-	defer file.Close()
-	if info.Size() > call.Most {
-		return 0, &wire.FileFault{Problem: wire.TooLarge, Reason: "it is too large"}
-	}
-	_, err = io.CopyBuffer(out, io.LimitReader(file, call.Most), make([]byte, min(info.Size()+1, 256<<10)))
-	return uint32(info.Mode().Perm()), err
+	return errNotRegular
 }

@@ -24,9 +24,10 @@ var errEnough = errors.New("the search has reached its bound")
 // tree is the files below a folder. Unlike os.DirFS it takes names that are not
 // UTF-8, and it notes the folders that it could not read.
 type tree struct {
-	ctx    context.Context
-	dir    string
-	unread func(name string, err error)
+	ctx     context.Context
+	dir     string
+	unread  func(name string, err error)
+	exclude string
 }
 
 func (t tree) Open(string) (fs.File, error) { return nil, errors.ErrUnsupported }
@@ -47,6 +48,9 @@ func (t tree) ReadDir(name string) ([]fs.DirEntry, error) {
 	}
 	defer dir.Close()
 	entries, err := dir.ReadDir(-1)
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool {
+		return isUnfinished(e.Name()) || matches(t.exclude, path.Join(name, e.Name()))
+	})
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	return entries, t.note(name, err)
 }

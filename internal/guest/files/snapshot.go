@@ -58,12 +58,12 @@ func (w layerWriter) add(n node) error {
 	if n.Kind != wire.KindFile {
 		return wire.WriteEntry(w.out, n.Entry)
 	}
-	file, stat, err := openRegular(n.full)
+	file, opened, err := openRegular(n.full, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if n.Size = stat.Size(); n.stat.Blocks*512 >= n.Size {
+	if n.Size = opened.Size; n.stat.Blocks*512 >= n.Size {
 		n.Length = n.Size
 		return send(w.out, n.Entry, file)
 	}

@@ -26,6 +26,9 @@ const (
 	KindPipe     Kind = "pipe"
 	KindSocket   Kind = "socket"
 	KindDevice   Kind = "device"
+	// KindEnd closes a list of results. Its Size counts what was saved, and
+	// Clipped says that the call stopped at a bound.
+	KindEnd Kind = "end"
 	// KindDeleted is a file of the image that is gone.
 	KindDeleted Kind = "deleted"
 	// KindExtent is a stretch of data in the sparse file that came last.

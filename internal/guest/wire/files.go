@@ -11,7 +11,19 @@ type FileCall struct {
 	// Timeout bounds a search.
 	Timeout time.Duration `json:"timeout,omitempty"`
 	Match   *Match        `json:"match,omitempty"`
-	Read    *Read         `json:"read,omitempty"`
+	// Path is absolute and clean. It is what the operations below act on.
+	Path   string  `json:"path,omitempty"`
+	Read   *Read   `json:"read,omitempty"`
+	Write  *Write  `json:"write,omitempty"`
+	Stat   *Stat   `json:"stat,omitempty"`
+	Mkdir  *Mkdir  `json:"mkdir,omitempty"`
+	Move   *Move   `json:"move,omitempty"`
+	Remove *Remove `json:"remove,omitempty"`
+	Search *Search `json:"search,omitempty"`
+	Pack   *Pack   `json:"pack,omitempty"`
+	// Unpack saves the entries of the request's body below Path. It returns those
+	// that failed, and then one of KindEnd.
+	Unpack bool `json:"unpack,omitempty"`
 	// Snapshot returns the cell's writable layer as entries, and Restore applies
 	// them to a fresh cell. Both act as root, and need no staged job.
 	Snapshot bool `json:"snapshot,omitempty"`
@@ -35,12 +47,70 @@ type Matches struct {
 	More bool `json:"more,omitempty"`
 }
 
-// Read returns a regular file as its reply's body, and its mode in the reply.
+// Read returns the entry of a regular file, with a part of its content.
 type Read struct {
-	Path string `json:"path"`
-	// Most is the size above which the file is too large.
+	// Offset counts from the end if it is negative. FirstLine counts from 1.
+	// Length and Lines are 0 for all the rest.
+	Offset    int64 `json:"offset,omitempty"`
+	Length    int64 `json:"length,omitempty"`
+	FirstLine int64 `json:"first_line,omitempty"`
+	Lines     int64 `json:"lines,omitempty"`
+	// Most is the length above which the part is too large.
 	Most int64 `json:"most"`
 }
+
+// Write puts the request's body in a file, or changes nothing. Like Stat, Mkdir,
+// Move and Remove, it returns the file's entry.
+type Write struct {
+	// Mode is nil to keep that of a file that exists.
+	Mode   *uint32 `json:"mode,omitempty"`
+	Append bool    `json:"append,omitempty"`
+}
+
+// Stat describes a file, or with Follow the one that a link leads to.
+type Stat struct {
+	Follow bool `json:"follow,omitempty"`
+}
+
+// Mkdir makes a folder and its parents, unless it exists.
+type Mkdir struct {
+	Mode *uint32 `json:"mode,omitempty"`
+}
+
+// Move gives a file the absolute path To.
+type Move struct {
+	To        string `json:"to"`
+	Overwrite bool   `json:"overwrite,omitempty"`
+}
+
+// Remove removes a file, a link or a folder.
+type Remove struct {
+	Recursive bool `json:"recursive,omitempty"`
+}
+
+// Search is a grep if it has a Regexp, else a glob if it has a Glob, and else a
+// listing. It returns entries that are relative to Path, and then one of KindEnd.
+type Search struct {
+	Regexp  string `json:"regexp,omitempty"`
+	Glob    string `json:"glob,omitempty"`
+	Depth   int    `json:"depth,omitempty"`
+	Exclude string `json:"exclude,omitempty"`
+	// Most bounds the results, and apart from them the failures.
+	Most int `json:"most"`
+}
+
+// Pack returns the entries of a tree with their content. The first is ".".
+type Pack struct {
+	Exclude string `json:"exclude,omitempty"`
+	// Most bounds the content of all files together.
+	Most int64 `json:"most"`
+}
+
+// Bounds on the entries that a Search or an Unpack returns.
+const (
+	MaxResultBytes = 8 << 20
+	MaxFailures    = 1000
+)
 
 // FileProblem is a kind of failure of a file call.
 type FileProblem string
@@ -54,6 +124,10 @@ const (
 	NotRegular FileProblem = "not_regular"
 	TooLarge   FileProblem = "too_large"
 	DiskFull   FileProblem = "disk_full"
+	Exists     FileProblem = "exists"
+	NotEmpty   FileProblem = "not_empty"
+	Unsafe     FileProblem = "unsafe"
+	Invalid    FileProblem = "invalid"
 	Unreadable FileProblem = "unreadable"
 )
 
