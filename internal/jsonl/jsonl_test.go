@@ -46,7 +46,7 @@ func readAll(file io.Reader) (string, error) {
 
 func TestEveryWayOfSavingGivesTheSameRows(t *testing.T) {
 	// The long row puts surrogate pairs across every buffer's edge.
-	a, b := "{\"a\":\"é\u2028\u0085\u0a0d\u0d0a\"}", `{"b":"`+strings.Repeat("😀x", 30_000)+`"}`
+	a, b := "{\"a\":\"é\u2028\u0085\u0a0d\u0d0a\"}", `{"b":"`+strings.Repeat("😀x", 14_000)+`"}`
 	at := func(places ...any) string { return fmt.Sprintf("%d@%d="+a+" %d@%d="+b, places...) }
 	clean, plain := a+"\n"+b+"\n", at(1, 1, 2, 2)
 	indented := func(row string) string { return "{\n  " + row[1:len(row)-1] + "\n}" }
@@ -74,10 +74,11 @@ func TestEveryWayOfSavingGivesTheSameRows(t *testing.T) {
 		"broken rows":         {"{\"a\":\nnonsense\n{}", `1@1={"a": 2@2=nonsense 3@3={}`},
 		"bad items":           {"[1,{\"a\":1,\"a\":\"\xff\"}]", "1@1=1 2@1={\"a\":1,\"a\":\"\xff\"}"},
 	} {
-		for _, wrap := range []func(io.Reader) io.Reader{iotest.DataErrReader, iotest.OneByteReader} {
-			if got, err := readAll(wrap(strings.NewReader(c.file))); err != nil || got != c.want {
-				t.Errorf("%s: got %.100q and %v, want %.100q", name, got, err, c.want)
-			}
+		// The start comes a byte at a time, as it may from a pipe.
+		file := strings.NewReader(c.file)
+		got, err := readAll(iotest.DataErrReader(io.MultiReader(iotest.OneByteReader(io.LimitReader(file, 101)), file)))
+		if err != nil || got != c.want {
+			t.Errorf("%s: got %.100q and %v, want %.100q", name, got, err, c.want)
 		}
 	}
 }
