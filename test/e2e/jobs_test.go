@@ -82,10 +82,11 @@ func TestMissingFolderIsAnErrorThatNamesIt(t *testing.T) {
 
 func TestLargeBinaryStdinArrivesWholeAndMayBeIgnored(t *testing.T) {
 	s, data := shared(t), noise(8<<20)
-	for command, want := range map[string]string{"sha256sum": sha256sum(data), "cat": string(data), "true": ""} {
-		job := s.run(t, api.JobRequest{Argv: []string{command}, StdinBase64: data, Limits: api.Limits{OutputBytes: 8 << 20}})
-		expect(t, job, api.StatusSucceeded, want)
-	}
+	expect(t, s.run(t, api.JobRequest{Argv: []string{"sha256sum"}, StdinBase64: data}), api.StatusSucceeded, sha256sum(data))
+	// The dispatcher has made a blob of it.
+	expect(t, s.run(t, api.JobRequest{Argv: []string{"true"}, StdinBlob: api.Digest(data)}), api.StatusSucceeded, "")
+	cat := api.JobRequest{Argv: []string{"cat"}, StdinBlob: api.Digest(data), Limits: api.Limits{OutputBytes: 8 << 20}}
+	expect(t, s.run(t, cat), api.StatusSucceeded, string(data))
 }
 
 func TestJobWithManySmallFilesIsTooLargeForRedisAndStillRuns(t *testing.T) {

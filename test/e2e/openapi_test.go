@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,12 +47,12 @@ func TestOpenAPIAndTheManualListTheRoutesThatExist(t *testing.T) {
 		}
 	}
 	for line, security := range operations {
-		want := 200
-		if strings.Contains(line, " /v1/") {
-			want = 401
+		want, inPath := 401, strings.Contains(line, "{token}")
+		if slices.Contains([]string{"GET /healthz", "GET /readyz", "GET /metrics", "GET /openapi.json"}, line) {
+			want = 200
 		}
 		got := s.call(t, regexp.MustCompile(`\{.*?}`).ReplaceAllString(line, "x"), "", "Authorization: ")
-		if got.status != want || (len(security) > 0) != (want == 401) {
+		if got.status != want || (len(security) > 0) != (want == 401 && !inPath) {
 			t.Errorf("%s without a token: HTTP %d, and its security is %v", line, got.status, security)
 		}
 	}

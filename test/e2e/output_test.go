@@ -93,10 +93,10 @@ func TestFloodOfOutputIsCutAndNeverHeld(t *testing.T) {
 
 func TestPromptStalledAndLateSubscribersAllGetEveryByte(t *testing.T) {
 	s := shared(t)
-	// Escaped and in base64, these 3 MB are more than the sockets' buffers hold.
-	request := shell(`head -c 3000000 /dev/zero | tr '\0' '\377' | sed 's/\xff\xff/\x01\xff/g'`)
+	// Escaped, these 3 MB are more than the sockets' buffers hold.
+	request := shell(`head -c 3000000 /dev/zero | tr '\0' '"'`)
 	request.Limits.OutputBytes = 4 << 20
-	want := strings.Repeat("\x01\xff", 1_500_000)
+	want := strings.Repeat(`"`, 3_000_000)
 
 	free := s.occupy(t)
 	id := s.submit(t, request)

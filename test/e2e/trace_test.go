@@ -84,7 +84,7 @@ func TestOneTraceLeadsFromTheCallerThroughRedisAndNATSToTheResult(t *testing.T) 
 	// A waiter that happens to find the result in the ledger first has no span
 	// for a delivery, so this may take more than one job.
 	var traces []string
-	defer func() { t.Log(spans.tree(traces[0])) }()
+	defer func() { t.Log("the first trace is", spans.tree(traces[0])) }()
 	testenv.Eventually(t, "a trace is whole", func() bool {
 		trace := api.Digest([]byte(api.NewID()))[len("sha256:"):][:32]
 		traces = append(traces, trace)
