@@ -88,11 +88,11 @@ func TestRunCodeIsForTheTenantOfItsToken(t *testing.T) {
 	s := shared(t)
 	id := fmt.Sprint((*decode[fusionReply](t, s.other.runCode(t, "/run_code", `{"code":"print(7)"}`)))["job_id"])
 	expect(t, s.other.wait(t, id), api.StatusSucceeded, "7\n")
-	s.call(t, "GET /v1/jobs/"+id, "").refusal(t, api.CodeJobNotFound)
+	_ = s.call(t, "GET /v1/jobs/"+id, "").refusal(t, api.CodeJobNotFound)
 
-	s.call(t, "POST /run_code", `{"code":""}`, "Authorization: ").refusal(t, api.CodeUnauthenticated)
-	s.call(t, "POST /sandboxfusion/wrong/run_code", `{"code":""}`).refusal(t, api.CodeUnauthenticated)
-	s.call(t, "GET /sandboxfusion/wrong/v1/ping", "").refusal(t, api.CodeUnauthenticated)
+	_ = s.call(t, "POST /run_code", `{"code":""}`, "Authorization: ").refusal(t, api.CodeUnauthenticated)
+	_ = s.call(t, "POST /sandboxfusion/wrong/run_code", `{"code":""}`).refusal(t, api.CodeUnauthenticated)
+	_ = s.call(t, "GET /sandboxfusion/wrong/v1/ping", "").refusal(t, api.CodeUnauthenticated)
 	for _, prefix := range []string{"", "/sandboxfusion/" + s.token, "/sandboxfusion/" + s.token + "/fusion"} {
 		if got := *decode[string](t, s.call(t, "GET "+prefix+"/v1/ping", "", "Authorization: ")); got != "pong" {
 			t.Errorf("got %q", got)
@@ -120,7 +120,7 @@ func TestRunCodeRefusesInTheCallersWords(t *testing.T) {
 			t.Errorf("%s: got %v at %q, want it at %q", body, e, e.Details.Field, want.field)
 		}
 	}
-	s.runCode(t, "/nowhere/run_code", `{"code":""}`).refusal(t, api.CodeUnknownTemplate)
+	_ = s.runCode(t, "/nowhere/run_code", `{"code":""}`).refusal(t, api.CodeUnknownTemplate)
 }
 
 func TestRunCodeAnswers504OnlyBeforeTheStart(t *testing.T) {
