@@ -42,7 +42,7 @@ const (
 	CodeInternal         Code = "internal"
 )
 
-// Codes of jobs that have no verdict.
+// Codes of jobs that have no verdict, and of sessions that could not start.
 const (
 	CodeImageUnavailable Code = "image_unavailable"
 	CodeInputUnavailable Code = "input_unavailable"
@@ -162,19 +162,19 @@ var catalogue = []CatalogueEntry{
 	{CodeImageUnavailable, http.StatusFailedDependency, true,
 		"The image could not be built, pulled or unpacked.",
 		"Check the image's name, the registry's credentials and the package list."},
-	{CodeInputUnavailable, 0, true,
+	{CodeInputUnavailable, http.StatusFailedDependency, true,
 		"A blob that the job needs could not be read.",
 		"Upload the blob again, and submit the job under a new id."},
-	{CodeCwdNotFound, 0, true,
+	{CodeCwdNotFound, http.StatusFailedDependency, true,
 		"The job's cwd is not a folder.",
 		"Name a folder that is in the image, or that one of the job's files creates."},
-	{CodeUnknownUser, 0, true,
+	{CodeUnknownUser, http.StatusBadRequest, true,
 		"The job's user or group is not in the image.",
 		"Use a name from the image's /etc/passwd and /etc/group, or a number."},
-	{CodeFileNotWritten, 0, true,
+	{CodeFileNotWritten, http.StatusFailedDependency, true,
 		"An input file could not be written.",
 		"Choose a path where a regular file can go, and a disk_mb that holds all the files."},
-	{CodeSandboxFailed, 0, true,
+	{CodeSandboxFailed, http.StatusFailedDependency, true,
 		"No sandbox could be made for the job.",
 		"Submit it again under a new id. The operator can run \"sandq doctor\" on the worker."},
 	{CodeStartExpired, 0, true,

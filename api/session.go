@@ -121,6 +121,7 @@ func SessionSubject(tenant, id string) string { return "sandq." + tenant + ".ses
 
 // ForkRequest makes new sessions that start with a session's files, and none of its processes.
 type ForkRequest struct {
+	ID    string   `json:"id,omitempty" doc:"Makes the request safe to repeat: the same id gives the same forks."`
 	Count int      `json:"count,omitzero" doc:"How many. Default: one for each key, else 1."`
 	Keys  []string `json:"keys,omitempty" doc:"A key for each, which no live session may have."`
 	Lifetime
@@ -144,6 +145,31 @@ func (r *SessionRequest) Validate() *Error {
 	}
 	if err := tooLong("key", len(r.Key), MaxNameBytes); err != nil {
 		return err
+	}
+	return r.Lifetime.Validate()
+}
+
+// Validate returns the first fault.
+func (r *ForkRequest) Validate() *Error {
+	switch {
+	case r.ID != "" && !ValidID(r.ID):
+		return Invalid("id", "is %s, but must be %s", Quote(r.ID), IDRule)
+	case r.Count < 0:
+		return Invalid("count", "is negative").Suggest("Give 1 or more, or leave it out.")
+	case r.Count > MaxForks:
+		return Exceeded("count", MaxForks, "is %d, above the limit of %d", r.Count, MaxForks)
+	case len(r.Keys) > MaxForks:
+		return Exceeded("keys", MaxForks, "has %d entries, above the limit of %d", len(r.Keys), MaxForks)
+	case r.Count > 0 && len(r.Keys) > 0 && r.Count != len(r.Keys):
+		return Invalid("count", "is %d, but there are %d keys", r.Count, len(r.Keys)).Suggest("Leave count out.")
+	}
+	for i, key := range r.Keys {
+		if key == "" || slices.Contains(r.Keys[:i], key) {
+			return Invalid("keys", "has %s, which is empty or given twice", Quote(key)).Suggest("Give each fork a key of its own, or leave keys out.")
+		}
+		if err := tooLong("keys", len(key), MaxNameBytes); err != nil {
+			return err
+		}
 	}
 	return r.Lifetime.Validate()
 }

@@ -53,7 +53,7 @@ func (s *Service) permitDefaults(defaults *api.BatchDefaults) *api.Error {
 	if defaults.Language != "" {
 		sample = api.JobRequest{Code: new("")}
 	}
-	_, refusal := s.permitted(new(defaults.Apply(sample)))
+	_, refusal := s.plan(defaults.Apply(sample), origin{})
 	if refusal != nil {
 		refusal.Details.Field = "defaults." + refusal.Details.Field
 	}

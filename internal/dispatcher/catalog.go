@@ -115,12 +115,7 @@ func (e *catalogEntry) state() (*template.Revision, error) {
 	return e.revision, e.failure
 }
 
-func (e *catalogEntry) poke() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
-}
+func (e *catalogEntry) poke() { signal(e.wake) }
 
 // pinned returns the revision that new jobs get.
 func (e *catalogEntry) pinned(ctx context.Context) (*template.Revision, *api.Error) {

@@ -2,8 +2,6 @@ package dispatcher
 
 import (
 	"context"
-	"math"
-	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -105,20 +103,12 @@ func (c *call) retryBatch() error {
 }
 
 func (c *call) listBatches() error {
-	limit, err := c.number("limit", 50, 500)
+	cursor, limit, err := c.page()
 	if err != nil {
 		return err
 	}
-	cursor, err := c.number("cursor", 0, math.MaxInt64)
-	if err != nil {
-		return err
-	}
-	batches, next, err := c.ListBatches(c.ctx, c.caller.Tenant, cursor, int(limit))
-	page := api.BatchList{Batches: batches}
-	if next != 0 {
-		page.Next = strconv.FormatInt(next, 10)
-	}
-	return c.reply(page, err)
+	batches, next, err := c.ListBatches(c.ctx, c.caller.Tenant, cursor, limit)
+	return c.reply(api.BatchList{Batches: batches, Next: cursorText(next)}, err)
 }
 
 // rawRow is an api.BatchRow whose job is decoded apart, so that a fault in it

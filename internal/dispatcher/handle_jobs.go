@@ -38,12 +38,30 @@ func (c *call) onJob(act func(context.Context, queue.Ref, View) (*api.Job, error
 	return c.reply(act(c.ctx, ref, view))
 }
 
-func (c *call) listJobs() error {
-	limit, err := c.number("limit", 50, 500)
-	if err != nil {
-		return err
+// page reads the parameters of a list.
+func (c *call) page() (cursor int64, limit int, err error) {
+	most, err := c.number("limit", 50, 500)
+	if err == nil {
+		cursor, err = c.number("cursor", 0, math.MaxInt64)
 	}
-	cursor, err := c.number("cursor", 0, math.MaxInt64)
+	return cursor, int(most), err
+}
+
+func cursorText(next int64) string {
+	if next == 0 {
+		return ""
+	}
+	return strconv.FormatInt(next, 10)
+}
+
+func (c *call) listJobs() error {
+	return c.replyJobs(func(_ api.Status, cursor int64, limit int) ([]*queue.Record, int64, error) {
+		return c.ledger.List(c.ctx, c.caller.Tenant, cursor, limit)
+	})
+}
+
+func (c *call) replyJobs(read jobPager) error {
+	cursor, limit, err := c.page()
 	if err != nil {
 		return err
 	}
@@ -51,10 +69,6 @@ func (c *call) listJobs() error {
 	if status != "" && !slices.Contains(api.Statuses(), status) {
 		return api.Invalid("status", "is %s", api.Quote(string(status))).Suggest("Use one of %s.", fmt.Sprint(api.Statuses()))
 	}
-	jobs, next, err := c.List(c.ctx, c.caller.Tenant, status, cursor, int(limit))
-	page := api.JobList{Jobs: jobs}
-	if next != 0 {
-		page.Next = strconv.FormatInt(next, 10)
-	}
-	return c.reply(page, err)
+	jobs, next, err := c.list(c.ctx, read, status, cursor, limit)
+	return c.reply(api.JobList{Jobs: jobs, Next: cursorText(next)}, err)
 }

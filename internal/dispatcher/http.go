@@ -106,6 +106,9 @@ func (c *call) check(r route) (err error) {
 		}
 		return api.NewError(api.CodeUnauthenticated, "the token is not known")
 	}
+	if r.method == "" { // the route takes any, and its query is for a program in a session
+		return nil
+	}
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return api.NewError(api.CodeInvalidRequest, "the query is malformed: %.200s", err.Error()).Suggest("Write it as ?name=value&name=value.")
 	}

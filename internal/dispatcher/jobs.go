@@ -113,7 +113,7 @@ func (s *Service) present(ctx context.Context, record *queue.Record, withOutput 
 // describe adds to the record why a job waits, if it waits in vain.
 func (s *Service) describe(ctx context.Context, record *queue.Record) api.JobInfo {
 	info := record.Info()
-	if group := record.Group(); info.Status == api.StatusQueued && s.gate.lastLoads()[group].Slots == 0 {
+	if group := record.Group(); info.Status == api.StatusQueued && info.Session == "" && s.gate.lastLoads()[group].Slots == 0 {
 		if served, err := s.ledger.Served(ctx, group); err == nil && !served {
 			info.Waiting = "no worker serves the group " + api.Quote(group) + ": start one with --group " + group
 		}
@@ -146,14 +146,17 @@ func (s *Service) readOutput(ctx context.Context, record *queue.Record, info *ap
 	}
 }
 
-// List returns a page of a tenant's jobs. With a status, it looks at a bounded
-// number of jobs, so a page may be short and still have a next.
-func (s *Service) List(ctx context.Context, tenant string, status api.Status, cursor int64, limit int) (jobs []api.JobInfo, next int64, err error) {
+// jobPager reads a page of jobs from the ledger. It may use the status to leave some out.
+type jobPager func(status api.Status, cursor int64, limit int) ([]*queue.Record, int64, error)
+
+// list returns a page of jobs. With a status, it looks at a bounded number of
+// jobs, so a page may be short and still have a next.
+func (s *Service) list(ctx context.Context, read jobPager, status api.Status, cursor int64, limit int) (jobs []api.JobInfo, next int64, err error) {
 	const maxLooks = 20
 	jobs = []api.JobInfo{}
 	for looks := 0; looks < maxLooks && len(jobs) < limit && (looks == 0 || cursor != 0); looks++ {
 		var records []*queue.Record
-		if records, cursor, err = s.ledger.List(ctx, tenant, cursor, limit-len(jobs)); err != nil {
+		if records, cursor, err = read(status, cursor, limit-len(jobs)); err != nil {
 			return nil, 0, err
 		}
 		for _, record := range records {

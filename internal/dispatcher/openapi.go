@@ -60,6 +60,7 @@ func loosenReplies(schemas map[string]*huma.Schema) {
 	requests := map[string]bool{
 		"JobRequest": true, "File": true, "Limits": true, "Case": true,
 		"BatchRequest": true, "BatchDefaults": true, "BatchRows": true, "BatchRow": true, "BatchCheck": true, "BatchRetry": true,
+		"SessionRequest": true, "Lifetime": true, "ForkRequest": true, "SignalRequest": true, "Terminal": true,
 	}
 	for name, schema := range schemas {
 		if requests[name] {

@@ -36,6 +36,7 @@ var (
 	digestParam = param{inPath, "digest", "string", `"sha256:" and the content's SHA-256 in lower-case hex.`}
 	waitParam   = param{inQuery, "wait", "string", "How long to wait for the job to be final, such as 30s. At most 5m."}
 	cursorParam = param{inQuery, "cursor", "string", "The last page's next."}
+	statusParam = param{inQuery, "status", "string", "Only jobs with this status. A page may then be short and still have a next."}
 	outputParam = param{inQuery, "output", "boolean", "With false, stdout and stderr are left empty."}
 )
 
@@ -45,7 +46,7 @@ const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
 var moreRoutes []route
 
 func routes() []route {
-	return slices.Concat(batchRoutes(), sandboxFusionRoutes(), moreRoutes, []route{
+	return slices.Concat(batchRoutes(), sessionRoutes(), sandboxFusionRoutes(), moreRoutes, []route{
 		{
 			method: post, path: "/v1/jobs", id: "submitJob", summary: "Submit a job, or find the same one from before",
 			params: []param{waitParam, outputParam}, body: api.JobRequest{}, reply: api.Job{}, handle: (*call).submitJob,
@@ -55,7 +56,7 @@ func routes() []route {
 			params: []param{
 				{inQuery, "limit", "integer", "The most jobs in the page, up to 500. Default: 50."},
 				cursorParam,
-				{inQuery, "status", "string", "Only jobs with this status. A page may then be short and still have a next."},
+				statusParam,
 			},
 			reply: api.JobList{}, handle: (*call).listJobs,
 		},

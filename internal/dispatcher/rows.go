@@ -21,7 +21,7 @@ type row struct {
 	line        int64
 	request     api.JobRequest
 	fingerprint string
-	template    *catalogEntry
+	plan        *plan
 	// known says that the batch, or an earlier row of the request, has it already.
 	known   bool
 	refusal *api.Error
@@ -30,12 +30,20 @@ type row struct {
 // vet gives each row its defaults, and then its refusal if it has a fault. The
 // fingerprints are those of the lines that the batch has.
 func (s *Service) vet(ctx context.Context, tenant string, defaults *api.BatchDefaults, rows []*row, fingerprints map[int64]string) error {
-	needs := map[string][]*row{}
+	needs, origins := map[string][]*row{}, map[string]origin{}
 	for _, r := range rows {
 		if r.refusal == nil {
-			r.refusal = s.vetRow(r, defaults, fingerprints)
+			r.refusal = r.identify(defaults, fingerprints)
 		}
-		if r.refusal == nil && !r.known {
+		// A row that was accepted stays accepted, even if it would be refused now.
+		if r.refusal != nil || r.known {
+			continue
+		}
+		if err := s.planRow(ctx, tenant, r, origins); err != nil {
+			return err
+		}
+		if r.refusal == nil {
+			fingerprints[r.line] = r.fingerprint
 			for _, digest := range specOf(&r.request, "").Blobs() {
 				needs[digest] = append(needs[digest], r)
 			}
@@ -50,23 +58,33 @@ func (s *Service) vet(ctx context.Context, tenant string, defaults *api.BatchDef
 	return err
 }
 
-func (s *Service) vetRow(r *row, defaults *api.BatchDefaults, fingerprints map[int64]string) (refusal *api.Error) {
+// identify validates a row, and finds whether it is known.
+func (r *row) identify(defaults *api.BatchDefaults, fingerprints map[int64]string) *api.Error {
 	r.request = defaults.Apply(r.request)
 	if refusal := (&api.BatchRow{Line: r.line, Job: r.request}).Validate(); refusal != nil {
 		return refusal
 	}
 	r.fingerprint = fingerprint(&r.request)
-	// A row that was accepted stays accepted, even if it would be refused now.
-	if first, known := fingerprints[r.line]; known {
-		if r.known = true; first != r.fingerprint {
-			return rowConflict()
-		}
+	first, known := fingerprints[r.line]
+	if r.known = known; known && first != r.fingerprint {
+		return rowConflict()
+	}
+	return nil
+}
+
+// planRow gives a row its plan or its refusal. It looks each snapshot up once.
+func (s *Service) planRow(ctx context.Context, tenant string, r *row, origins map[string]origin) (err error) {
+	from, known := origins[r.request.Snapshot]
+	if !known {
+		from, err = s.originOf(ctx, tenant, &r.request)
+	}
+	if refusal, refused := errors.AsType[*api.Error](err); refused {
+		r.refusal = refusal
 		return nil
 	}
-	if r.template, refusal = s.permitted(&r.request); refusal == nil {
-		fingerprints[r.line] = r.fingerprint
-	}
-	return refusal
+	origins[r.request.Snapshot] = from
+	r.plan, r.refusal = s.plan(r.request, from)
+	return err
 }
 
 func rowConflict() *api.Error {
@@ -168,13 +186,13 @@ func (s *Service) admitRows(ctx context.Context, tenant string, rows []*row) ([]
 	admitted := make([]queue.NewRow, len(rows))
 	bulk, bytes := map[string][]byte{}, map[string]int{}
 	for i, r := range rows {
-		job, large, refusal := prepare(ctx, r.template, &r.request, r.fingerprint)
+		job, large, refusal := r.plan.job(ctx, r.fingerprint)
 		if refusal != nil {
 			return nil, atLine(r.line, refusal)
 		}
 		maps.Copy(bulk, large)
 		bytes[job.Group] += job.Bytes() + jobOverheadBytes
-		admitted[i], r.request = queue.NewRow{Line: r.line, Job: job}, api.JobRequest{}
+		admitted[i], *r = queue.NewRow{Line: r.line, Job: job}, row{} // the request may be large
 	}
 	for group, size := range bytes {
 		if refusal := s.gate.admit(group, size); refusal != nil {

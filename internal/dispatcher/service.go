@@ -10,6 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/queue"
@@ -33,8 +34,11 @@ type Service struct {
 
 	catalog *catalog
 	gate    *gate
-	// outboxDue asks for a pass over the outbox now.
-	outboxDue chan struct{}
+	workers workerLinks
+	// name tells this dispatcher from the others.
+	name string
+	// outboxDue and eventsDue ask for a pass over the results and the events now.
+	outboxDue, eventsDue chan struct{}
 	// stopping is closed to end all waits and streams.
 	stopping     chan struct{}
 	stopWaits    func()
@@ -56,8 +60,8 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Service, er
 	s := &Service{
 		cfg: cfg, telemetry: t, log: t.Log, tracer: t.Tracer,
 		backend: b, ledger: b.Ledger, store: b.Results, blobs: b.Blobs,
-		catalog: newCatalog(cfg, b, t.Log), gate: new(gate),
-		outboxDue: make(chan struct{}, 1), stopping: make(chan struct{}),
+		catalog: newCatalog(cfg, b, t.Log), gate: new(gate), workers: newWorkerLinks(b.Results), name: api.NewID(),
+		outboxDue: make(chan struct{}, 1), eventsDue: make(chan struct{}, 1), stopping: make(chan struct{}),
 	}
 	s.stopWaits = sync.OnceFunc(func() { close(s.stopping) })
 	trouble := telemetry.Trouble{Log: s.log, What: "set up Redis and JetStream"}
@@ -98,5 +102,6 @@ func (s *Service) Close() {
 	s.stopWaits()
 	s.stopUpkeep()
 	s.upkeepRunner.Wait()
+	s.workers.close()
 	s.backend.Close()
 }

@@ -8,17 +8,14 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/telemetry"
-	"github.com/sandq/sandq/internal/template"
 )
 
 // View says how long to wait for a job to be final, and whether to include its output.
@@ -49,29 +46,45 @@ func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobReq
 			record, err = first, lookErr
 		}
 	}
-	if missing, ok := errors.AsType[*queue.MissingBlobError](err); ok {
-		return nil, blobNotFound(missing.Digest).At(blobField(request, missing.Digest))
+	if err != nil {
+		return nil, s.explainSubmit(ctx, ref, request, err)
 	}
-	if errors.Is(err, queue.ErrConflict) {
-		return nil, api.NewError(api.CodeIDConflict, "the id %s belongs to a job that differs from this one", api.Quote(ref.ID)).At("id")
+	s.metrics.submissions.Add(ctx, 1)
+	return record, nil
+}
+
+func (s *Service) explainSubmit(ctx context.Context, ref queue.Ref, request *api.JobRequest, err error) error {
+	missing, blobIsMissing := errors.AsType[*queue.MissingBlobError](err)
+	switch id := api.Quote(ref.ID); {
+	case blobIsMissing:
+		return blobNotFound(missing.Digest).At(blobField(request, missing.Digest))
+	case errors.Is(err, queue.ErrConflict):
+		return api.NewError(api.CodeIDConflict, "the id %s belongs to a job that differs from this one", id).At("id")
+	case errors.Is(err, queue.ErrRowID):
+		return api.NewError(api.CodeIDConflict, "the id %s has the form that is kept for the rows of batches", id).At("id").Suggest("Use another id.")
+	case errors.Is(err, queue.ErrSessionBusy):
+		refusal := api.NewError(api.CodeSessionBusy, "session %s has %d jobs that are not final", api.Quote(request.Session), queue.MaxSessionJobs)
+		refusal.Retryable = true
+		return refusal.At("session").Limit(queue.MaxSessionJobs).RetryAfter(time.Second)
+	case errors.Is(err, queue.ErrSessionOver):
+		_, how := s.liveSession(ctx, queue.Ref{Tenant: ref.Tenant, ID: request.Session})
+		return cmp.Or(how, err)
 	}
-	if errors.Is(err, queue.ErrRowID) {
-		return nil, api.NewError(api.CodeIDConflict, "the id %s has the form that is kept for the rows of batches", api.Quote(ref.ID)).At("id").Suggest("Use another id.")
-	}
-	if err == nil {
-		s.metrics.submissions.Add(ctx, 1)
-	}
-	return record, err
+	return err
 }
 
 // admit checks a valid request against its template and the fleet's room, and
 // stores what is too large for Redis.
 func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequest) (*queue.NewJob, error) {
-	entry, refusal := s.permitted(request)
+	from, err := s.originOf(ctx, ref.Tenant, request)
+	if err != nil {
+		return nil, err
+	}
+	p, refusal := s.plan(*request, from)
 	if refusal != nil {
 		return nil, refusal
 	}
-	job, bulk, refusal := prepare(ctx, entry, request, fingerprint(request))
+	job, bulk, refusal := p.job(ctx, fingerprint(request))
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -80,56 +93,6 @@ func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequ
 		return nil, refusal
 	}
 	return job, s.storeBulk(ctx, ref.Tenant, bulk)
-}
-
-// permitted returns the template of a valid request, if that allows it.
-func (s *Service) permitted(request *api.JobRequest) (*catalogEntry, *api.Error) {
-	entry, refusal := s.catalog.find(cmp.Or(request.Template, api.DefaultTemplate))
-	if refusal != nil {
-		return nil, refusal
-	}
-	refusal = permit(&entry.template, request)
-	if refusal != nil && refusal.Code == api.CodeUnknownLanguage {
-		if others := s.catalog.offering(cmp.Or(request.Language, api.DefaultLanguage)); others != nil {
-			refusal.Suggestion += " Or set template to " + strings.Join(others, " or ") + ", which has it."
-		}
-	}
-	return entry, refusal
-}
-
-// prepare returns the job of a permitted request, and by digest what must become blobs.
-func prepare(ctx context.Context, entry *catalogEntry, request *api.JobRequest, fingerprint string) (*queue.NewJob, map[string][]byte, *api.Error) {
-	revision, refusal := entry.pinned(ctx)
-	if refusal != nil {
-		return nil, nil, refusal
-	}
-	job := &queue.NewJob{
-		Fingerprint: fingerprint, Group: entry.template.Group,
-		Priority: request.Priority, Idempotent: request.Idempotent, StartWithin: api.Seconds(request.StartWithinS),
-		Head: queue.Head{Name: request.Name, Labels: request.Labels, Template: entry.template.Name, Trace: telemetry.Traceparent(ctx)},
-	}
-	return job, pack(job, specOf(request, revision.ID)), nil
-}
-
-func permit(t *template.Template, request *api.JobRequest) *api.Error {
-	if language := cmp.Or(request.Language, api.DefaultLanguage); request.Code != nil {
-		if _, offered := t.Languages[language]; !offered {
-			return api.NewError(api.CodeUnknownLanguage, "template %s has no language %s", api.Quote(t.Name), api.Quote(language)).At("language").
-				Suggest("Use one of: %s.", strings.Join(slices.Sorted(maps.Keys(t.Languages)), ", "))
-		}
-	}
-	if request.Image != "" {
-		if err := image.CheckReference(request.Image); err != nil {
-			return api.Invalid("image", "is %s: %v", api.Quote(request.Image), err).Suggest("Write it as for \"docker pull\".")
-		}
-		if !t.AllowsImage(request.Image) {
-			return api.NewError(api.CodeImageNotAllowed, "template %s does not allow the image %s", api.Quote(t.Name), api.Quote(request.Image)).At("image")
-		}
-	}
-	if refusal := request.Limits.Within(t.MaxLimits); refusal != nil {
-		return refusal
-	}
-	return permitSteps(t, request)
 }
 
 // fingerprint is equal for requests that differ only in their id, their layout,

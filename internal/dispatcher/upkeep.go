@@ -30,6 +30,8 @@ func (s *Service) startUpkeep() {
 		{"expire and retry jobs", often, nil, s.ledger.ReapTimers},
 		{"replace lost tickets", 2 * often, nil, s.ledger.ReapTickets},
 		{"publish results", often, s.outboxDue, s.emptyOutbox},
+		{"end and pause sessions", often, nil, s.ledger.ReapSessions},
+		{"publish the events of sessions", often, s.eventsDue, s.announceSessions},
 		{"forget old jobs", time.Second, nil, func(ctx context.Context) error { return s.ledger.ReapOld(ctx, s.cfg.Retention) }},
 		{"cancel, retry and delete batches", 2 * often, nil, func(ctx context.Context) error { return s.ledger.ReapBatches(ctx, s.store.Nudge) }},
 		{"keep the output of batches", 5 * time.Second, nil, s.keepOutput},
@@ -80,9 +82,12 @@ func (s *Service) keepOutput(ctx context.Context) error {
 	return s.store.SetOutputAge(ctx, s.cfg.outputAge(oldest))
 }
 
-func (s *Service) wakeOutbox() {
+func (s *Service) wakeOutbox() { signal(s.outboxDue) }
+
+// signal asks a loop for a pass, unless one is asked for already.
+func signal(wake chan<- struct{}) {
 	select {
-	case s.outboxDue <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }

@@ -49,6 +49,11 @@ type NewSession struct {
 	Spec            SessionSpec
 }
 
+// Bytes returns about how much of the session is the caller's own.
+func (s *NewSession) Bytes() int {
+	return 2*len(s.Key) + len(codec.MustMarshal(s.Head)) + len(codec.MustMarshal(s.Spec))
+}
+
 // microseconds keeps a time above 0 from becoming 0, which is never.
 func microseconds(seconds float64) int64 {
 	if seconds == 0 {

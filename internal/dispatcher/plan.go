@@ -1,0 +1,128 @@
+package dispatcher
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/template"
+)
+
+// origin is the session or snapshot that a request starts from. It is zero for
+// a request that starts from its template alone.
+type origin struct {
+	template string
+	spec     queue.SessionSpec
+}
+
+func (s *Service) originOf(ctx context.Context, tenant string, request *api.JobRequest) (origin, error) {
+	switch {
+	case request.Session != "":
+		session, err := s.liveSession(ctx, queue.Ref{Tenant: tenant, ID: request.Session})
+		if err != nil {
+			return origin{}, err
+		}
+		session.Spec.Snapshot = "" // the session has those files already
+		return origin{session.Template(), session.Spec}, nil
+	case request.Snapshot != "":
+		snapshot, err := s.ledger.UseSnapshot(ctx, queue.Ref{Tenant: tenant, ID: request.Snapshot})
+		if err != nil {
+			return origin{}, explainSnapshot(request.Snapshot, err)
+		}
+		return origin{snapshot.Template, snapshot.Spec}, nil
+	}
+	return origin{}, nil
+}
+
+// plan is a request that its template allows, with all that it takes from its origin.
+type plan struct {
+	request  api.JobRequest
+	origin   origin
+	template *catalogEntry
+}
+
+// plan lays a valid request over its origin, and checks it against its template.
+func (s *Service) plan(request api.JobRequest, from origin) (*plan, *api.Error) {
+	if from.template != "" && request.Template != "" && request.Template != from.template {
+		return nil, api.Invalid("template", "is %s, but the session or snapshot has %s", api.Quote(request.Template), api.Quote(from.template)).
+			Suggest("Leave template out.")
+	}
+	entry, refusal := s.catalog.find(cmp.Or(from.template, request.Template, api.DefaultTemplate))
+	if refusal != nil {
+		return nil, refusal
+	}
+	if refusal := s.permit(&entry.template, &request); refusal != nil {
+		return nil, refusal
+	}
+	if request.Background {
+		from.spec.Limits.TimeoutS = 0
+	}
+	request.Image, request.User = cmp.Or(request.Image, from.spec.Image), cmp.Or(request.User, from.spec.User)
+	request.Limits = request.Limits.Or(api.Limits(from.spec.Limits))
+	if own := request.Env; len(from.spec.Env) > 0 {
+		request.Env = maps.Clone(from.spec.Env)
+		maps.Copy(request.Env, own)
+		refusal = api.ValidateEnv(request.Env)
+	}
+	return &plan{request, from, entry}, refusal
+}
+
+func (s *Service) permit(t *template.Template, request *api.JobRequest) *api.Error {
+	if language := cmp.Or(request.Language, api.DefaultLanguage); request.Code != nil {
+		if _, offered := t.Languages[language]; !offered {
+			refusal := api.NewError(api.CodeUnknownLanguage, "template %s has no language %s", api.Quote(t.Name), api.Quote(language)).At("language").
+				Suggest("Use one of: %s.", strings.Join(slices.Sorted(maps.Keys(t.Languages)), ", "))
+			if others := s.catalog.offering(language); others != nil {
+				refusal.Suggestion += " Or set template to " + strings.Join(others, " or ") + ", which has it."
+			}
+			return refusal
+		}
+	}
+	if request.Image != "" {
+		if err := image.CheckReference(request.Image); err != nil {
+			return api.Invalid("image", "is %s: %v", api.Quote(request.Image), err).Suggest("Write it as for \"docker pull\".")
+		}
+		if !t.AllowsImage(request.Image) {
+			return api.NewError(api.CodeImageNotAllowed, "template %s does not allow the image %s", api.Quote(t.Name), api.Quote(request.Image)).At("image")
+		}
+	}
+	if refusal := request.Limits.Within(t.MaxLimits); refusal != nil {
+		return refusal
+	}
+	return permitSteps(t, request)
+}
+
+// revision returns that of the origin, or else the template's present one.
+func (p *plan) revision(ctx context.Context) (string, *api.Error) {
+	if p.origin.spec.Revision != "" {
+		return p.origin.spec.Revision, nil
+	}
+	revision, refusal := p.template.pinned(ctx)
+	if refusal != nil {
+		return "", refusal
+	}
+	return revision.ID, nil
+}
+
+// job returns the planned job, and by digest what must become blobs.
+func (p *plan) job(ctx context.Context, fingerprint string) (*queue.NewJob, map[string][]byte, *api.Error) {
+	revision, refusal := p.revision(ctx)
+	if refusal != nil {
+		return nil, nil, refusal
+	}
+	r, t := &p.request, &p.template.template
+	job := &queue.NewJob{
+		Fingerprint: fingerprint, Group: t.Group, Session: r.Session, Background: r.Background,
+		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS),
+		Head: queue.Head{Name: r.Name, Labels: r.Labels, Template: t.Name, Trace: telemetry.Traceparent(ctx)},
+	}
+	spec := specOf(r, revision)
+	spec.Snapshot = p.origin.spec.Snapshot
+	return job, pack(job, spec), nil
+}
