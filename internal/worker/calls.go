@@ -21,6 +21,7 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/session/fileapi"
 	"github.com/sandq/sandq/internal/session/liveapi"
 )
 
@@ -34,6 +35,7 @@ func (w *Worker) serveCalls() (stop func(), err error) {
 	mux.Handle("POST /sync/{id}", answer(func(r *http.Request) (any, error) { return struct{}{}, w.sessions.Sync(r.Context(), named(r)) }))
 	mux.Handle("POST /snapshot/{id}", answer(w.snapshot))
 	liveapi.Register(mux, w.visit, w.liveJob)
+	fileapi.Register(mux, w.visitFiles, w.log)
 	ctx, cancel := context.WithCancel(context.Background())
 	var calls sync.RWMutex // held by each handler, for the server does not wait for them
 	server := &http.Server{
@@ -77,6 +79,14 @@ func (w *Worker) visit(r *http.Request) (*runner.Session, func(), error) {
 		return nil, nil, err
 	}
 	return kept.Cell(), done, nil
+}
+
+func (w *Worker) visitFiles(r *http.Request) (runner.Files, func(), error) {
+	cell, done, err := w.visit(r)
+	if err != nil {
+		return runner.Files{}, nil, err
+	}
+	return cell.Files(), done, nil
 }
 
 func (w *Worker) liveJob(r *http.Request) (*liveapi.Job, error) {
