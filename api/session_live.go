@@ -73,8 +73,8 @@ type TerminalMessage struct {
 	ExitCode *int `json:"exit_code,omitzero"`
 }
 
-// TCPUpgrade is the Upgrade header of a request for a raw connection to a session's port.
-const TCPUpgrade = "tcp"
+// TCPEOF is the text message that ends one direction of a WebSocket to a session's port.
+const TCPEOF = "eof"
 
 // Headers of a reply from a session's port.
 const (

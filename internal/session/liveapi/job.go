@@ -69,7 +69,7 @@ func (j *Job) End() {
 	}
 }
 
-func errEnded() *api.Error { return api.NewError("job_not_running", "the job has ended") }
+func errEnded() *api.Error { return api.NewError(api.CodeJobNotRunning, "the job has ended") }
 
 // act waits for the process, and calls f unless the job has ended.
 func (j *Job) act(ctx context.Context, f func(Process) error) error {

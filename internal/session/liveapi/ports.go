@@ -72,25 +72,3 @@ func (netConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported 
 func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (netConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
-// serveTCP joins the request's connection with conn. Each direction ends by itself.
-func serveTCP(conn Conn, _ int, w http.ResponseWriter, _ *http.Request) error {
-	caller, buffered, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		return err
-	}
-	defer caller.Close()
-	_, _ = io.WriteString(caller, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.TCPUpgrade+"\r\n\r\n")
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		if _, err := io.Copy(conn, buffered.Reader); err != nil || conn.CloseWrite() != nil {
-			_ = conn.Close()
-		}
-	}()
-	_, err = io.Copy(caller, conn)
-	if half, ok := caller.(Conn); err != nil || !ok || half.CloseWrite() != nil {
-		_, _ = caller.Close(), conn.Close()
-	}
-	<-sent
-	return nil
-}

@@ -98,7 +98,7 @@ func (j *Job) serveStdin(w http.ResponseWriter, r *http.Request) (err error) {
 	}
 	switch {
 	case err != nil && j.life.Err() != nil:
-		return api.NewError("job_not_running", "the job has ended, after %d bytes of this call", fed.Bytes)
+		return api.NewError(api.CodeJobNotRunning, "the job has ended, after %d bytes of this call", fed.Bytes)
 	case err != nil && j.stdin.open.Err() != nil:
 		return api.NewError(api.CodeStdinClosed, "the job's stdin is closed, after %d bytes of this call", fed.Bytes)
 	case err != nil:

@@ -32,13 +32,10 @@ func (j *Job) serveTerminal(w http.ResponseWriter, r *http.Request) (err error) 
 	}
 	v, detach := j.screen.attach(offset)
 	defer detach()
-	// The origin does not matter: a page cannot borrow a bearer token as it can a cookie.
-	socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{InsecureSkipVerify: true})
-	if err != nil {
-		return nil //nolint:nilerr // Accept has replied
+	socket := accept(w, r)
+	if socket == nil {
+		return nil
 	}
-	socket.SetReadLimit(-1) // input is streamed
-
 	ctx, cancel := context.WithCancel(r.Context())
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
@@ -114,4 +111,15 @@ func (j *Job) takeInput(ctx context.Context, socket *websocket.Conn) {
 		}
 		_ = j.act(ctx, func(p Process) error { return p.Resize(ctx, size) }) // it fails only as the job ends
 	}
+}
+
+// accept returns nil once it has refused the request.
+func accept(w http.ResponseWriter, r *http.Request) *websocket.Conn {
+	// The origin does not matter: a page cannot borrow a bearer token as it can a cookie.
+	socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{InsecureSkipVerify: true})
+	if err != nil {
+		return nil
+	}
+	socket.SetReadLimit(-1) // messages are streamed
+	return socket
 }
