@@ -1,7 +1,8 @@
 // Package client runs jobs through a sandq dispatcher's HTTP API.
 //
-// Every call is safe to repeat, so the client repeats it through lost
-// connections, dropped replies and restarts, until Config.Patience runs out.
+// The client repeats a call through lost connections, dropped replies and
+// restarts, until Config.Patience runs out. The few calls that are not safe to
+// repeat say so, and are tried again only if they did not arrive.
 // What a job's program did is in the job's status, and is never an error.
 //
 // An error is an [*api.Error], unless it is the caller's own: that of its

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -37,7 +38,8 @@ func (c *Client) onSnapshot(ctx context.Context, method, id string) (*api.Snapsh
 }
 
 // ForkSession returns new sessions that have a session's files, and none of its
-// processes or Python variables.
+// processes or Python variables. A request with no ID gets a random one, so that
+// no retry makes more.
 func (c *Client) ForkSession(ctx context.Context, id string, fork api.ForkRequest) ([]api.Session, error) {
 	path, err := sessionPath(id)
 	if err != nil {
@@ -46,12 +48,13 @@ func (c *Client) ForkSession(ctx context.Context, id string, fork api.ForkReques
 	if err := checkKeys("keys", fork.Keys...); err != nil {
 		return nil, err
 	}
+	fork.ID = cmp.Or(fork.ID, api.NewID())
 	r, err := jsonRequest(http.MethodPost, path+"/fork", fork)
 	if err != nil {
 		return nil, err
 	}
 	r.slack = sandboxSlack
-	forks, err := fetchOnce[api.SessionList](ctx, c, r)
+	forks, err := fetch[api.SessionList](ctx, c, r)
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,9 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVarP(&f.labels, "label", "l", nil, "attach `KEY=VALUE` to the job (repeatable)")
 	flags.StringVarP(&job.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
 	flags.StringVar(&job.Image, "image", "", "an `IMAGE` in place of the template's, where it allows that")
+	flags.StringVarP(&job.Session, "session", "s", "", "run in the session with this `ID`")
+	flags.BoolVar(&job.Background, "background", false, "let the session's later jobs start meanwhile; implies --detach")
+	flags.StringVar(&job.Snapshot, "snapshot", "", "start with the files of the snapshot with this `ID`")
 
 	registerEnv(cmd, &f.env)
 	flags.StringVarP(&job.Cwd, "cwd", "w", "", "the `FOLDER` to start in")
@@ -88,6 +91,9 @@ func parseEnv(cmd *cobra.Command, pairs []string) (map[string]string, error) {
 func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobRequest, err error) {
 	job = f.job
 	given := cmd.Flags().Changed
+	if err := refuseEmpty(cmd, "id", "session", "snapshot"); err != nil {
+		return job, err
+	}
 	if f.interactive && f.stdin == "" {
 		f.stdin = "-"
 	}
@@ -96,9 +102,6 @@ func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobReques
 		return job, usageError(cmd, "give -i or --stdin, not both")
 	case f.code == "-" && f.stdin == "-":
 		return job, usageError(cmd, "stdin cannot be both the program and its input")
-	case given("id") && job.ID == "":
-		// An unset shell variable must not turn deduplication off.
-		return job, usageError(cmd, "--id is empty")
 	case len(argv) > 0 && !given("shell") && !given("code"):
 		job.Argv = argv
 	case len(argv) == 0 && given("shell") && !given("code"):
@@ -113,13 +116,8 @@ func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobReques
 	if job.Env, err = parseEnv(cmd, f.env); err != nil {
 		return job, err
 	}
-	job.Labels = map[string]string{}
-	for _, pair := range f.labels {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok || key == "" {
-			return job, usageError(cmd, "--label %s is not KEY=VALUE", api.Quote(pair))
-		}
-		job.Labels[key] = value
+	if job.Labels, err = parseLabels(cmd, f.labels); err != nil {
+		return job, err
 	}
 	if err := job.Validate(); err != nil {
 		return job, err

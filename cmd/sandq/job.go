@@ -15,8 +15,8 @@ import (
 const listPage = 100
 
 func jobCommand() *cobra.Command {
-	return group("job", "Inspect, follow, cancel and list jobs",
-		jobGetCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobListCommand())
+	return group("job", "Inspect, follow, feed, signal, cancel and list jobs",
+		jobGetCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobListCommand(), jobStdinCommand(), jobSignalCommand())
 }
 
 // withClient makes the body of a command that talks to a dispatcher.
@@ -31,7 +31,7 @@ func withClient(body func(*cobra.Command, []string, *client.Client, *console) er
 	}
 }
 
-// oneID takes the id of a job or a batch as the only argument.
+// oneID takes the id of a job, a batch or a session as the only argument.
 func oneID(kind string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
@@ -130,15 +130,15 @@ func jobListCommand() *cobra.Command {
 		return listArgs(cmd, args, *limit)
 	}
 	cmd.RunE = withClient(func(cmd *cobra.Command, _ []string, c *client.Client, out *console) error {
-		var jobs []api.JobInfo
-		options := client.ListOptions{Status: api.Status(*status)}
-		for more := true; more && len(jobs) < *limit; more = options.Cursor != "" {
-			options.Limit = min(*limit-len(jobs), listPage)
-			page, err := c.List(cmd.Context(), options)
+		jobs, err := gather(*limit, func(limit int, cursor string) ([]api.JobInfo, string, error) {
+			page, err := c.List(cmd.Context(), client.ListOptions{Status: api.Status(*status), Limit: limit, Cursor: cursor})
 			if err != nil {
-				return err
+				return nil, "", err
 			}
-			jobs, options.Cursor = append(jobs, page.Jobs...), page.Next
+			return page.Jobs, page.Next, nil
+		})
+		if err != nil {
+			return err
 		}
 		if !*asJSON {
 			return printJobs(out.stdout, jobs)

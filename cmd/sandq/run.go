@@ -39,6 +39,7 @@ template's default.`,
 			if r.job, err = flags.request(cmd, argv); err != nil {
 				return err
 			}
+			r.detach = r.detach || r.job.Background
 			if cmd.Flags().Changed("output-dir") && (r.detach || len(r.job.Outputs) == 0 || r.outputDir == "") {
 				return usageError(cmd, "--output-dir needs a folder and an --output, and does not go with --detach")
 			}

@@ -1,13 +1,17 @@
+//go:build linux
+
 package liveapi
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/strictjson"
 )
 
@@ -83,7 +87,7 @@ func (j *Job) act(ctx context.Context, f func(Process) error) error {
 		return errEnded()
 	}
 	err := f(j.process)
-	if err != nil && j.life.Err() != nil {
+	if errors.Is(err, runner.ErrEnded) || err != nil && j.life.Err() != nil {
 		return errEnded()
 	}
 	return err

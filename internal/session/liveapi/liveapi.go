@@ -1,35 +1,25 @@
+//go:build linux
+
 // Package liveapi is the part of a worker's HTTP server that reaches the
 // processes of a session: their stdin, signals, terminals and ports. Its callers
 // are dispatchers, which have authenticated the tenant.
 package liveapi
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"math"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/runner"
 )
-
-// Conn is a TCP connection inside a cell.
-type Conn interface {
-	io.ReadWriteCloser
-	CloseWrite() error
-}
-
-// Session is a cell whose ports can be reached.
-type Session[C Conn] interface {
-	Dial(ctx context.Context, port int) (C, error)
-}
 
 // Register adds the routes. session and job find what a request names, or
 // return an *api.Error. A job may be returned before it has started.
-func Register[S Session[C], C Conn](mux *http.ServeMux, session func(*http.Request) (s S, done func(), err error), job func(*http.Request) (*Job, error)) {
+func Register(mux *http.ServeMux, session func(*http.Request) (s *runner.Session, done func(), err error), job func(*http.Request) (*Job, error)) {
 	onJob := func(act func(*Job, http.ResponseWriter, *http.Request) error) handler {
 		return func(w http.ResponseWriter, r *http.Request) error {
 			j, err := job(r)
@@ -39,7 +29,7 @@ func Register[S Session[C], C Conn](mux *http.ServeMux, session func(*http.Reque
 			return act(j, w, r)
 		}
 	}
-	onPort := func(act func(conn Conn, port int, w http.ResponseWriter, r *http.Request) error) handler {
+	onPort := func(act func(conn *runner.Port, port int, w http.ResponseWriter, r *http.Request) error) handler {
 		return func(w http.ResponseWriter, r *http.Request) error {
 			port, refusal := api.ParsePort(r.PathValue("port"))
 			if refusal != nil {
@@ -51,7 +41,7 @@ func Register[S Session[C], C Conn](mux *http.ServeMux, session func(*http.Reque
 			}
 			conn, err := s.Dial(r.Context(), port)
 			done() // an open connection must not keep a session from ending
-			if isPortClosed(err) {
+			if errors.Is(err, runner.ErrPortClosed) {
 				return api.NewError(api.CodePortClosed, "nothing listens on port %d of the session", port)
 			}
 			if err != nil {

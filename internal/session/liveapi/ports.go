@@ -1,3 +1,5 @@
+//go:build linux
+
 package liveapi
 
 import (
@@ -11,16 +13,14 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/runner"
 )
 
-func isPortClosed(err error) bool { return errors.Is(err, syscall.ECONNREFUSED) }
-
 // serveHTTP passes one request to the program at the other end of conn.
-func serveHTTP(conn Conn, port int, w http.ResponseWriter, r *http.Request) (failure error) {
+func serveHTTP(conn *runner.Port, port int, w http.ResponseWriter, r *http.Request) (failure error) {
 	// The path is /v1/sessions/ID/ports/PORT/REST.
 	parts := strings.SplitN(r.URL.EscapedPath(), "/", 7)
 	prefix := strings.Join(parts[:6], "/")
@@ -63,8 +63,8 @@ func (f finalReply) WriteHeader(status int) {
 	}
 }
 
-// netConn is a Conn for http.Transport, which needs no addresses or deadlines.
-type netConn struct{ Conn }
+// netConn is a port for http.Transport, which needs no addresses or deadlines.
+type netConn struct{ *runner.Port }
 
 func (netConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
 func (netConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package liveapi
 
 import (
@@ -9,11 +11,12 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/runner"
 )
 
 // serveTCP joins a WebSocket with conn. Each direction ends by itself, and the
 // client closes the socket when it has read what it wants.
-func serveTCP(conn Conn, _ int, w http.ResponseWriter, r *http.Request) error {
+func serveTCP(conn *runner.Port, _ int, w http.ResponseWriter, r *http.Request) error {
 	socket := accept(w, r)
 	if socket == nil {
 		return nil
@@ -39,7 +42,7 @@ func serveTCP(conn Conn, _ int, w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func fromPort(ctx context.Context, socket *websocket.Conn, conn Conn) error {
+func fromPort(ctx context.Context, socket *websocket.Conn, conn *runner.Port) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := conn.Read(buffer)
@@ -58,7 +61,7 @@ func fromPort(ctx context.Context, socket *websocket.Conn, conn Conn) error {
 }
 
 // toPort runs until the socket ends, or conn refuses a write.
-func toPort(ctx context.Context, socket *websocket.Conn, conn Conn) (refused bool) {
+func toPort(ctx context.Context, socket *websocket.Conn, conn *runner.Port) (refused bool) {
 	buffer := make([]byte, 32<<10)
 	for {
 		kind, message, err := socket.Reader(ctx)
