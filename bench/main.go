@@ -39,6 +39,8 @@ var scenarios = []scenario{
 	{name: "languages", run: benchLanguages, needsData: true},
 	{name: "batch", run: benchBatch},
 	{name: "cancel", run: benchCancel},
+	{name: "session", run: benchSession},
+	{name: "idle-sessions", run: benchIdleSessions},
 }
 
 // bench is what scenarios share.

@@ -35,7 +35,7 @@ type stack struct {
 }
 
 // startStack returns once a job has run. The stack ends with the scenario.
-func (b *bench) startStack(ctx context.Context) (_ *stack, err error) {
+func (b *bench) startStack(ctx context.Context, workerArgs ...string) (_ *stack, err error) {
 	s := new(stack)
 	if s.dir, err = os.MkdirTemp(b.work, "stack-"); err != nil {
 		return nil, err
@@ -74,10 +74,10 @@ func (b *bench) startStack(ctx context.Context) (_ *stack, err error) {
 		return nil, err
 	}
 	b.onEnd(func() error { s.Close(); return nil })
-	return s, b.startDaemons(ctx, s, address)
+	return s, b.startDaemons(ctx, s, address, workerArgs)
 }
 
-func (b *bench) startDaemons(ctx context.Context, s *stack, address string) error {
+func (b *bench) startDaemons(ctx context.Context, s *stack, address string, workerArgs []string) error {
 	free, err := hostfs.FreeBytes(s.dir)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (b *bench) startDaemons(ctx context.Context, s *stack, address string) erro
 			return err
 		}
 		return errors.New("it has not registered")
-	}, "--dir", s.path("worker"), "--containerd", s.socket)
+	}, append(workerArgs, "--dir", s.path("worker"), "--containerd", s.socket)...)
 	if err != nil {
 		return err
 	}

@@ -71,4 +71,3 @@ func (netConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
 func (netConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
 func (netConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (netConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
-
