@@ -25,13 +25,17 @@ func openAPI(routes []route) *huma.OpenAPI {
 			SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
 		},
 	}
-	for _, r := range routes {
+	for _, r := range describable(routes) {
 		operation := &huma.Operation{
 			Method: r.method, Path: r.path, OperationID: r.id, Summary: r.summary,
 			Responses: map[string]*huma.Response{
 				"200":     {Description: "Success", Content: content(r.reply)},
 				"default": {Description: "A refusal", Content: content(api.ErrorBody{})},
 			},
+		}
+		if r.reply == upgraded {
+			delete(operation.Responses, "200")
+			operation.Responses["101"] = &huma.Response{Description: "A WebSocket"}
 		}
 		if !r.public {
 			operation.Security = []map[string][]string{{"token": {}}}

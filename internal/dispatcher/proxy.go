@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -76,7 +75,7 @@ func (s *Service) callWorker(ctx context.Context, workerID, tenant, method, path
 	}
 	request.Header.Set(tenantHeader, tenant)
 	request.Header["Idempotency-Key"] = nil // lets the transport replace a stale connection
-	response, err := s.links().pooled.RoundTrip(request)
+	response, err := s.workers.pooled.RoundTrip(request)
 	if err == nil {
 		defer response.Body.Close()
 		content, err = io.ReadAll(io.LimitReader(response.Body, maxWorkerReply))
@@ -97,14 +96,4 @@ func (s *Service) callWorker(ctx context.Context, workerID, tenant, method, path
 		return json.Unmarshal(content, reply)
 	}
 	return nil
-}
-
-var linksOf sync.Map
-
-func (s *Service) links() workerLinks {
-	links, known := linksOf.Load(s)
-	if !known {
-		links, _ = linksOf.LoadOrStore(s, newWorkerLinks(s.store))
-	}
-	return links.(workerLinks)
 }

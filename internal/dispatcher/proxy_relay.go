@@ -16,15 +16,11 @@ import (
 
 // proxySession wakes the session in the path, and has its worker answer the request.
 func (c *call) proxySession() error {
-	workerID, err := locate(c.Service, c.ctx, c.caller.Tenant, c.r.PathValue("id"), true)
+	workerID, err := c.locateSession(c.ctx, c.caller.Tenant, c.r.PathValue("id"), true)
 	if err != nil {
-		return err
+		return c.refuseUnread(err)
 	}
 	return c.relay(workerID, false)
-}
-
-var locate = func(*Service, context.Context, string, string, bool) (string, error) {
-	return "", errors.New("sessions cannot be located")
 }
 
 // relay passes the request to a worker and its reply back, both as streams. A
@@ -57,9 +53,9 @@ func (c *call) relay(workerID string, foreign bool) (failure error) {
 			c.w.Header().Set("Connection", "close")
 		}
 	}
-	transport := c.links().pooled
+	transport := c.workers.pooled
 	if foreign {
-		transport = c.links().single
+		transport = c.workers.single
 	}
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1, ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelDebug),

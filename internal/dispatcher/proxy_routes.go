@@ -87,7 +87,7 @@ func (c *call) proxyPort() error {
 	if _, refusal := api.ParsePort(c.r.PathValue("port")); refusal != nil {
 		return refusal
 	}
-	workerID, err := locate(c.Service, c.ctx, c.caller.Tenant, c.r.PathValue("id"), true)
+	workerID, err := c.locateSession(c.ctx, c.caller.Tenant, c.r.PathValue("id"), true)
 	if err != nil {
 		return c.refuseUnread(err)
 	}
@@ -100,7 +100,7 @@ func (c *call) proxyJob() error {
 	if err != nil {
 		return c.refuseUnread(err)
 	}
-	workerID, err := locate(c.Service, c.ctx, c.caller.Tenant, session, true)
+	workerID, err := c.locateSession(c.ctx, c.caller.Tenant, session, true)
 	if err != nil {
 		return c.refuseUnread(err)
 	}
