@@ -9,7 +9,7 @@ linters:
   enable: [bodyclose, depguard, errorlint, gocritic, misspell, nilerr, revive, unconvert, unparam]
   settings:
     errcheck:
-      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln, (github.com/sandq/sandq/test/e2e.reply).refusal]
     # Each outside dependency has one home.
     depguard:
       rules:

@@ -5,8 +5,12 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
 )
 
 // endProcesses kills all that is left in the cell and waits until it is gone.
@@ -53,4 +57,22 @@ func release(pid int, signal unix.Signal) {
 		signal = 0
 	}
 	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(pid), 0, uintptr(signal), 0, 0) // fails only if it was killed
+}
+
+// deserted reports whether the cell has no process but its init. It runs on the cell thread.
+func (c *cell) deserted() bool {
+	// /proc lists its processes last, from this offset on.
+	const firstProcess = 258
+	dir, err := unix.Open("/proc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer wire.CloseAll(dir)
+	if _, err := unix.Seek(dir, firstProcess, io.SeekStart); err != nil {
+		return false
+	}
+	var buf [256]byte
+	n, _ := unix.Getdents(dir, buf[:])
+	_, _, names := unix.ParseDirent(buf[:max(n, 0)], -1, nil)
+	return slices.Equal(names, []string{"1"})
 }

@@ -54,7 +54,7 @@ func (r *run) watch(pid int) stopCause {
 	return r.cause
 }
 
-// execute runs on the cell thread, and returns when the cell has no process left.
+// execute runs on the cell thread, and returns when the job has no process left.
 func (r *run) execute(b *builder, c *cell, spec *wire.Run, fds []int) {
 	defer close(r.done)
 	if c == nil || c.job == nil || c.spent || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
@@ -66,7 +66,9 @@ func (r *run) execute(b *builder, c *cell, spec *wire.Run, fds []int) {
 	if e := r.exit; e != nil && e.Signal == int(unix.SIGKILL) && !e.TimedOut && !e.Killed && b.dying(c.init) {
 		r.exit, r.err = nil, errCellKilled
 	}
-	r.err = errors.Join(r.err, c.endProcesses())
+	if !c.deserted() { // else its init can end later, while nobody waits for that
+		r.err = errors.Join(r.err, c.endProcesses())
+	}
 }
 
 func (r *run) supervise(c *cell, job *stagedJob, spec *wire.Run, fds []int) (*wire.Exit, error) {

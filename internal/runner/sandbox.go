@@ -173,11 +173,12 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 		s.disks = slices.Delete(s.disks, i, i+1)
 	}
 	for i, d := range slices.Backward(s.disks) {
-		if d == s.base {
+		switch {
+		case d == s.base:
 			prepare.Base = d.id
-		} else if d.used && d.worn() {
+		case d.used && d.worn():
 			drop(i)
-		} else {
+		default:
 			d.used = false
 		}
 	}

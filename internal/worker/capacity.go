@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -10,9 +11,19 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
+const (
+	briefRun      = 50 * time.Millisecond
+	aheadPatience = 4 * briefRun
+)
+
+var errTakenTooSoon = errors.New("no slot became free for a job that was taken ahead")
+
 // capacity shares out a worker's slots and memory, and says when it wants
 // another ticket. A worker holds no job that it could not start at once, apart
 // from the first that turns out not to fit, and those that wait for a download.
+//
+// While its jobs are brief, it also takes one ahead for each slot, so that no slot
+// waits for Redis. Such a job goes back if its turn does not come soon.
 type capacity struct {
 	slots    int
 	memoryMB int64
@@ -23,8 +34,10 @@ type capacity struct {
 	// seats counts all jobs. Those in arriving will ask for a share soon.
 	seats, arriving int
 	// line is in order of arrival, with high jobs first.
-	line    []*seat
-	pauses  int
+	line   []*seat
+	pauses int
+	// brief says that the last job to end was brief, and that none has gone back since.
+	brief   bool
 	changed chan struct{}
 }
 
@@ -39,7 +52,9 @@ type seat struct {
 	slots    int
 	memoryMB int64
 	granted  bool
-	turn     chan struct{}
+	// ahead says that no slot was free for it when it came.
+	ahead bool
+	turn  chan struct{}
 }
 
 func newCapacity(slots int, memoryMB int64) *capacity {
@@ -53,7 +68,7 @@ func (c *capacity) maxSeats() int { return 4*c.slots + 32 }
 func (c *capacity) awaitRoom(ctx context.Context) error {
 	for {
 		c.mu.Lock()
-		room := c.usedSlots+c.arriving < c.slots && len(c.line) == 0 && c.seats < c.maxSeats() && c.pauses == 0
+		room := (c.hasFreeSlot() || c.brief && c.usedSlots+c.arriving+len(c.line) < 2*c.slots) && c.seats < c.maxSeats() && c.pauses == 0
 		c.mu.Unlock()
 		if room {
 			return nil
@@ -65,6 +80,11 @@ func (c *capacity) awaitRoom(ctx context.Context) error {
 		}
 	}
 }
+
+func (c *capacity) hasFreeSlot() bool { return c.usedSlots+c.arriving < c.slots && len(c.line) == 0 }
+
+// noteRun takes the time for which a job ran.
+func (c *capacity) noteRun(took time.Duration) { c.update(func() { c.brief = took < briefRun }) }
 
 // update makes a change, and then grants all that fits, strictly in order.
 func (c *capacity) update(change func()) {
@@ -97,16 +117,20 @@ func (c *capacity) busySlots() int {
 
 // admit returns the seat of a new ticket, which needs a leave.
 func (c *capacity) admit(high bool) *seat {
-	c.update(func() { c.seats, c.arriving = c.seats+1, c.arriving+1 })
-	return &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
+	s := &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
+	c.update(func() {
+		s.ahead = !high && !c.hasFreeSlot()
+		c.seats, c.arriving = c.seats+1, c.arriving+1
+	})
+	return s
 }
 
 // admitBound is admit for a job that no other worker could run. It waits for a
 // share behind those that came before it.
-func (c *capacity) admitBound() *seat { return &seat{capacity: c, bound: true} }
+func (c *capacity) admitBound() *seat { return &seat{capacity: c, admitted: time.Now(), bound: true} }
 
 // reserve waits for the job's share. A job that is larger than the whole worker
-// gets all of it.
+// gets all of it. One that was taken ahead may get errTakenTooSoon.
 func (s *seat) reserve(ctx context.Context, limits api.Limits) error {
 	c := s.capacity
 	c.update(func() {
@@ -119,9 +143,19 @@ func (s *seat) reserve(ctx context.Context, limits api.Limits) error {
 		}
 		c.line = slices.Insert(c.line, place, s)
 	})
+	var overdue <-chan time.Time
+	if s.ahead {
+		overdue = time.After(aheadPatience)
+	}
 	select {
 	case <-s.turn:
 		return nil
+	case <-overdue:
+		c.update(func() {
+			s.giveUp()
+			c.brief = false
+		})
+		return errTakenTooSoon
 	case <-ctx.Done():
 		s.yield()
 		return ctx.Err()

@@ -141,3 +141,20 @@ func TestIntakeWakesWhenTheLastPauseEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestJobsAreTakenAheadOnlyWhileTheyAreBriefAndGoBackIfTheyWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCapacity(1, 1000)
+		ask(t, c, false, 1, 1)
+		c.noteRun(briefRun)
+		expectRoom(t, c, false)
+		c.noteRun(briefRun / 2)
+		expectRoom(t, c, true)
+		ahead := c.admit(false)
+		expectRoom(t, c, false)
+		if err := ahead.reserve(t.Context(), api.Limits{CPUs: 1}); !errors.Is(err, errTakenTooSoon) {
+			t.Fatalf("got %v", err)
+		}
+		expectRoom(t, c, false)
+	})
+}

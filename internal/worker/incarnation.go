@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/daemon"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
@@ -61,7 +62,7 @@ func (in *incarnation) work(ctx context.Context, hurry <-chan struct{}) error {
 		return in.sessions.Reconcile(in.reporting)
 	})
 	if err != nil {
-		return unlessStopped(ctx, err)
+		return daemon.UnlessStopped(ctx, err)
 	}
 	var heart sync.WaitGroup
 	heart.Go(in.beat)
@@ -85,13 +86,6 @@ func (in *incarnation) work(ctx context.Context, hurry <-chan struct{}) error {
 	in.stopStarting()
 	in.drain(intake, sessionIntake, hurry)
 	return nil
-}
-
-func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
 }
 
 // drain returns when every job has let go.

@@ -5,6 +5,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -16,8 +17,11 @@ import (
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
-// outputPatience is how long a finished job waits for NATS to take its output.
-const outputPatience = 3 * time.Minute
+const (
+	// outputPatience is how long a finished job waits for NATS to take its output.
+	outputPatience  = 3 * time.Minute
+	resultHeadStart = 3 * time.Millisecond
+)
 
 // job is one ticket's way through the worker.
 type job struct {
@@ -65,6 +69,10 @@ func (j *job) serve(ticket queue.Ticket) {
 		j.postpone()
 		return
 	}
+	if errors.Is(err, errTakenTooSoon) {
+		j.giveBack(err)
+		return
+	}
 	if err != nil {
 		j.cannotStart(err)
 		return
@@ -91,7 +99,7 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	recorder := j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
 		ready.limits.OutputBytes, ready.spec.Keep)
 	ctx, span := j.tracer.Start(j.traced(ctx), "run")
-	s := steps{readyJob: ready}
+	s, began := steps{readyJob: ready}, time.Now()
 	err := s.run(ctx, recorder)
 	telemetry.End(span, err)
 	if ready.turn != nil && err != nil {
@@ -104,7 +112,15 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 	if status.Verdict() && len(ready.spec.Outputs) > 0 {
 		files, err = collect(j.running, ready.cell().Files(), ready.spec.Outputs, j.cfg.Dir)
 	}
-	ready.close(err != nil)
+	release := sync.OnceFunc(func() { ready.close(err != nil) })
+	defer release()
+	if ready.turn != nil {
+		release()
+	} else {
+		j.capacity.noteRun(time.Since(began))
+		// Making the next cell would take the CPU from the result, which gets a head start.
+		defer time.AfterFunc(resultHeadStart, release).Stop()
+	}
 	j.seat.yield()
 
 	result.ImageDigest = ready.imageDigest

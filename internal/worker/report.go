@@ -60,7 +60,7 @@ func (j *job) giveBack(why error) {
 	if errors.Is(why, queue.ErrNotHeld) {
 		return
 	}
-	if j.starting.Err() == nil {
+	if j.starting.Err() == nil && !errors.Is(why, errTakenTooSoon) {
 		j.warn("giving a job back", why)
 	}
 	j.report(results.Recording{}, func(ctx context.Context) (*queue.Record, error) { return j.ledger.Release(ctx, j.hold) })
