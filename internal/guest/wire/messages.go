@@ -104,8 +104,6 @@ type Reply struct {
 	Program   string     `json:"program,omitempty"`
 	Exit      *Exit      `json:"exit,omitempty"`
 	FileFault *FileFault `json:"file_fault,omitempty"`
-	// Mode has the permission bits of a file that was read.
-	Mode uint32 `json:"mode,omitempty"`
 }
 
 // Subject is the part of a job that a refusal is about.
