@@ -42,7 +42,7 @@ type Fed struct {
 
 // SignalRequest sends a signal to a running job of a session.
 type SignalRequest struct {
-	Signal Signal `json:"signal" doc:"A name such as INT or SIGINT, or Linux's number as a string."`
+	Signal Signal `json:"signal" doc:"A name such as INT or SIGINT, or Linux's number."`
 }
 
 // Signaled is the reply to a SignalRequest.

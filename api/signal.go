@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,14 @@ const maxSignal = 64
 // signalNames are in the order of their numbers, from 1.
 var signalNames = strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
 	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`)
+
+// UnmarshalJSON takes a number as well as a string.
+func (s *Signal) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*string)(s)) != nil {
+		*s = Signal(data) // Number refuses all but a signal's number
+	}
+	return nil
+}
 
 // Number returns the signal's number on Linux.
 func (s Signal) Number() (int, *Error) {

@@ -54,6 +54,8 @@ func openAPI(routes []route) *huma.OpenAPI {
 		event.AnyOf = append(event.AnyOf, schemas.Schema(reflect.TypeOf(data), true, ""))
 	}
 	document.Paths["/v1/jobs/{id}/events"].Get.Responses["200"].Content[string(eventStream)].Schema = event
+	signal := schemas.Map()["SignalRequest"].Properties["signal"]
+	signal.Type, signal.OneOf = "", []*huma.Schema{{Type: huma.TypeString}, {Type: huma.TypeInteger}}
 	loosenReplies(schemas.Map())
 	return document
 }

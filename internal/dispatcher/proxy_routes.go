@@ -94,7 +94,7 @@ func (c *call) proxyPort() error {
 	return c.relay(workerID, true)
 }
 
-// proxyJob wakes the session of the job in the path, and has its worker answer the request.
+// proxyJob has the worker of the job in the path answer the request.
 func (c *call) proxyJob() error {
 	session, err := c.awaitStart()
 	if err != nil {

@@ -81,8 +81,6 @@ func TestABackgroundJobIsListedFollowedAndFed(t *testing.T) {
 	s.other.call(t, stdin, "theirs").refusal(t, api.CodeJobNotFound)
 	s.other.call(t, stdin, "theirs", "Sandq-Tenant: default").refusal(t, api.CodeJobNotFound)
 	s.call(t, stdin+"?close=maybe", "no").refusal(t, api.CodeInvalidRequest)
-	_, err = s.PauseSession(t.Context(), s.id) // feeding wakes it
-	testenv.Must(t, err)
 	data := make([]byte, 3<<20+1)
 	_, _ = rand.Read(data)
 	if fed, err := s.Feed(t.Context(), id, bytes.NewReader(data), true); err != nil || fed != int64(len(data)) {
@@ -115,8 +113,11 @@ while True: print(signal.sigwait([signal.SIGUSR1]).name)`}})
 	s.awaitOutput(id, "ready\n")
 	line := "POST /v1/jobs/" + id + "/signal"
 	s.other.call(t, line, `{"signal": "KILL"}`).refusal(t, api.CodeJobNotFound)
-	for _, body := range []string{`{"signal": "SIGNOPE"}`, `{"signal": "0"}`, `{"signal": "65"}`, `{}`} {
+	for _, body := range []string{`{"signal": "SIGNOPE"}`, `{"signal": "0"}`, `{"signal": 65}`, `{}`} {
 		s.call(t, line, body).refusal(t, api.CodeInvalidRequest)
+	}
+	if sent := decode[api.Signaled](t, s.call(t, line, `{"signal": 18}`)); sent.Number != 18 {
+		t.Errorf("got %+v", sent)
 	}
 	testenv.Must(t, s.Signal(t.Context(), id, "sigusr1"))
 	s.awaitOutput(id, "SIGUSR1\n")

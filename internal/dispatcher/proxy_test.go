@@ -1,0 +1,121 @@
+//go:build linux
+
+package dispatcher
+
+import (
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/testenv"
+)
+
+// relayTo returns the URL of a relay to the worker "w", which has the handler.
+// The header Worker names another, and Foreign marks a request for a port.
+func relayTo(t testing.TB, handler http.HandlerFunc) string {
+	store, err := results.Open(testenv.StartNATS(t).URL(), "test", testenv.Logger(t))
+	testenv.Must(t, err)
+	t.Cleanup(store.Close)
+	listener, err := store.Listen("w")
+	testenv.Must(t, err)
+	worker := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
+	worker.Start()
+	t.Cleanup(worker.Close)
+	s := &server{Service: &Service{workers: newWorkerLinks(store), log: slog.New(slog.DiscardHandler)}}
+	t.Cleanup(s.workers.close)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := &call{server: s, ctx: r.Context(), w: w, r: r, caller: auth.Identity{Tenant: "team"}}
+		if err := c.relay("w"+r.Header.Get("Worker"), r.Header.Get("Foreign") != ""); err != nil {
+			refusal := s.Explain(c.ctx, err)
+			writeJSON(w, refusal.HTTPStatus(), api.ErrorBody{Error: refusal})
+		}
+	}))
+	t.Cleanup(front.Close)
+	return front.URL
+}
+
+func TestARelayRepeatsNothingThatMayHaveHadAnEffect(t *testing.T) {
+	var arrivals atomic.Int64
+	url := relayTo(t, func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/break" {
+			arrivals.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+	})
+	send := func(method, path, header string) api.Code {
+		request, err := http.NewRequest(method, url+path, nil)
+		testenv.Must(t, err)
+		request.Header.Set(header, "x")
+		response, err := http.DefaultClient.Do(request)
+		testenv.Must(t, err)
+		defer response.Body.Close()
+		body := api.ErrorBody{Error: new(api.Error)}
+		_ = json.NewDecoder(response.Body).Decode(&body)
+		return body.Error.Code
+	}
+	for _, c := range []struct {
+		method, header string
+		want           api.Code
+		arrivals       int64
+	}{
+		{post, "Idempotency-Key", api.CodeCallInterrupted, 1},
+		{get, "Foreign", api.CodeCallInterrupted, 1},
+		{post, "Worker", api.CodeWorkerUnreachable, 0},
+	} {
+		send(get, "/", "Fills-The-Pool")
+		if got := send(c.method, "/break", c.header); got != c.want || arrivals.Swap(0) != c.arrivals {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestARelayStreamsBothWaysAndPassesOnABreak(t *testing.T) {
+	url := relayTo(t, func(w http.ResponseWriter, r *http.Request) {
+		connection := http.NewResponseController(w)
+		_ = connection.EnableFullDuplex()
+		_, _ = io.CopyN(w, r.Body, 4)
+		_, _ = io.WriteString(w, r.Header.Get(tenantHeader))
+		_ = connection.Flush()
+		_, _ = io.Copy(io.Discard, r.Body)
+		panic(http.ErrAbortHandler)
+	})
+	rest, feed := io.Pipe()
+	defer feed.Close()
+	response, err := http.Post(url, "", io.MultiReader(strings.NewReader("for "), rest))
+	testenv.Must(t, err)
+	defer response.Body.Close()
+	early := make([]byte, len("for team"))
+	if _, err := io.ReadFull(response.Body, early); err != nil || string(early) != "for team" {
+		t.Errorf("got %q, %v", early, err)
+	}
+	testenv.Must(t, feed.Close())
+	if _, err := io.ReadAll(response.Body); err == nil {
+		t.Error("a reply that broke off looked whole")
+	}
+}
+
+func BenchmarkRelay(b *testing.B) {
+	const size = 256 << 20
+	piece := make([]byte, 64<<10)
+	url := relayTo(b, func(w http.ResponseWriter, _ *http.Request) {
+		for range size / len(piece) {
+			_, _ = w.Write(piece)
+		}
+	})
+	b.SetBytes(size)
+	for b.Loop() {
+		response, err := http.Get(url)
+		testenv.Must(b, err)
+		if n, err := io.Copy(io.Discard, response.Body); n != size || response.Body.Close() != nil {
+			b.Fatalf("got %d bytes, %v", n, err)
+		}
+	}
+}
