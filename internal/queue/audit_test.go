@@ -53,18 +53,20 @@ func (d dump) add(key, member string, n int) {
 
 // storedJob is what the scripts keep of a job.
 type storedJob struct {
-	Status   api.Status `json:"status"`
-	Attempts int        `json:"attempts"`
-	Lane     string     `json:"lane"`
-	Flow     string     `json:"flow"`
-	Place    string     `json:"place"`
-	Holder   string     `json:"holder"`
-	Cancel   bool       `json:"cancel"`
-	Deadline int64      `json:"deadline"`
-	Ticket   int64      `json:"ticket"`
-	Batch    string     `json:"batch"`
-	Line     int64      `json:"line"`
-	Retry    int        `json:"retry"`
+	Status     api.Status `json:"status"`
+	Attempts   int        `json:"attempts"`
+	Lane       string     `json:"lane"`
+	Flow       string     `json:"flow"`
+	Place      string     `json:"place"`
+	Holder     string     `json:"holder"`
+	Cancel     bool       `json:"cancel"`
+	Deadline   int64      `json:"deadline"`
+	Ticket     int64      `json:"ticket"`
+	Session    string     `json:"session"`
+	Background bool       `json:"background"`
+	Batch      string     `json:"batch"`
+	Line       int64      `json:"line"`
+	Retry      int        `json:"retry"`
 }
 
 func (r *rig) decode(meta string) (job storedJob) {
@@ -74,6 +76,7 @@ func (r *rig) decode(meta string) (job storedJob) {
 
 // derived matches the keys whose content follows from the jobs, batches and workers.
 var derived = regexp.MustCompile(`^sandq:((backlog|ticketed|held|cancels|count|jobs|batches):.*|turns:.*:.*|batch:.*:.*:.*|` +
+	`session:.*:.*:.*|(hosted|parked|sessions):.*|sessions-ended|session-timers|snapshots|` +
 	`active|delayed|deadlines|finished|slots|batch-starts|batch-rests)$`)
 
 // audit checks that every index and counter agrees with the jobs themselves.
@@ -88,6 +91,15 @@ func (r *rig) audit() dump {
 			slots, _ := strconv.Atoi(fields["offered"])
 			want.add("sandq:slots", fields["group"], slots)
 			r.same(name+" is alive", got["sandq:workers"][name], 1)
+		}
+	}
+	for key, fields := range got {
+		if name, is := strings.CutPrefix(key, "sandq:session:"); is && strings.Count(name, ":") == 1 {
+			r.deriveSession(want, inPlace, name, fields)
+		}
+		if name, is := strings.CutPrefix(key, "sandq:snapshot:"); is {
+			want.add("sandq:snapshots", name, 1)
+			inPlace.add("sandq:blob:"+queue.ParseRef(name).Tenant+":"+fields["blob"], "pins", 1)
 		}
 	}
 	for key, fields := range got {
@@ -143,13 +155,16 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 		want.add("sandq:delayed", name, 1)
 	case "ticketed":
 		want.add("sandq:ticketed:"+job.Lane, name, 1)
-		want.add("sandq:active", ref.Tenant, 1)
 	case "held":
 		want.add("sandq:held:"+job.Holder, name, 1)
-		want.add("sandq:active", ref.Tenant, 1)
 		if job.Cancel {
 			want.add("sandq:cancels:"+job.Holder, name, 1)
 		}
+	}
+	if job.Session != "" {
+		deriveSessionJob(want, ref.ID, job)
+	} else if job.Place == "ticketed" || job.Place == "held" {
+		want.add("sandq:active", ref.Tenant, 1)
 	}
 	if job.Status.Final() != (job.Place == "") {
 		r.t.Fatalf("%s is %s, and has the place %q", name, job.Status, job.Place)
@@ -159,7 +174,7 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 	}
 	needsSpec := !job.Status.Final()
 	if needsSpec {
-		want.add("sandq:count:"+string(job.Status), strings.Split(job.Lane, ".")[0], 1)
+		want.add("sandq:count:"+string(job.Status), group, 1)
 	}
 	if job.Batch != "" {
 		needsSpec = deriveRow(got, want, inPlace, ref, job) || needsSpec
@@ -212,6 +227,7 @@ var lasting = regexp.MustCompile(`^(test:clock|asynq:queues|sandq:(format|sequen
 // expectEmpty lets all retention pass, and checks that only tombstones with an end are left.
 func (r *rig) expectEmpty() {
 	r.t.Helper()
+	r.wire.twice = false
 	for range 2 { // a blob's retention starts when its job ends
 		r.reapOld(retention)
 	}

@@ -147,8 +147,9 @@ func (r *rig) blob(tenant, digest string) {
 }
 
 // tickets returns those that are out, the high ones first, and else oldest first.
+// Of the tickets in sessions it has those of the worker "w".
 func (r *rig) tickets() (tickets []queue.Ticket) {
-	for _, lane := range []string{group + ".high", group + ".normal"} {
+	for _, lane := range []string{group + ".high", group + ".normal", "@w"} {
 		from := len(tickets)
 		for _, name := range r.redis.ZRange(ctx, "sandq:ticketed:"+lane, 0, -1).Val() {
 			job := r.decode(r.redis.HGet(ctx, "sandq:job:"+name, "meta").Val())

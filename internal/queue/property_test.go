@@ -48,7 +48,7 @@ func TestLedgerAgreesWithItsModel(t *testing.T) {
 		}
 		for range 60 {
 			r.wire.twice = rapid.Bool().Draw(t, "twice")
-			calls[rapid.Uint32().Draw(t, "call")*2654435761>>16%uint32(len(calls))](t) // rapid favours small numbers
+			evenly(t, calls)(t)
 			m.check()
 		}
 		m.drain()
@@ -58,6 +58,11 @@ func TestLedgerAgreesWithItsModel(t *testing.T) {
 
 func pick[T any](t *rapid.T, label string, from ...T) T {
 	return rapid.SampledFrom(from).Draw(t, label)
+}
+
+// evenly is pick without rapid's liking for the first items.
+func evenly[T any](t *rapid.T, from []T) T {
+	return from[rapid.Uint32().Draw(t, "choice")*2654435761>>16%uint32(len(from))]
 }
 
 func (m *machine) next(prefix string) string {
@@ -268,7 +273,6 @@ func (m *machine) check() {
 
 // drain checks that whatever is left gets its turn, and that nothing stays for ever.
 func (m *machine) drain() {
-	m.wire.twice = false
 	m.work(nil)
 	for worker, old := range m.incarnations {
 		m.must(m.Deregister(ctx, old))
