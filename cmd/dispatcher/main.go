@@ -40,6 +40,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.IntVar(&s.Replicas, "replicas", s.Replicas, "copies of each stream in a NATS cluster")
 	flags.Int64Var(&s.MaxBlobMB, "max-blob-mb", s.MaxBlobMB, "the largest blob that a caller may upload")
 	flags.DurationVar(&s.WorkerExpiry, "worker-expiry", s.WorkerExpiry, "the silence after which a worker is declared dead")
+	flags.DurationVar(&s.SessionGrace, "session-grace", s.SessionGrace, "how long sessions wait for a dead worker to come back")
 }
 
 func (s *settings) run(ctx context.Context, _ <-chan struct{}, t *telemetry.Telemetry) (err error) {

@@ -124,7 +124,7 @@ func decode[T any](t testing.TB, r reply) *T {
 
 // refusal returns the error of a reply, which must have this code and its HTTP
 // status, a cause and a remedy.
-func (r reply) refusal(t testing.TB, code api.Code) *api.Error {
+func (r reply) refusal(t testing.TB, code api.Code) api.Error {
 	t.Helper()
 	var body api.ErrorBody
 	if err := json.Unmarshal(r.body, &body); err != nil || body.Error == nil || body.Error.Code != code {
@@ -133,7 +133,7 @@ func (r reply) refusal(t testing.TB, code api.Code) *api.Error {
 	if e := body.Error; r.status != e.HTTPStatus() || e.Message == "" || e.Suggestion == "" || e.Docs == "" {
 		t.Errorf("got HTTP %d, %s; want %d with a message, a suggestion and docs", r.status, r.body, e.HTTPStatus())
 	}
-	return body.Error
+	return *body.Error
 }
 
 // expect checks a job's status and its exact stdout.
