@@ -1,11 +1,10 @@
 //go:build linux
 
-package dispatcher
+package dispatcher_test
 
 import (
 	"encoding/json"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,13 +12,12 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/dispatcher"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
 // relayTo returns the URL of a relay to the worker "w", which has the handler.
-// The header Worker names another, and Foreign marks a request for a port.
 func relayTo(t testing.TB, handler http.HandlerFunc) string {
 	store, err := results.Open(testenv.StartNATS(t).URL(), "test", testenv.Logger(t))
 	testenv.Must(t, err)
@@ -29,15 +27,9 @@ func relayTo(t testing.TB, handler http.HandlerFunc) string {
 	worker := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
 	worker.Start()
 	t.Cleanup(worker.Close)
-	s := &server{Service: &Service{workers: newWorkerLinks(store), log: slog.New(slog.DiscardHandler)}}
-	t.Cleanup(s.workers.close)
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := &call{server: s, ctx: r.Context(), w: w, r: r, caller: auth.Identity{Tenant: "team"}}
-		if err := c.relay("w"+r.Header.Get("Worker"), r.Header.Get("Foreign") != ""); err != nil {
-			refusal := s.Explain(c.ctx, err)
-			writeJSON(w, refusal.HTTPStatus(), api.ErrorBody{Error: refusal})
-		}
-	}))
+	relay, stop := dispatcher.Relay(store)
+	t.Cleanup(stop)
+	front := httptest.NewServer(relay)
 	t.Cleanup(front.Close)
 	return front.URL
 }
@@ -66,11 +58,11 @@ func TestARelayRepeatsNothingThatMayHaveHadAnEffect(t *testing.T) {
 		want           api.Code
 		arrivals       int64
 	}{
-		{post, "Idempotency-Key", api.CodeCallInterrupted, 1},
-		{get, "Foreign", api.CodeCallInterrupted, 1},
-		{post, "Worker", api.CodeWorkerUnreachable, 0},
+		{"POST", "Idempotency-Key", api.CodeCallInterrupted, 1},
+		{"GET", "Foreign", api.CodeCallInterrupted, 1},
+		{"POST", "Worker", api.CodeWorkerUnreachable, 0},
 	} {
-		send(get, "/", "Fills-The-Pool")
+		send("GET", "/", "Fills-The-Pool")
 		if got := send(c.method, "/break", c.header); got != c.want || arrivals.Swap(0) != c.arrivals {
 			t.Errorf("%+v: got %s", c, got)
 		}
@@ -82,7 +74,7 @@ func TestARelayStreamsBothWaysAndPassesOnABreak(t *testing.T) {
 		connection := http.NewResponseController(w)
 		_ = connection.EnableFullDuplex()
 		_, _ = io.CopyN(w, r.Body, 4)
-		_, _ = io.WriteString(w, r.Header.Get(tenantHeader))
+		_, _ = io.WriteString(w, r.Header.Get("Sandq-Tenant"))
 		_ = connection.Flush()
 		_, _ = io.Copy(io.Discard, r.Body)
 		panic(http.ErrAbortHandler)
