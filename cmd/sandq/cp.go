@@ -179,13 +179,26 @@ func planCopy(ctx context.Context, c *client.Client, from, to place) (folder pla
 		return to, "", fmt.Errorf("%s is a %s, so the %s %s cannot take its place", to, there, source, from)
 	case source == api.TypeFile:
 		return place{to.session, path.Dir(to.path)}, path.Base(to.path), nil
-	case from.session == to.session && within(path.Clean(to.path), path.Clean(from.path)):
-		return to, "", fmt.Errorf("%s cannot be copied into itself", from)
+	case from.session == to.session:
+		err = refuseNesting(ctx, c, from, to)
 	}
-	return to, "", nil
+	return to, "", err
 }
 
-// within reports whether a clean path is dir or below it, as far as their texts show.
-func within(name, dir string) bool {
-	return name == dir || dir == "/" || dir == "." && !path.IsAbs(name) || strings.HasPrefix(name, dir+"/")
+// refuseNesting stops a copy that would go on to copy its own result.
+func refuseNesting(ctx context.Context, c *client.Client, from, to place) error {
+	session, err := c.GetSession(ctx, from.session)
+	if err != nil {
+		return err
+	}
+	full := func(name string) string {
+		if !path.IsAbs(name) {
+			name = session.Workdir + "/" + name
+		}
+		return strings.TrimSuffix(path.Clean(name), "/") + "/"
+	}
+	if strings.HasPrefix(full(to.path), full(from.path)) {
+		return fmt.Errorf("%s cannot be copied into itself", from)
+	}
+	return nil
 }
