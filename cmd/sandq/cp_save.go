@@ -119,9 +119,10 @@ func (s *saver) save(header *tar.Header, content io.Reader) error {
 	if _, err := s.mkdir(path.Dir(name)); err != nil {
 		return err
 	}
-	if err := s.claim(name); err != nil {
-		return err
+	if other, taken := s.taken[lookAlike(name)]; taken {
+		return collision(name, other.name)
 	}
+	s.taken[lookAlike(name)] = claim{name: name}
 	if old, err := s.root.Lstat(name); err == nil && old.IsDir() {
 		return syscall.EISDIR
 	} else if err == nil && old.Mode().Type()&^fs.ModeSymlink != 0 {
@@ -159,8 +160,8 @@ func (s *saver) mkdir(name string) (made bool, err error) {
 	if _, err := s.mkdir(path.Dir(name)); err != nil {
 		return false, err
 	}
-	if err := s.claim(name); err != nil {
-		return false, err
+	if other, taken := s.taken[lookAlike(name)]; taken && other.name != name {
+		return false, collision(name, other.name)
 	}
 	switch old, missing := s.root.Lstat(name); {
 	case missing != nil:
@@ -171,20 +172,15 @@ func (s *saver) mkdir(name string) (made bool, err error) {
 		err = syscall.ENOTDIR
 	}
 	if err != nil {
-		delete(s.taken, lookAlike(name))
 		return false, err
 	}
 	s.taken[lookAlike(name)] = claim{name, true}
 	return made, nil
 }
 
-func (s *saver) claim(name string) error {
-	if other, taken := s.taken[lookAlike(name)]; taken {
-		return api.NewError(api.CodeFileExists, "%s collides with %s of the same copy", api.Quote(name), api.Quote(other.name)).
-			Suggest("Rename one of the two, or copy it by itself.")
-	}
-	s.taken[lookAlike(name)] = claim{name: name}
-	return nil
+func collision(name, other string) error {
+	return api.NewError(api.CodeFileExists, "%s collides with %s of the same copy", api.Quote(name), api.Quote(other)).
+		Suggest("Rename one of the two, or copy it by itself.")
 }
 
 // lookAlike is the same for names that some file systems take for one: they

@@ -41,7 +41,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), batchCommand(), jobCommand(), sessionCommand(), shellCommand())
+	root.AddCommand(runCommand(), batchCommand(), jobCommand(), cpCommand(), sessionCommand(), shellCommand())
 	root.AddCommand(hostCommands()...)
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	root.SetIn(stdin)
