@@ -128,7 +128,7 @@ func Flush(t *telemetry.Telemetry) {
 // UnlessStopped drops the error of a start that a signal cut short.
 func UnlessStopped(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // that is its purpose
 	}
 	return err
 }

@@ -242,7 +242,7 @@ func (s *Stack) startWorker(ctx context.Context) (*worker.Worker, error) {
 	cfg := worker.DefaultConfig()
 	cfg.RedisURL, cfg.NATSURL, cfg.Socket, cfg.Guest = s.RedisURL, s.NATSURL, s.Socket, s.cfg.Guest
 	cfg.Dir, cfg.Slots, cfg.DrainTimeout = s.path("worker"), cmp.Or(s.cfg.Slots, cfg.Slots), drainTimeout
-	cfg.ImageCacheMB = s.cfg.ImageCacheMB
+	cfg.ImageCacheMB, cfg.SessionsOnStop = s.cfg.ImageCacheMB, worker.EndSessions
 	w, err := worker.Open(ctx, cfg, t)
 	if err != nil {
 		return nil, err

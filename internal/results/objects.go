@@ -34,7 +34,7 @@ func (s *Store) WriteObject(ctx context.Context, name string, content io.Reader)
 			}
 			size += int64(n)
 		}
-		if readErr != nil {
+		if errors.Is(readErr, io.EOF) {
 			return size, nil
 		}
 	}

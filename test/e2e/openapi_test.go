@@ -48,7 +48,7 @@ func TestOpenAPIAndTheManualListTheRoutesThatExist(t *testing.T) {
 	}
 	for line, security := range operations {
 		want, inPath := 401, strings.Contains(line, "{token}")
-		if slices.Contains([]string{"GET /healthz", "GET /readyz", "GET /metrics", "GET /openapi.json"}, line) {
+		if slices.Contains([]string{"GET /healthz", "GET /readyz", "GET /metrics", "GET /openapi.json", "GET /v1/ping"}, line) {
 			want = 200
 		}
 		got := s.call(t, regexp.MustCompile(`\{.*?}`).ReplaceAllString(line, "x"), "", "Authorization: ")
