@@ -17,7 +17,7 @@ func TestOnlyFileCallsThatAreSafeToRepeatAreRepeated(t *testing.T) {
 		_, err := s.Files("s").WriteFile(t.Context(), "a&\xff", []byte("x"), WriteOptions{})
 		must(t, err)
 		_, err = s.Files("s").Append(t.Context(), "a", []byte("x"))
-		wantCode(t, err, api.CodeCallInterrupted)
+		_ = wantCode(t, err, api.CodeCallInterrupted)
 		const write = "PUT /v1/sessions/s/files?path=a%26%FF "
 		equal(t, "requests", strings.Join(s.seen(), " "), write+write+"POST /v1/sessions/s/files/append?path=a")
 	})
@@ -30,7 +30,7 @@ func TestFileThatBreaksOffDoesNotLookWhole(t *testing.T) {
 		must(t, err)
 		defer file.Close()
 		_, err = io.ReadAll(file)
-		wantCode(t, err, api.CodeCallInterrupted)
+		_ = wantCode(t, err, api.CodeCallInterrupted)
 	})
 }
 
