@@ -1,5 +1,7 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
+PYTHON_TOOLS := .tools/python
+PYTHON_SOURCES := examples/humaneval/score.py internal/runner/interpreter.py
 
 # Several packages start real servers and sandboxes, so few run at once.
 TEST_FLAGS ?= -p 2 -timeout 12m
@@ -37,8 +39,13 @@ lint: tools
 	go vet ./...
 	$(GOLANGCI) run ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sandq
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache $(PYTHON_SOURCES)
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir /dev/null $(PYTHON_SOURCES)
 
-tools: $(GOLANGCI)
+tools: $(GOLANGCI) $(PYTHON_TOOLS)/bin/mypy
+
+$(PYTHON_TOOLS)/bin/mypy:
+	scripts/python-tools.sh "$(CURDIR)/$(PYTHON_TOOLS)"
 
 $(GOLANGCI):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

@@ -77,8 +77,8 @@ type CaseResult struct {
 // Report is the part of a final job that comes and goes with its output.
 type Report struct {
 	Build   *Step               `json:"build,omitempty" doc:"The build step, if the language has one."`
-	Cases   []CaseResult        `json:"cases,omitempty" doc:"The cases that ran, in order."`
-	Outputs map[string]Artifact `json:"outputs,omitempty" doc:"What the job's outputs matched, by path."`
+	Cases   []CaseResult        `json:"cases,omitzero" doc:"The cases that ran, in order. Present if the job has cases."`
+	Outputs map[string]Artifact `json:"outputs" doc:"What the job's outputs matched, by path."`
 	Evaluation
 }
 

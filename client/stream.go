@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// maxEventBytes is far above a 1 MiB piece as both escaped text and base64.
-	maxEventBytes = 16 << 20
+	// maxEventBytes is above a result with all the output that its build and cases
+	// may keep, as both escaped text and base64.
+	maxEventBytes = 20 * api.MaxCasesOutput
 	// steadyAfter is the age from which a keep-alive shows a connection to be
 	// sound. One that greets and then fails each time must not renew the patience.
 	steadyAfter = 5 * time.Second

@@ -105,6 +105,9 @@ func (s *script) start(cgroup int) (int, error) {
 		below.args[1], above.args[0] = uintptr(report[1]-1), uintptr(report[1]+1)
 	}
 	args := &cloneArgs{flags: forkFlags | unix.CLONE_CLEAR_SIGHAND, exitSignal: uint64(unix.SIGCHLD)}
+	if s.closing != 0 { // it is a job, and the kernel kills no such child for memory before its exec
+		args.flags |= unix.CLONE_VFORK
+	}
 	if cgroup != noCgroup {
 		args.flags, args.cgroup = args.flags|unix.CLONE_INTO_CGROUP, uint64(cgroup)
 	}

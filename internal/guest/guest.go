@@ -129,7 +129,7 @@ func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire
 		reply, err = g.serveSession(req.Session, fds)
 	case req.Stage != nil && g.session.Load() != nil:
 		err = g.onCellThread(func() (err error) {
-			_, reply.Program, err = stage(req.Stage, conn)
+			reply.Program, err = g.session.Load().stage(req.Stage, conn)
 			return err
 		})
 	case req.Prepare != nil:

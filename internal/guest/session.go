@@ -23,6 +23,8 @@ var errCellKilled = errors.New("the cell was killed from outside")
 type session struct {
 	*guest
 	init int
+	// programs are the files that Stage wrote for jobs' code. They are the cell thread's.
+	programs map[string]fileVersion
 
 	mu    sync.Mutex
 	runs  map[string]*sharedRun
@@ -39,7 +41,7 @@ func (g *guest) keep() error {
 		return errors.New("no job is staged")
 	}
 	g.cell.spent = true
-	s := &session{guest: g, init: g.cell.init, runs: map[string]*sharedRun{}, byPID: map[int]*sharedRun{}}
+	s := &session{guest: g, init: g.cell.init, programs: map[string]fileVersion{}, runs: map[string]*sharedRun{}, byPID: map[int]*sharedRun{}}
 	g.session.Store(s)
 	go s.reap()
 	return nil
@@ -64,7 +66,7 @@ func (g *guest) serveSession(call *wire.SessionCall, fds []int) (reply wire.Repl
 			}
 		}
 	case call.Remove != "":
-		err = g.onCellThread(func() error { remove(call.Remove); return nil })
+		err = g.onCellThread(func() error { s.remove(call.Remove); return nil })
 	case g.builder.dying(s.init):
 		err = errCellKilled
 	}
@@ -86,9 +88,35 @@ func discard(pipe *os.File) {
 	_, _ = io.Copy(io.Discard, pipe)
 }
 
-func remove(name string) {
-	if dir, err := openInRoot(path.Dir(name), unix.O_DIRECTORY); err == nil {
-		_ = unix.Unlinkat(dir, path.Base(name), 0) // the job may have moved it
+type fileVersion struct {
+	size    int64
+	changed unix.Timespec
+}
+
+func versionOf(name string) fileVersion {
+	var stat unix.Stat_t
+	_ = unix.Lstat(name, &stat) // a file that is missing has no version
+	return fileVersion{stat.Size, stat.Ctim}
+}
+
+// stage runs on the cell thread, and returns the program's path.
+func (s *session) stage(spec *wire.Stage, content io.Reader) (string, error) {
+	_, program, err := stage(spec, content)
+	if program != "" {
+		s.programs[program] = versionOf(program)
+	}
+	return program, err
+}
+
+// remove leaves alone a program that the user has replaced or edited.
+func (s *session) remove(program string) {
+	staged, known := s.programs[program]
+	delete(s.programs, program)
+	if !known || staged != versionOf(program) {
+		return
+	}
+	if dir, err := openInRoot(path.Dir(program), unix.O_DIRECTORY); err == nil {
+		_ = unix.Unlinkat(dir, path.Base(program), 0)
 		wire.CloseAll(dir)
 	}
 }

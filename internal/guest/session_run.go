@@ -85,8 +85,8 @@ func (r *sharedRun) launch(spec *wire.Start, fds []int) (err error) {
 		fds[0], fds[1], fds[2] = far, far, far
 	}
 	r.pid, err = job.start(&spec.Process, fds)
-	if errors.Is(err, unix.EAGAIN) {
-		return &cannotRun{spec.Process.Argv[0], "the session has as many processes as it may", notExecutable}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
+		return &cannotRun{spec.Process.Argv[0], "the session is at its limit of processes or memory", notExecutable}
 	}
 	return err
 }

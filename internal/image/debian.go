@@ -78,7 +78,7 @@ func Build(ctx context.Context, packages []string, cacheDir string, log *slog.Lo
 		return archive, nil
 	}
 
-	log.Info("building an image from packages; this happens once and takes about a minute", "packages", strings.Join(packages, " "))
+	log.Info("building an image from packages; this happens once and takes a minute or more", "packages", strings.Join(packages, " "))
 	work := archive + ".work"
 	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o755)); err != nil {
 		return "", err

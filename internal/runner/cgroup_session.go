@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 type sessionGroups struct {
 	unified bool
 	sandbox string
+	cpus    float64
 }
 
 // dir returns the job cgroup, or the cgroup of a run.
@@ -70,13 +72,20 @@ func (g sessionGroups) cpuTime(run string) (time.Duration, error) {
 
 // kill ends those of a run's processes that pick chooses, and waits until they are gone.
 func (g sessionGroups) kill(ctx context.Context, run string, pick func(pid int) bool) error {
-	for {
+	const roundsBeforeUnthrottle = 50
+	for round := 1; ; round++ {
 		victims := slices.DeleteFunc(members(g.runDir(run)), func(pid int) bool { return pick != nil && !pick(pid) })
 		if len(victims) == 0 {
 			return nil
 		}
 		if ctx.Err() != nil {
 			return fmt.Errorf("%d processes would not end: %w", len(victims), context.Cause(ctx))
+		}
+		if round%roundsBeforeUnthrottle == 0 { // see Sandbox.unthrottle
+			_ = g.setQuota(max(g.cpus, float64(runtime.NumCPU())))
+		}
+		if round == roundsBeforeUnthrottle {
+			defer func() { _ = g.setQuota(g.cpus) }()
 		}
 		for _, pid := range victims {
 			_ = unix.Kill(pid, unix.SIGKILL)
@@ -119,11 +128,29 @@ func (g sessionGroups) setBusy(busy bool) error {
 	return writeSetting(filepath.Join(filepath.Dir(g.dir("cpu")), file), weight)
 }
 
-func (g sessionGroups) oomKills() (int64, error) {
+func (g sessionGroups) setQuota(cpus float64) error {
 	if g.unified {
-		return readCounter(g.dir("")+"/memory.events", "oom_kill")
+		return writeSetting(g.dir("")+"/cpu.max", fmt.Sprint(int64(cpus*cpuPeriodMicros), cpuPeriodMicros))
 	}
-	return readCounter(g.dir("memory")+"/memory.oom_control", "oom_kill")
+	return writeSetting(g.dir("cpu")+"/cpu.cfs_quota_us", int64(cpus*cpuPeriodMicros))
+}
+
+// shortages counts the processes that were killed for memory, and how often the
+// session has met its own limit.
+type shortages struct{ kills, hits int64 }
+
+func (g sessionGroups) shortages() (s shortages, err error) {
+	dir := g.dir("memory")
+	if g.unified {
+		s.hits, _ = readCounter(dir+"/memory.events", "oom")
+		s.kills, err = readCounter(dir+"/memory.events", "oom_kill")
+		return s, err
+	}
+	plain, _ := readCounter(dir+"/memory.failcnt", "")
+	withSwap, _ := readCounter(dir+"/memory.memsw.failcnt", "") // absent where swap is not counted
+	s.hits = plain + withSwap
+	s.kills, err = readCounter(dir+"/memory.oom_control", "oom_kill")
+	return s, err
 }
 
 // memory returns the bytes in use that the kernel cannot take back.

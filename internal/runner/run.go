@@ -24,7 +24,10 @@ const deadlineSlack = 250 * time.Millisecond
 
 const killSignal = int(syscall.SIGKILL)
 
-var errUnresponsive = errors.New("the guest did not end the job in time")
+var (
+	errUnresponsive    = errors.New("the guest did not end the job in time")
+	errHostOutOfMemory = errors.New("the machine ran out of memory while the job was within its limit")
+)
 
 // Streams are a job's standard streams.
 type Streams struct {
@@ -154,7 +157,7 @@ func (s *Sandbox) judge(exit *wire.Exit, limits api.Limits) (Outcome, error) {
 		return Outcome{}, err
 	}
 	if memory.killed && !memory.atLimit {
-		return Outcome{}, errors.New("the machine ran out of memory while the job was within its limit")
+		return Outcome{}, errHostOutOfMemory
 	}
 	outcome := verdict(exit, limits, cpu)
 	if memory.peak != 0 {

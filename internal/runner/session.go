@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandq/sandq/internal/guest/wire"
 )
@@ -29,6 +30,7 @@ type sessionFile struct {
 	User    string              `json:"user"`
 	Env     []string            `json:"env"`
 	DiskMB  int64               `json:"disk_mb"`
+	CPUs    float64             `json:"cpus"`
 }
 
 // Session is a sandbox whose cell is kept across jobs, and across restarts of
@@ -39,9 +41,9 @@ type Session struct {
 	file   sessionFile
 	groups sessionGroups
 
-	// freezer is shared by jobs that are starting. A process that started while the
-	// session was frozen would hold up the guest until the thaw.
-	freezer sync.RWMutex
+	// motion is shared by the jobs that must not be frozen: one whose clock runs in
+	// the foreground, and any that is starting, which would hold up the guest.
+	motion *semaphore.Weighted
 
 	mu sync.Mutex
 	// spare is a connection that no call is using.
@@ -62,8 +64,9 @@ func (s *Sandbox) Keep(ctx context.Context, name string, base *Job) (*Session, e
 	}
 	session.file = sessionFile{
 		V: sessionFileVersion, Name: name, Workdir: s.workdir, Digest: s.image.Digest, Config: s.image.config,
-		User: base.user(s.image), Env: base.environment(s.image), DiskMB: base.Limits.DiskMB,
+		User: base.user(s.image), Env: base.environment(s.image), DiskMB: base.Limits.DiskMB, CPUs: base.Limits.CPUs,
 	}
+	session.groups.cpus = base.Limits.CPUs
 	if !session.groups.unified {
 		if err := os.Mkdir(session.groups.dir("freezer"), 0o755); err != nil {
 			return session, fmt.Errorf("sessions need the freezer cgroup controller: %w", err)
@@ -81,7 +84,7 @@ func (s *Sandbox) Keep(ctx context.Context, name string, base *Job) (*Session, e
 }
 
 func (r *Runner) newSession(id string) *Session {
-	return &Session{runner: r, id: id, groups: sessionGroups{unified: r.cgroups.unified, sandbox: r.cgroupName(id)}}
+	return &Session{runner: r, id: id, motion: semaphore.NewWeighted(wholeSession), groups: sessionGroups{unified: r.cgroups.unified, sandbox: r.cgroupName(id)}}
 }
 
 func (r *Runner) sessionDir(id string) string { return filepath.Join(r.dir, "sessions", id) }

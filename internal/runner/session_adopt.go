@@ -48,7 +48,7 @@ func (s *Session) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.lingering = s.groups.runs()
+	s.groups.cpus, s.lingering = s.file.CPUs, s.groups.runs()
 	for _, run := range s.lingering {
 		if _, err := os.Stat(s.path(run)); err == nil {
 			if err := errors.Join(s.groups.kill(ctx, run, nil), os.Remove(s.path(run))); err != nil {
@@ -56,7 +56,7 @@ func (s *Session) adopt(ctx context.Context) error {
 			}
 		}
 	}
-	if err := errors.Join(s.Check(ctx), s.groups.setBusy(false)); err != nil {
+	if err := errors.Join(s.Check(ctx), s.groups.setBusy(false), s.groups.setQuota(s.file.CPUs)); err != nil {
 		return err
 	}
 	if run, err := os.ReadFile(s.path(interpreterFile)); err == nil {

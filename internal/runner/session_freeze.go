@@ -9,14 +9,26 @@ import (
 	"time"
 )
 
+// wholeSession is the weight of all of a session's motion.
+const wholeSession = 1 << 30
+
+// alone runs change once no job is being staged or started, and no foreground job runs.
+func (s *Session) alone(ctx context.Context, change func() error) error {
+	if err := s.motion.Acquire(ctx, wholeSession); err != nil {
+		return err
+	}
+	defer s.motion.Release(wholeSession)
+	return change()
+}
+
 // Freeze stops all its processes. File calls go on working.
 func (s *Session) Freeze(ctx context.Context) error {
-	s.freezer.Lock()
-	defer s.freezer.Unlock()
-	return s.freeze(ctx)
+	return s.alone(ctx, func() error { return s.freeze(ctx) })
 }
 
 func (s *Session) freeze(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, killGrace)
+	defer cancel()
 	err := s.groups.setFrozen(true)
 	for err == nil && !s.groups.frozen() {
 		time.Sleep(time.Millisecond)
@@ -26,21 +38,19 @@ func (s *Session) freeze(ctx context.Context) error {
 }
 
 // Thaw undoes Freeze.
-func (s *Session) Thaw() error {
-	s.freezer.Lock()
-	defer s.freezer.Unlock()
-	return s.groups.setFrozen(false)
+func (s *Session) Thaw(ctx context.Context) error {
+	return s.alone(ctx, func() error { return s.groups.setFrozen(false) })
 }
 
-// Snapshot writes the session's files as they are at one moment. Its processes
-// stand still meanwhile.
+// Snapshot writes the session's files, between two foreground jobs. Its other
+// processes stand still meanwhile.
 func (s *Session) Snapshot(ctx context.Context, w io.Writer) error {
-	s.freezer.Lock()
-	defer s.freezer.Unlock()
-	paused := s.groups.frozen()
-	err := s.freeze(ctx)
-	if err == nil {
-		err = s.Files().Snapshot(ctx, w)
-	}
-	return errors.Join(err, s.groups.setFrozen(paused))
+	return s.alone(ctx, func() error {
+		paused := s.groups.frozen()
+		err := s.freeze(ctx)
+		if err == nil {
+			err = s.Files().Snapshot(ctx, w)
+		}
+		return errors.Join(err, s.groups.setFrozen(paused))
+	})
 }

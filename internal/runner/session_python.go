@@ -91,7 +91,9 @@ func (t *Turn) liveInterpreter(ctx context.Context, pipes *pipes) (python *inter
 		}
 	}
 	run, replaced := api.NewID(), python != nil
-	start := t.start(append(slices.Clone(t.job.Python.Interpreter), "-c", interpreterSource), s.file.Env, 0)
+	// On the command line, the source would match many a "pkill -f".
+	start := t.start(append(slices.Clone(t.job.Python.Interpreter), "-c", `exec(__import__("os").environ.pop("SANDQ_PY"))`),
+		append(slices.Clone(s.file.Env), "SANDQ_PY="+interpreterSource), 0)
 	start.Resident, start.Cwd = true, s.file.Workdir
 	if err := s.launch(ctx, run, start, pipes.remote()); err != nil {
 		return nil, false, err
@@ -183,14 +185,13 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 		cpu, err := s.groups.cpuTime(python.run)
 		return cpu - cpuBefore, err
 	}
-	family := family{elders: members(s.groups.runDir(python.run))}
 
 	var stopped api.Status
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		if stopped = awaitStop(ctx, waiting.Done(), t.job.Limits, 0, used); stopped != "" {
 			defer time.AfterFunc(killGrace, func() { giveUp(errUnresponsive) }).Stop()
-			s.interrupt(waiting, python, family)
+			s.interrupt(waiting, python)
 		}
 	})
 	a, err := t.ask(waiting, python, pipes)
@@ -202,7 +203,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 	if err == nil && stopped != "" {
 		killing, cancel := context.WithTimeout(context.WithoutCancel(ctx), killGrace)
 		defer cancel()
-		err = s.groups.kill(killing, python.run, family.isNew)
+		err = s.groups.kill(killing, python.run, isChild)
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -214,6 +215,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 		exit, a, err = python.exit, new(answer), s.swapInterpreter(nil)
 	} else {
 		exit = &wire.Exit{Code: a.ExitCode, MaxRSS: a.MaxRSS}
+		s.disown(python)
 	}
 	exit.Wall, exit.TimedOut, exit.Killed = time.Since(began), stopped == api.StatusTimedOut, stopped == api.StatusCanceled
 	outcome := verdict(exit, t.job.Limits, cpu)
@@ -223,14 +225,14 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 }
 
 // interrupt asks until ctx ends, and after a while kills.
-func (s *Session) interrupt(ctx context.Context, python *interpreter, family family) {
+func (s *Session) interrupt(ctx context.Context, python *interpreter) {
 	for began := time.Now(); ctx.Err() == nil; {
 		signal := unix.SIGINT
 		if time.Since(began) >= interruptGrace {
 			signal = unix.SIGKILL
 		}
-		_, _ = s.once(context.WithoutCancel(ctx), wire.SessionCall{Run: python.run, Signal: int(signal), Alone: true})
-		_ = s.groups.kill(ctx, python.run, family.isNew) // it may be waiting for one of them
+		_, _ = s.once(ctx, wire.SessionCall{Run: python.run, Signal: int(signal), Alone: true})
+		_ = s.groups.kill(ctx, python.run, isChild) // it may be waiting for one of them
 		select {
 		case <-ctx.Done():
 		case <-time.After(interruptGrace / 2):

@@ -19,6 +19,8 @@ type Turn struct {
 	stage   *wire.Stage
 	// program is the name that the job's program got, and written its whole path.
 	program, written string
+	// moving says that it has its part of the session's motion.
+	moving bool
 }
 
 // Stage writes a job's files into the session. Of its limits, only times count,
@@ -30,6 +32,10 @@ func (s *Session) Stage(ctx context.Context, job *Job) (*Turn, error) {
 	if job.Python != nil && spec.User != s.file.User {
 		return nil, api.Invalid("user", "is not the user of the session's Python interpreter").Suggest("Leave user out, or run python3 with argv or shell.")
 	}
+	t := &Turn{session: s, job: job, stage: spec}
+	if err := t.move(ctx); err != nil {
+		return nil, err
+	}
 	l, done := s.link()
 	defer done()
 	reply, err := l.stage(ctx, spec, contents)
@@ -37,22 +43,40 @@ func (s *Session) Stage(ctx context.Context, job *Job) (*Turn, error) {
 		reply, err = l.stage(ctx, spec, contents)
 	}
 	if err != nil {
+		t.rest()
 		return nil, err
 	}
-	return &Turn{session: s, job: job, stage: spec, program: job.programName(reply.Program), written: reply.Program}, nil
+	t.program, t.written = job.programName(reply.Program), reply.Program
+	return t, nil
+}
+
+func (t *Turn) move(ctx context.Context) (err error) {
+	if !t.moving {
+		err = t.session.motion.Acquire(ctx, 1)
+		t.moving = err == nil
+	}
+	return err
+}
+
+func (t *Turn) rest() {
+	if t.moving {
+		t.moving = false
+		t.session.motion.Release(1)
+	}
 }
 
 // Restage sets up another step of the job. Only its command, variables and limits count.
-func (t *Turn) Restage(_ context.Context, job *Job) error {
+func (t *Turn) Restage(ctx context.Context, job *Job) error {
 	t.job = job
-	return nil
+	return t.move(ctx)
 }
 
 // Files returns the session's files.
 func (t *Turn) Files() Files { return t.session.Files() }
 
-// Close removes the job's program, so that the next can have the same name.
+// Close removes the job's program, unless that has changed, so that the next can have its name.
 func (t *Turn) Close() {
+	defer t.rest()
 	if t.written != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), killGrace)
 		defer cancel()
@@ -65,11 +89,11 @@ func (t *Turn) Close() {
 // job may have started and its outcome is unknown.
 func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err error) {
 	s := t.session
-	s.freezer.RLock()
-	launched := sync.OnceFunc(s.freezer.RUnlock)
-	defer launched()
 	started := func(run string) {
-		if launched(); streams.Started != nil {
+		if t.job.Background {
+			t.rest()
+		}
+		if streams.Started != nil {
 			streams.Started(&Process{session: s, run: run})
 		}
 	}
@@ -77,7 +101,7 @@ func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err e
 		_ = s.groups.setBusy(true) // without it the job is only slower
 		defer func() { _ = s.groups.setBusy(false) }()
 	}
-	oomBefore, err := s.groups.oomKills()
+	before, err := s.groups.shortages()
 	if err != nil {
 		return outcome, err
 	}
@@ -94,7 +118,10 @@ func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err e
 		return Outcome{}, err
 	}
 	// Sessions count kills as a whole, so a job that succeeded is not the victim.
-	if oomAfter, _ := s.groups.oomKills(); oomAfter > oomBefore && outcome.Status == api.StatusFailed {
+	if after, _ := s.groups.shortages(); after.kills > before.kills && outcome.Status == api.StatusFailed {
+		if after.hits == before.hits {
+			return Outcome{}, errHostOutOfMemory
+		}
 		outcome.Status = api.StatusOutOfMemory
 	}
 	return outcome, unlessStarved(outcome, s.runner.dir)
@@ -154,6 +181,10 @@ func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(run strin
 			return
 		}
 		defer time.AfterFunc(killGrace, func() { giveUp(errUnresponsive) }).Stop()
+		// The first process goes first, or it could outlive a child and exit in its own way.
+		asking, cancel := context.WithTimeout(waiting, time.Second)
+		defer cancel()
+		_, _ = s.once(asking, wire.SessionCall{Run: run, Signal: killSignal})
 		for waiting.Err() == nil { // because a kill can overtake the start
 			_ = s.groups.kill(waiting, run, nil)
 			time.Sleep(2 * time.Millisecond)

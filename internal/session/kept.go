@@ -150,7 +150,7 @@ func (s *Kept) setPaused(ctx context.Context, paused bool) (err error) {
 		return s.Cell().Freeze(ctx)
 	}
 	if !s.thawed {
-		err = s.Cell().Thaw()
+		err = s.Cell().Thaw(ctx)
 		s.thawed = err == nil
 	}
 	return err

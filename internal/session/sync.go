@@ -108,12 +108,12 @@ func (s *Kept) realize(record *queue.SessionRecord) (_ *queue.SessionRecord, err
 	}
 	checking, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err = s.Cell().Check(checking); err == nil {
-		err = s.setPaused(checking, record.Paused)
-	}
-	if runner.Dead(err) || err != nil && checking.Err() != nil {
+	if err = s.Cell().Check(checking); runner.Dead(err) || err != nil && checking.Err() != nil {
 		k.Log.Warn("lost a session", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
 		return finish(api.ReasonSandboxLost, nil)
+	}
+	if err == nil {
+		err = s.setPaused(ctx, record.Paused)
 	}
 	if err != nil || !record.Starting {
 		return record, err

@@ -41,6 +41,9 @@ func Decode(data []byte, v any) *api.Error {
 	} else if trimmed[0] != '{' {
 		return api.NewError(api.CodeMalformedJSON, "a JSON object starts with {, but this starts with %s", api.Quote(string(trimmed[:min(len(trimmed), 20)])))
 	}
+	if refusal := checkSize(data, reflect.TypeOf(v)); refusal != nil {
+		return refusal
+	}
 	if err := json.Unmarshal(data, v, options); err != nil {
 		return explain(err, reflect.TypeOf(v))
 	}

@@ -68,7 +68,7 @@ func (c *capacity) maxSeats() int { return 4*c.slots + 32 }
 func (c *capacity) awaitRoom(ctx context.Context) error {
 	for {
 		c.mu.Lock()
-		room := (c.hasFreeSlot() || c.brief && c.usedSlots+c.arriving+len(c.line) < 2*c.slots) && c.seats < c.maxSeats() && c.pauses == 0
+		room := (c.hasFreeSlot() || c.onlySessionsWait() || c.brief && c.usedSlots+c.arriving+len(c.line) < 2*c.slots) && c.seats < c.maxSeats() && c.pauses == 0
 		c.mu.Unlock()
 		if room {
 			return nil
@@ -82,6 +82,11 @@ func (c *capacity) awaitRoom(ctx context.Context) error {
 }
 
 func (c *capacity) hasFreeSlot() bool { return c.usedSlots+c.arriving < c.slots && len(c.line) == 0 }
+
+// onlySessionsWait gives one other job a place in their line, which would else never be empty.
+func (c *capacity) onlySessionsWait() bool {
+	return c.arriving == 0 && len(c.line) > 0 && !slices.ContainsFunc(c.line, func(s *seat) bool { return !s.bound })
+}
 
 // noteRun takes the time for which a job ran.
 func (c *capacity) noteRun(took time.Duration) { c.update(func() { c.brief = took < briefRun }) }
@@ -119,7 +124,7 @@ func (c *capacity) busySlots() int {
 func (c *capacity) admit(high bool) *seat {
 	s := &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
 	c.update(func() {
-		s.ahead = !high && !c.hasFreeSlot()
+		s.ahead = !high && !c.hasFreeSlot() && !c.onlySessionsWait()
 		c.seats, c.arriving = c.seats+1, c.arriving+1
 	})
 	return s

@@ -158,3 +158,22 @@ func TestJobsAreTakenAheadOnlyWhileTheyAreBriefAndGoBackIfTheyWait(t *testing.T)
 		expectRoom(t, c, false)
 	})
 }
+
+func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCapacity(1, 1000)
+		session := func() *seat {
+			s := c.admitBound()
+			go func() { _ = s.reserve(t.Context(), api.Limits{CPUs: 1}) }()
+			synctest.Wait()
+			return s
+		}
+		first, second := session(), session()
+		expectRoom(t, c, true)
+		other, third := ask(t, c, false, 1, 1), session()
+		expectRoom(t, c, false)
+		first.leave()
+		second.leave()
+		expectShares(t, "x-", other, third)
+	})
+}

@@ -27,6 +27,9 @@ type steps struct {
 
 // run returns an error only if the job's outcome is unknown.
 func (s *steps) run(ctx context.Context, recorder *results.Recorder) (err error) {
+	if len(s.spec.Cases) > 0 {
+		s.report.Cases = []api.CaseResult{}
+	}
 	if s.builds() {
 		if built, err := s.build(ctx); !built {
 			return err

@@ -59,6 +59,8 @@ func TestSessionKeepsFilesAndProcessesButNotShellState(t *testing.T) {
 	for range 2 {
 		c.prints(api.JobRequest{Code: new("echo $0"), Language: "bash"}, "main.sh\n")
 	}
+	c.prints(api.JobRequest{Code: new("echo mine > new; mv new $0"), Language: "bash"}, "")
+	c.prints(shell("cat main.sh"), "mine\n")
 	expect(t, c.run(t, shell("ls; pgrep sleep; true")), api.StatusSucceeded, "")
 	converse(t, "{}").prints(shell("ls; pgrep sleep; true"), "")
 }
@@ -134,6 +136,13 @@ func TestDeletingASessionEndsItsJobsWithATypedError(t *testing.T) {
 			t.Errorf("got %+v; want %s", job, want)
 		}
 	}
+}
+
+func TestSnapshotWaitsForTheRunningJob(t *testing.T) {
+	c := converse(t, "{}")
+	c.start(t, c.in(shell("sleep 0.3; echo whole > file")))
+	snapshot := decode[api.Snapshot](t, c.call(t, "POST /v1/sessions/"+c.id+"/snapshot", ""))
+	expect(t, c.run(t, api.JobRequest{Argv: []string{"cat", "file"}, Snapshot: snapshot.ID}), api.StatusSucceeded, "whole\n")
 }
 
 func TestSessionJobsBuildAndReturnOutputs(t *testing.T) {
@@ -220,7 +229,11 @@ func TestPythonSurvivesInputExitAndChildren(t *testing.T) {
 	if job := c.do(python("os._exit(9)")); *job.ExitCode != 9 || !job.StateReset {
 		t.Errorf("got %+v", job)
 	}
-	c.prints(python("k = 8"), "")
+	c.prints(python("k = 8; busy = subprocess.Popen(['sha256sum', '/dev/zero'])"), "")
+	c.prints(api.JobRequest{Argv: []string{"sh", "-c", "pkill -f 'no[d]e|a[p]p|ser[v]e'; true"}}, "")
+	if job := c.prints(python("import time; time.sleep(0.3); print(k, busy.poll())"), "8 None\n"); job.CPUMS > 100 {
+		t.Errorf("the job was charged %g ms for an earlier job's process", job.CPUMS)
+	}
 	c.prints(shell("pkill -9 python3; while pgrep python3; do :; done >/dev/null"), "")
 	if job := c.prints(python("print('k' in dir())"), "False\n"); !job.StateReset {
 		t.Error("the job was not told that the interpreter had died")

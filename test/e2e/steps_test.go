@@ -77,7 +77,7 @@ func TestAnyFailedBuildIsAFailedJob(t *testing.T) {
 		}
 		job := shared(t).run(t, request)
 		expectCases(t, job, api.StatusFailed, 0, "")
-		if job.Build == nil || job.Build.Status != want || *job.ExitCode != job.Build.ExitCode || want == api.StatusFailed && job.Build.Stderr != "broken\n" {
+		if job.Cases == nil || job.Outputs == nil || job.Build == nil || job.Build.Status != want || *job.ExitCode != job.Build.ExitCode || want == api.StatusFailed && job.Build.Stderr != "broken\n" {
 			t.Errorf("%s: build %+v", script, job.Build)
 		}
 	}

@@ -19,7 +19,7 @@ type SessionCall struct {
 	Hand bool `json:"hand,omitempty"`
 	// Drain has the request's pipes read and discarded until their writers are gone.
 	Drain bool `json:"drain,omitempty"`
-	// Remove deletes a file that Stage wrote.
+	// Remove deletes a program that Stage wrote, unless it has changed.
 	Remove string `json:"remove,omitempty"`
 	// Dial connects to a port on the cell's loopback. After a reply with Done, the
 	// connection carries that one's bytes.
