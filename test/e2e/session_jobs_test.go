@@ -229,7 +229,7 @@ func TestPythonSurvivesInputExitAndChildren(t *testing.T) {
 	if job := c.do(python("os._exit(9)")); *job.ExitCode != 9 || !job.StateReset {
 		t.Errorf("got %+v", job)
 	}
-	c.prints(python("k = 8; busy = subprocess.Popen(['sha256sum', '/dev/zero'])"), "")
+	c.prints(python("import subprocess; k = 8; busy = subprocess.Popen(['sha256sum', '/dev/zero'])"), "")
 	c.prints(api.JobRequest{Argv: []string{"sh", "-c", "pkill -f 'no[d]e|a[p]p|ser[v]e'; true"}}, "")
 	if job := c.prints(python("import time; time.sleep(0.3); print(k, busy.poll())"), "8 None\n"); job.CPUMS > 100 {
 		t.Errorf("the job was charged %g ms for an earlier job's process", job.CPUMS)
