@@ -15,12 +15,15 @@ import (
 
 // BenchmarkBatch measures the ledger's part in a batch, with appendfsync always:
 // it appends the rows, runs some one after another, and cancels the rest.
+// Its bytes are those of a job beyond its payload.
 func BenchmarkBatch(b *testing.B) {
 	const ran = 1000
 	for _, size := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			r := connect(b)
 			r.worker("worker-0123456789", 1)
+			r.batch("default:warm-up", 1) // Redis keeps scripts, and statistics for each command
+			r.finish(r.start("worker-0123456789"), api.StatusSucceeded)
 			for b.Loop() {
 				rows, payload := benchRows(size)
 				ref := r.batch("default:"+api.NewID(), 0)
@@ -37,6 +40,7 @@ func BenchmarkBatch(b *testing.B) {
 						r.must(errorOf(r.Finish(ctx, r.start("worker-0123456789"), api.StatusSucceeded, benchResult)))
 					}
 				})
+				r.must(r.redis.Del(ctx, "sandq:outbox").Err()) // as if published
 				b.ReportMetric((r.used()-queued)/ran+(queued-empty)/float64(size), "B/final")
 				timed(b, "µs/cancel", size-ran, func() {
 					r.must(r.CancelBatch(ctx, ref))

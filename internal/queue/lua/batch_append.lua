@@ -24,6 +24,6 @@ end
 
 for _, new in ipairs(fresh) do
   accept(stem .. new.row, new.job, unpack(ARGV, new.at + 1, new.at + 3))
-  call('ZADD', batch_key(batch, 'lines'), new.row, new.row)
+  later('ZADD', batch_key(batch, 'lines'), new.row, new.row)
 end
 return reply({'ok'})

@@ -55,6 +55,21 @@ local function write_tallies()
   end
 end
 
+-- postponed holds writes until the script ends, so that a script that moves many
+-- jobs makes one call for each command and key. Nothing may read them before.
+local postponed = {}
+
+local function later(command, key, first, second)
+  local name = command .. key
+  local write = postponed[name]
+  if not write then
+    write = {command, key}
+    postponed[name], postponed[#postponed + 1] = write, write
+  end
+  write[#write + 1] = first
+  write[#write + 1] = second
+end
+
 -- A lane is "<group>.high" or "<group>.normal".
 local function group_of(lane) return string.match(lane, '^[^.]+') end
 local function is_high(lane) return string.sub(lane, -5) == '.high' end

@@ -97,14 +97,13 @@ local function enqueue(ref, job)
     joined[backlog], stirred[job.lane] = true, true
   end
   job.place = 'backlog'
-  call('ZADD', backlog, job.seq, id)
+  later('ZADD', backlog, job.seq, id)
 end
 
 -- drop_if_empty takes away the turns of a flow, and a tenant, with nothing waiting.
 local function drop_if_empty(lane, tenant, flow)
   local backlog = backlog_key(lane, tenant, flow)
   if call('EXISTS', backlog) == 1 then return end
-  joined[backlog] = nil
   call('ZREM', flows_key(lane, tenant), flow)
   if call('EXISTS', flows_key(lane, tenant)) == 0 then
     call('ZREM', tenants_key(lane), tenant)
@@ -135,12 +134,16 @@ local function promote(lane)
   end
 end
 
+-- thinned holds the backlogs that may be empty when the script ends.
+local thinned = {}
+
 -- vacate takes a job out of its place.
 local function vacate(ref, job)
   local tenant, id = split(ref)
   if job.place == 'backlog' then
-    call('ZREM', backlog_key(job.lane, tenant, job.flow), id)
-    drop_if_empty(job.lane, tenant, job.flow)
+    local backlog = backlog_key(job.lane, tenant, job.flow)
+    later('ZREM', backlog, id)
+    thinned[backlog] = thinned[backlog] or {job.lane, tenant, job.flow}
   elseif job.place == 'delayed' then
     call('ZREM', 'sandq:delayed', ref)
   elseif job.place == 'ticketed' then

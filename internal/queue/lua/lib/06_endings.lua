@@ -7,6 +7,9 @@ local OUTBOX_GRACE = 3 * SECOND
 -- A row that ends like this keeps its spec and pins, for a retry.
 local RETRYABLE = {lost = true, error = true, expired = true}
 
+-- outbox_delay is how long the ledger's own endings wait to be published.
+local outbox_delay = 0
+
 -- finalize gives a job its one result. A worker passes the encoded result and
 -- publishes it; the ledger's own endings have at most the code of an error.
 local function finalize(ref, job, status, result, code)
@@ -29,7 +32,7 @@ local function finalize(ref, job, status, result, code)
   else
     save(ref, job)
   end
-  call('ZADD', 'sandq:outbox', result and now + OUTBOX_GRACE or now, ref)
+  later('ZADD', 'sandq:outbox', now + (result and OUTBOX_GRACE or outbox_delay), ref)
   if job.session then
     local _, id = split(ref)
     call('ZREM', session_key(job.session, 'open'), id)
@@ -37,7 +40,7 @@ local function finalize(ref, job, status, result, code)
     jostled[job.session] = true
   end
   if job.batch then
-    call('RPUSH', batch_key(job.batch, 'results'), row_name(job))
+    later('RPUSH', batch_key(job.batch, 'results'), row_name(job))
   else
     call('ZADD', 'sandq:finished', now, ref)
   end

@@ -23,7 +23,7 @@ local function accept(ref, job, head, spec, blobs)
   enqueue(ref, job)
   local meta = cmsgpack.pack(job)
   call('HSET', job_key(ref), 'meta', meta, 'head', head, 'spec', spec)
-  call('ZADD', 'sandq:jobs:' .. tenant, job.seq, id)
+  later('ZADD', 'sandq:jobs:' .. tenant, job.seq, id)
   return meta
 end
 
