@@ -15,7 +15,6 @@ type BatchDefaults struct {
 	Template    string            `json:"template,omitempty"`
 	Language    string            `json:"language,omitempty" doc:"For the rows that have code."`
 	Env         map[string]string `json:"env,omitempty" doc:"Added to each row's own."`
-	Idempotent  bool              `json:"idempotent,omitzero" doc:"Marks every row idempotent."`
 	Priority    Priority          `json:"priority,omitempty" enum:"high,normal,low" doc:"Default: low."`
 	Limits      Limits            `json:"limits,omitzero" doc:"Applied limit by limit."`
 	BuildLimits Limits            `json:"build_limits,omitzero" doc:"Applied limit by limit, to the rows that have code."`

@@ -34,7 +34,6 @@ func (d *BatchDefaults) Validate() *Error {
 func (d *BatchDefaults) Apply(job JobRequest) JobRequest {
 	job.Template = cmp.Or(job.Template, d.Template)
 	job.Priority = cmp.Or(job.Priority, d.Priority, PriorityLow)
-	job.Idempotent = job.Idempotent || d.Idempotent
 	job.Limits = job.Limits.Or(d.Limits)
 	if job.Code != nil {
 		job.Language = cmp.Or(job.Language, d.Language)

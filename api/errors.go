@@ -23,6 +23,7 @@ type Error struct {
 type Details struct {
 	Field       string  `json:"field,omitempty"`
 	Line        int64   `json:"line,omitempty" doc:"The row of a batch that the field is in."`
+	ID          string  `json:"id,omitempty" doc:"The id that was generated for a job that may have been accepted."`
 	Limit       float64 `json:"limit,omitempty"`
 	RetryAfterS float64 `json:"retry_after_s,omitempty"`
 }

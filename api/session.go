@@ -84,7 +84,7 @@ type Session struct {
 	State    SessionState  `json:"state" enum:"active,parked,paused,ended,lost"`
 	Reason   SessionReason `json:"reason" doc:"Why it came to this state."`
 	Created  bool          `json:"created" doc:"This call made the session."`
-	Replaced string        `json:"replaced,omitempty" doc:"The id of the dead session that had its key."`
+	Replaced string        `json:"replaced" doc:"The id of the dead session that had its key, else empty."`
 
 	Template string            `json:"template"`
 	Image    string            `json:"image,omitempty"`

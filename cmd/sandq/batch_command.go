@@ -44,7 +44,6 @@ were skipped; 125 sandq refused the file or failed; 130 interrupted.`,
 	flags.StringVar(&defaults.Language, "language", "", "the `LANGUAGE` of code (default python)")
 	registerEnv(cmd, &env)
 	registerLimits(cmd, &defaults.Limits, &defaults.BuildLimits)
-	flags.BoolVar(&defaults.Idempotent, "idempotent", false, "allow another start after a failure of sandq's own")
 	flags.StringVar((*string)(&defaults.Priority), "priority", "", "the `LEVEL`: high, normal or low (default)")
 	cmd.Args = func(cmd *cobra.Command, args []string) (err error) {
 		switch {

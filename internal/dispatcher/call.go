@@ -23,12 +23,14 @@ import (
 const (
 	// stallTimeout cuts off a caller that neither sends nor reads for this long.
 	stallTimeout = 2 * time.Minute
-	maxWait      = 5 * time.Minute
+	maxWait      = 24 * time.Hour
 	// A body below smallBodyBytes never waits for room in memory.
 	smallBodyBytes = 256 << 10
 )
 
-var jsonOptions = json.JoinOptions(json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+// jsonOptions pass on the JSON that a program gave as its result, whatever its names.
+var jsonOptions = json.JoinOptions(jsontext.AllowDuplicateNames(true),
+	json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsonv1.OmitEmptyWithLegacySemantics(true))
 
 // call is one HTTP request.
 type call struct {
@@ -57,7 +59,7 @@ func (c *call) decode(v any) error {
 		}
 		defer c.buffered.Release(size)
 		data.Grow(int(max(c.r.ContentLength, 0)))
-		_, err = data.ReadFrom(body)
+		_, err = data.ReadFrom(hurried{body, time.Now().Add(stallTimeout)})
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
@@ -66,6 +68,20 @@ func (c *call) decode(v any) error {
 		return refusal
 	}
 	return nil
+}
+
+// hurried keeps a body that trickles in from holding its room in memory for ever.
+type hurried struct {
+	body     io.Reader
+	deadline time.Time
+}
+
+func (h hurried) Read(p []byte) (int, error) {
+	if time.Now().After(h.deadline) {
+		return 0, api.NewError(api.CodeInvalidRequest, "the body took more than %s to arrive", stallTimeout).
+			Suggest("Upload large inputs as blobs, which may take longer.")
+	}
+	return h.body.Read(p)
 }
 
 // body returns a reader whose errors are all fit for the caller.
@@ -167,11 +183,7 @@ func (c *call) wait() (time.Duration, error) {
 	if err != nil || wait < 0 {
 		return 0, api.Invalid("wait", "is %s", api.Quote(text)).Suggest("Give a time such as 30s or 500ms.")
 	}
-	if wait > maxWait {
-		return 0, api.Exceeded("wait", maxWait.Seconds(), "is %s, above the limit of %s", wait, maxWait).
-			Suggest("Wait for %s at most, and then ask again with GET.", maxWait)
-	}
-	return wait, nil
+	return min(wait, maxWait), nil
 }
 
 // number reads a query parameter from 1 to most, or returns absent.

@@ -76,13 +76,16 @@ func (c *Config) streams() results.Streams {
 	}
 }
 
+// maxOutputRetentions keeps one stuck batch from holding all output for ever.
+const maxOutputRetentions = 7
+
 // outputAge is how long output must be kept while a batch of this age is, since
 // its first rows stay for as long as its last. It moves in steps, and stays a
 // step ahead, in case no dispatcher runs for a while.
 func (c *Config) outputAge(oldestBatch time.Duration) time.Duration {
 	age, step := c.streams().OutputAge, max(c.Retention/4, time.Minute)
 	if oldestBatch > 0 {
-		age = max(age, oldestBatch.Truncate(step)+2*step)
+		age = max(age, min(oldestBatch.Truncate(step)+2*step, maxOutputRetentions*c.Retention))
 	}
 	return age
 }

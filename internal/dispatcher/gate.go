@@ -15,7 +15,9 @@ import (
 // the room to finish.
 const (
 	maxRedisFill  = 0.7
-	maxOutputFill = 0.9
+	maxStreamFill = 0.9
+	// resultBytes is what an unfinished job may yet add to Redis.
+	resultBytes = 1300
 	// jobOverheadBytes is what a job costs Redis beyond its own bytes, result included.
 	jobOverheadBytes = 2048
 	fullRetry        = 5 * time.Second
@@ -25,7 +27,7 @@ const (
 type gate struct {
 	mu                    sync.Mutex
 	redisUsed, redisLimit int64
-	outputFill            float64
+	output, blobs         results.Level
 	loads                 map[string]queue.Load
 	// lowDisk has the groups whose workers are all short of disk.
 	lowDisk map[string]bool
@@ -38,9 +40,11 @@ func (g *gate) admit(group string, bytes int) *api.Error {
 	var refusal *api.Error
 	switch after := g.redisUsed + int64(bytes); {
 	case g.redisLimit > 0 && float64(after) > maxRedisFill*float64(g.redisLimit):
-		refusal = api.NewError(api.CodeStorageFull, "Redis uses %d of its %d MiB, and keeps the rest for accepted jobs", g.redisUsed>>20, g.redisLimit>>20)
-	case g.outputFill > maxOutputFill:
-		refusal = api.NewError(api.CodeStorageFull, "the output stream is %.0f%% full, and keeps the rest for accepted jobs", 100*g.outputFill)
+		refusal = api.NewError(api.CodeStorageFull, "Redis needs %d of its %d MiB, and keeps the rest for accepted jobs", g.redisUsed>>20, g.redisLimit>>20)
+	case tooFull(g.output, 0):
+		refusal = streamFull("output", g.output)
+	case tooFull(g.blobs, 0):
+		refusal = streamFull("blob", g.blobs)
 	case g.lowDisk[group]:
 		refusal = api.NewError(api.CodeStorageFull, "every worker of group %s is short of disk", api.Quote(group))
 	default:
@@ -48,6 +52,28 @@ func (g *gate) admit(group string, bytes int) *api.Error {
 		return nil
 	}
 	return refusal.RetryAfter(fullRetry)
+}
+
+// admitBlob is admit for an upload of this size, or of an unknown one below 0.
+func (g *gate) admitBlob(size int64) *api.Error {
+	if refusal := g.admit("", jobOverheadBytes); refusal != nil {
+		return refusal
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if tooFull(g.blobs, size) {
+		return streamFull("blob", g.blobs).RetryAfter(fullRetry)
+	}
+	g.blobs.Used += max(size, 0)
+	return nil
+}
+
+func tooFull(level results.Level, more int64) bool {
+	return level.Limit > 0 && float64(level.Used+more) > maxStreamFill*float64(level.Limit)
+}
+
+func streamFull(name string, level results.Level) *api.Error {
+	return api.NewError(api.CodeStorageFull, "the %s stream holds %d of its %d MiB, and keeps a tenth for accepted jobs", name, level.Used>>20, level.Limit>>20)
 }
 
 func (g *gate) lastLoads() map[string]queue.Load {
@@ -68,6 +94,7 @@ func (s *Service) watchRedis(ctx context.Context) error {
 	lowDisk := map[string]bool{}
 	for group, load := range loads {
 		lowDisk[group] = load.Slots > 0 && load.LowDiskSlots == load.Slots
+		used += (load.Queued + load.Running) * resultBytes
 	}
 	s.gate.mu.Lock()
 	defer s.gate.mu.Unlock()
@@ -76,7 +103,7 @@ func (s *Service) watchRedis(ctx context.Context) error {
 }
 
 func (s *Service) watchStreams(ctx context.Context) error {
-	fill, err := s.store.OutputFill(ctx)
+	output, blobs, err := s.store.Levels(ctx)
 	if errors.Is(err, results.ErrMissing) {
 		s.log.Error("JetStream has lost a stream, so stored output or blobs are gone: making it anew")
 		defer s.catalog.recheck()
@@ -87,6 +114,6 @@ func (s *Service) watchStreams(ctx context.Context) error {
 	}
 	s.gate.mu.Lock()
 	defer s.gate.mu.Unlock()
-	s.gate.outputFill = fill
+	s.gate.output, s.gate.blobs = output, blobs
 	return nil
 }

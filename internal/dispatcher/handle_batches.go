@@ -28,7 +28,7 @@ func batchRoutes() []route {
 		},
 		{
 			method: get, path: "/v1/batches/{id}", id: "getBatch", summary: "Get a batch",
-			params: []param{id, {inQuery, "wait", "string", "How long to wait for the batch to be finished, such as 30s. At most 5m."}},
+			params: []param{id, {inQuery, "wait", "string", "How long to wait for the batch to be finished, such as 30s. More than 24h counts as 24h."}},
 			reply:  api.Batch{}, handle: (*call).getBatch,
 		},
 		{
@@ -52,7 +52,7 @@ func batchRoutes() []route {
 			params: []param{
 				id, cursorParam, outputParam,
 				{inQuery, "limit", "integer", "The most jobs in the page, up to 1000. Default: 100. Large jobs make a page shorter."},
-				{inQuery, "wait", "string", "How long to wait for a result if there is no new one, such as 30s. At most 5m."},
+				{inQuery, "wait", "string", "How long to wait for a result if there is no new one, such as 30s. More than 24h counts as 24h."},
 				{inQuery, "order", "string", "finish (the default): every job as it ends. line: each row's latest job, up to the first that is not final."},
 			},
 			reply: api.BatchResults{}, handle: (*call).getBatchResults,

@@ -26,7 +26,7 @@ func (c *call) putBlob() error {
 	var size int64
 	body, err := c.body(c.cfg.MaxBlobMB << 20)
 	if err == nil {
-		if refusal := c.gate.admit("", jobOverheadBytes); refusal != nil {
+		if refusal := c.gate.admitBlob(c.r.ContentLength); refusal != nil {
 			return refusal
 		}
 		size, err = c.blobs.Put(c.ctx, c.caller.Tenant, digest, body)

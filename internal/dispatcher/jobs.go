@@ -17,6 +17,9 @@ import (
 // ledgerPoll is how often a waiter asks the ledger, in case NATS dropped the result.
 const ledgerPoll = time.Second
 
+// maxReplyBytes bounds the output of the large jobs that are in memory at once.
+const maxReplyBytes = 256 << 20
+
 // Get returns a job.
 func (s *Service) Get(ctx context.Context, ref queue.Ref, view View) (*api.Job, error) {
 	return s.observe(ctx, ref, view, func() (*queue.Record, error) {
@@ -98,6 +101,9 @@ func (s *Service) fromMessage(ctx context.Context, msg *results.Message, record 
 func (s *Service) present(ctx context.Context, record *queue.Record, withOutput bool) (*api.Job, error) {
 	job := &api.Job{JobInfo: s.describe(ctx, record)}
 	if withOutput && job.Status.Final() {
+		if err := s.reserve(ctx, job.StdoutBytes+job.StderrBytes+record.Result.ReportBytes); err != nil {
+			return nil, err
+		}
 		stdout, stderr, err := s.readOutput(ctx, record, &job.JobInfo, math.MaxInt64)
 		if err != nil {
 			return nil, err
@@ -108,6 +114,20 @@ func (s *Service) present(ctx context.Context, record *queue.Record, withOutput 
 		}
 	}
 	return job, nil
+}
+
+// reserve waits for room in memory for a large job, and holds it until the
+// request ends. Such a job ends its page, so no request waits while it holds.
+func (s *Service) reserve(ctx context.Context, bytes int64) error {
+	if bytes < maxPageBytes {
+		return nil
+	}
+	bytes = min(bytes, maxReplyBytes)
+	if err := s.replies.Acquire(ctx, bytes); err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { s.replies.Release(bytes) })
+	return nil
 }
 
 // describe adds to the record why a job waits, if it waits in vain.

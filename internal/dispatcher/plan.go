@@ -118,7 +118,7 @@ func (p *plan) job(ctx context.Context, fingerprint string) (*queue.NewJob, map[
 	}
 	r, t := &p.request, &p.template.template
 	job := &queue.NewJob{
-		Fingerprint: fingerprint, Group: t.Group, Session: r.Session, Background: r.Background,
+		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background,
 		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS),
 		Head: queue.Head{Name: r.Name, Labels: r.Labels, Template: t.Name, Trace: telemetry.Traceparent(ctx)},
 	}

@@ -34,7 +34,7 @@ const inPath, inQuery, inHeader = "path", "query", "header"
 var (
 	idParam     = param{inPath, "id", "string", "The job's id."}
 	digestParam = param{inPath, "digest", "string", `"sha256:" and the content's SHA-256 in lower-case hex.`}
-	waitParam   = param{inQuery, "wait", "string", "How long to wait for the job to be final, such as 30s. At most 5m."}
+	waitParam   = param{inQuery, "wait", "string", "How long to wait for the job to be final, such as 30s. More than 24h counts as 24h."}
 	cursorParam = param{inQuery, "cursor", "string", "The last page's next."}
 	statusParam = param{inQuery, "status", "string", "Only jobs with this status. A page may then be short and still have a next."}
 	outputParam = param{inQuery, "output", "boolean", "With false, stdout and stderr are left empty."}

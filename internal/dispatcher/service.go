@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
@@ -35,6 +36,8 @@ type Service struct {
 	catalog *catalog
 	gate    *gate
 	workers workerLinks
+	// replies is the room for the output of large jobs.
+	replies *semaphore.Weighted
 	// name tells this dispatcher from the others.
 	name string
 	// outboxDue and eventsDue ask for a pass over the results and the events now.
@@ -61,6 +64,7 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Service, er
 		cfg: cfg, telemetry: t, log: t.Log, tracer: t.Tracer,
 		backend: b, ledger: b.Ledger, store: b.Results, blobs: b.Blobs,
 		catalog: newCatalog(cfg, b, t.Log), gate: new(gate), workers: newWorkerLinks(b.Results), name: api.NewID(),
+		replies:   semaphore.NewWeighted(maxReplyBytes),
 		outboxDue: make(chan struct{}, 1), eventsDue: make(chan struct{}, 1), stopping: make(chan struct{}),
 	}
 	s.stopWaits = sync.OnceFunc(func() { close(s.stopping) })

@@ -32,7 +32,21 @@ func (s *Service) Submit(ctx context.Context, tenant string, request *api.JobReq
 	ref := queue.Ref{Tenant: tenant, ID: cmp.Or(request.ID, api.NewID())}
 	ctx, span := s.tracer.Start(ctx, "submit", trace.WithSpanKind(trace.SpanKindServer), telemetry.Job(ref.Tenant, ref.ID))
 	defer func() { telemetry.End(span, err) }()
-	return s.observe(ctx, ref, view, func() (*queue.Record, error) { return s.accept(ctx, ref, request) })
+	job, err := s.observe(ctx, ref, view, func() (*queue.Record, error) { return s.accept(ctx, ref, request) })
+	if err != nil && request.ID == "" {
+		err = unclear(ref, s.Explain(ctx, err))
+	}
+	return job, err
+}
+
+// unclear amends the failure of a request without an id if its job may have been
+// accepted, because the same request would then run it a second time.
+func unclear(ref queue.Ref, failure *api.Error) *api.Error {
+	if failure.Code == api.CodeUnavailable || failure.Code == api.CodeInternal {
+		failure.Retryable, failure.Details = false, api.Details{ID: ref.ID}
+		failure.Suggest("The job may have been accepted. Send it again with the id %s: it will not run twice.", api.Quote(ref.ID))
+	}
+	return failure
 }
 
 func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobRequest) (*queue.Record, error) {

@@ -3,6 +3,7 @@ package dispatcher
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -75,11 +76,15 @@ func (s *Service) reapWorkers(ctx context.Context) error {
 }
 
 func (s *Service) keepOutput(ctx context.Context) error {
-	oldest, err := s.ledger.OldestBatch(ctx)
+	batch, oldest, err := s.ledger.OldestBatch(ctx)
 	if err != nil {
 		return err
 	}
-	return s.store.SetOutputAge(ctx, s.cfg.outputAge(oldest))
+	age := s.cfg.outputAge(oldest)
+	if err := s.store.SetOutputAge(ctx, age); err != nil || oldest <= age {
+		return err
+	}
+	return fmt.Errorf("batch %s is older than %s, so its first rows lose their output: cancel it if it is stuck, or raise --retention", batch, age)
 }
 
 func (s *Service) wakeOutbox() { signal(s.outboxDue) }

@@ -3,6 +3,7 @@
 package queue_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -56,6 +57,7 @@ type storedJob struct {
 	Status     api.Status `json:"status"`
 	Attempts   int        `json:"attempts"`
 	Lane       string     `json:"lane"`
+	Group      string     `json:"group"`
 	Flow       string     `json:"flow"`
 	Place      string     `json:"place"`
 	Holder     string     `json:"holder"`
@@ -174,7 +176,7 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 	}
 	needsSpec := !job.Status.Final()
 	if needsSpec {
-		want.add("sandq:count:"+string(job.Status), group, 1)
+		want.add("sandq:count:"+string(job.Status), cmp.Or(job.Group, strings.Split(job.Lane, ".")[0]), 1)
 	}
 	if job.Batch != "" {
 		needsSpec = deriveRow(got, want, inPlace, ref, job) || needsSpec

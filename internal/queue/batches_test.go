@@ -100,7 +100,7 @@ func TestAbandonedOpenBatchExpires(t *testing.T) {
 func TestOldestBatchIsTheOldestThatIsKept(t *testing.T) {
 	r := connect(t, "appendonly no")
 	age := func() time.Duration {
-		age, err := r.OldestBatch(ctx)
+		_, age, err := r.OldestBatch(ctx)
 		r.must(err)
 		return age
 	}

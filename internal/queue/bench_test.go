@@ -61,7 +61,7 @@ func benchRows(n int) ([]queue.NewRow, float64) {
 	code := strings.Repeat("x", 200)
 	spec := queue.Spec{Revision: strings.Repeat("r", 32), Code: &queue.Content{Data: []byte(code)}}.Encode()
 	return newRows(1, n, func(job *queue.NewJob) {
-		job.Fingerprint, job.Spec = strings.Repeat("f", 24), spec
+		job.Fingerprint, job.Revision, job.Spec = strings.Repeat("f", 24), strings.Repeat("r", 32), spec
 		job.Head = queue.Head{Template: api.DefaultTemplate, Trace: strings.Repeat("t", 55)}
 	}), float64(len(code))
 }

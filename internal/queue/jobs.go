@@ -32,6 +32,8 @@ type NewJob struct {
 	Idempotent  bool
 	StartWithin time.Duration
 	Head        Head
+	// Revision is the spec's. Its image is kept for as long as the job may run.
+	Revision string
 	// Session is the id of the one that it runs in, if any.
 	Session    string
 	Background bool
@@ -58,7 +60,7 @@ func lane(group string, high bool) string {
 
 func (j *NewJob) seed() meta {
 	m := meta{
-		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent,
+		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent, Revision: j.Revision,
 		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
 	}
 	if j.Session != "" {

@@ -111,7 +111,7 @@ func needs(digests ...string) option { return func(job *queue.NewJob) { job.Blob
 
 // newJob takes a name such as "tenant:id".
 func newJob(name string, options ...option) *queue.NewJob {
-	job := &queue.NewJob{Ref: queue.ParseRef(name), Fingerprint: "print", Group: group, Spec: []byte("spec of " + name)}
+	job := &queue.NewJob{Ref: queue.ParseRef(name), Fingerprint: "print", Group: group, Revision: "r", Spec: []byte("spec of " + name)}
 	for _, apply := range options {
 		apply(job)
 	}

@@ -61,14 +61,15 @@ func (l *Ledger) ReapBatches(ctx context.Context, nudge func(incarnation string)
 	return classify(err)
 }
 
-// OldestBatch returns the age of the oldest batch that has not expired, or 0.
-func (l *Ledger) OldestBatch(ctx context.Context) (time.Duration, error) {
+// OldestBatch returns the oldest batch that has not expired and its age, which is 0 if there is none.
+func (l *Ledger) OldestBatch(ctx context.Context) (BatchRef, time.Duration, error) {
 	p := l.client.Pipeline()
 	oldest, now := p.ZRangeWithScores(ctx, "sandq:batch-starts", 0, 0), p.Time(ctx)
 	if _, err := p.Exec(ctx); err != nil || len(oldest.Val()) == 0 {
-		return 0, classify(err)
+		return BatchRef{}, 0, classify(err)
 	}
-	return now.Val().Sub(time.UnixMicro(int64(oldest.Val()[0].Score))), nil
+	first := oldest.Val()[0]
+	return BatchRef(ParseRef(first.Member.(string))), now.Val().Sub(time.UnixMicro(int64(first.Score))), nil
 }
 
 // exhaust repeats a script for as long as it says that there is more to do.

@@ -48,6 +48,7 @@ type meta struct {
 	V           int        `json:"v"`
 	Fingerprint string     `json:"fingerprint"`
 	Lane        string     `json:"lane"`
+	Revision    string     `json:"revision,omitempty"`
 	Flow        string     `json:"flow"`
 	Idempotent  bool       `json:"idempotent,omitempty"`
 	Within      int64      `json:"within,omitempty"`

@@ -38,6 +38,7 @@ type sessionMeta struct {
 	Template    string     `json:"template,omitempty"`
 	Image       string     `json:"image,omitempty"`
 	Group       string     `json:"group"`
+	Revision    string     `json:"revision,omitempty"`
 	Blob        string     `json:"blob,omitempty"`
 	TTL         int64      `json:"ttl,omitempty"`
 	Idle        int64      `json:"idle,omitempty"`

@@ -77,8 +77,9 @@ func (l *Ledger) FindSession(ctx context.Context, s *NewSession) (*SessionRecord
 func (l *Ledger) acquire(ctx context.Context, s *NewSession, spec []byte) (*SessionRecord, error) {
 	seed := sessionMeta{
 		V: FormatVersion, Fingerprint: s.Fingerprint, Key: s.Key, Template: s.Template, Image: s.Spec.Image, Group: s.Group, Blob: s.Spec.Snapshot,
-		TTL:  microseconds(*cmp.Or(s.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
-		Idle: microseconds(*cmp.Or(s.Lifetime.IdleTimeoutS, new(0.0))), OnIdle: cmp.Or(s.Lifetime.OnIdle, api.OnIdlePause),
+		Revision: s.Spec.Revision,
+		TTL:      microseconds(*cmp.Or(s.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
+		Idle:     microseconds(*cmp.Or(s.Lifetime.IdleTimeoutS, new(0.0))), OnIdle: cmp.Or(s.Lifetime.OnIdle, api.OnIdlePause),
 	}
 	return l.onSession(ctx, sessionAcquireScript, s.Ref.String(), codec.MustMarshal(seed), codec.MustMarshal(s.Head), spec, s.Exclusive)
 }

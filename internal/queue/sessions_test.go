@@ -24,7 +24,8 @@ func (r *rig) host(name string, most int) {
 // wanted takes a name such as "tenant:key".
 func wanted(name string, lifetime api.Lifetime) *queue.NewSession {
 	ref := queue.ParseRef(name)
-	return &queue.NewSession{Ref: queue.Ref{Tenant: ref.Tenant, ID: api.NewID()}, Key: ref.ID, Template: "default", Group: group, Lifetime: lifetime}
+	return &queue.NewSession{Ref: queue.Ref{Tenant: ref.Tenant, ID: api.NewID()}, Key: ref.ID, Template: "default", Group: group, Lifetime: lifetime,
+		Spec: queue.SessionSpec{Revision: "r"}}
 }
 
 // session acquires a session and ends its start.

@@ -112,3 +112,16 @@ func TestUnderACapHighGoesFirstAndLowStillMoves(t *testing.T) {
 	r.same("the first turns", r.turns(8), map[string]int{"a:high": 8})
 	r.expectTurns(map[string]int{"a:high": 24, "a:low": 3})
 }
+
+func TestJobOfAGroupWithoutWorkersDoesNotUseUpTheCap(t *testing.T) {
+	r := newRig(t)
+	r.must(r.SetShares(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 1}}))
+	r.worker("w", 1)
+	r.must(r.Register(ctx, queue.Registration{Incarnation: "gone", ID: "gone", Group: "other", Slots: 1}))
+	stranded := r.submit("a:stranded", func(job *queue.NewJob) { job.Group = "other" })
+	behind := r.submit("a:behind")
+	r.must(r.Deregister(ctx, "gone"))
+	r.must(r.ReapTickets(ctx))
+	r.same("the next job", r.start("w").Ref, behind)
+	r.expect(stranded, api.StatusQueued, 0)
+}

@@ -28,7 +28,7 @@ type storedSnapshot struct {
 
 // SaveSnapshot records a snapshot and pins its blob. The error is ErrNotFound if that is missing.
 func (l *Ledger) SaveSnapshot(ctx context.Context, ref Ref, snapshot Snapshot) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, "save", codec.MustMarshal(storedSnapshot{FormatVersion, snapshot}), snapshot.Spec.Snapshot)
+	return l.onSnapshot(ctx, ref, "save", codec.MustMarshal(storedSnapshot{FormatVersion, snapshot}), snapshot.Spec.Snapshot, snapshot.Spec.Revision)
 }
 
 // Snapshot returns a snapshot.

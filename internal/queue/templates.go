@@ -23,6 +23,9 @@ type storedRevision struct {
 func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision) error {
 	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 		p.HSet(ctx, "sandq:revisions", revision.ID, codec.MustMarshal(storedRevision{FormatVersion, revision}))
+		if archive := revision.Image.Archive; archive != "" {
+			p.HSet(ctx, "sandq:images", "revision "+revision.ID, archive)
+		}
 		p.HSet(ctx, "sandq:templates", revision.Template.Name, revision.ID)
 		return nil
 	})

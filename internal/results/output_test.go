@@ -87,7 +87,7 @@ func TestOutputThatCannotBeStoredIsLostOpenly(t *testing.T) {
 		t.Fatalf("in a full stream: %d bytes, lost %v, truncated %v", got.Stdout.Bytes, got.Lost, got.Stdout.Truncated)
 	}
 	f.expectStdout(t, token, data[:got.Stdout.Bytes])
-	if fill, err := f.OutputFill(t.Context()); err != nil || fill < 0.5 || fill > 1 {
+	if fill, _, err := f.Levels(t.Context()); err != nil || fill.Used < fill.Limit/2 || fill.Used > fill.Limit {
 		t.Errorf("the fill is %v, %v", fill, err)
 	}
 

@@ -110,7 +110,7 @@ func TestRaisedOutputAgeOutlastsARestartUntilItIsLowered(t *testing.T) {
 func TestStreamsThatAreGoneOrNewerAreReported(t *testing.T) {
 	f, ctx := newFixture(t, usualStreams), t.Context()
 	must(t, f.js.DeleteStream(ctx, "SANDQ_BLOBS"))
-	if _, err := f.OutputFill(ctx); !errors.Is(err, results.ErrMissing) {
+	if _, _, err := f.Levels(ctx); !errors.Is(err, results.ErrMissing) {
 		t.Errorf("got %v, want ErrMissing", err)
 	}
 	config := f.stream(t, outputStream).CachedInfo().Config

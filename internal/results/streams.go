@@ -126,19 +126,23 @@ func (s *Store) SetOutputAge(ctx context.Context, age time.Duration) error {
 	return classify(err)
 }
 
-// OutputFill returns how full the output stream is, from 0 to 1. The error is
-// ErrMissing if the server has lost any stream.
-func (s *Store) OutputFill(ctx context.Context) (fill float64, err error) {
+// Level is how many bytes a stream holds, and how many it may.
+type Level struct{ Used, Limit int64 }
+
+// Levels returns those of the streams that refuse data when they are full. The
+// error is ErrMissing if the server has lost any stream.
+func (s *Store) Levels(ctx context.Context) (output, blobs Level, err error) {
+	levels := map[string]Level{}
 	for _, name := range []string{blobsStream, resultsStream, outputStream} {
 		stream, err := s.js.Stream(ctx, name)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return 0, ErrMissing
+			return output, blobs, ErrMissing
 		}
 		if err != nil {
-			return 0, classify(err)
+			return output, blobs, classify(err)
 		}
 		info := stream.CachedInfo()
-		fill = float64(info.State.Bytes) / float64(info.Config.MaxBytes)
+		levels[name] = Level{Used: int64(info.State.Bytes), Limit: info.Config.MaxBytes}
 	}
-	return fill, nil
+	return levels[outputStream], levels[blobsStream], nil
 }

@@ -59,7 +59,7 @@ func (b httpBatch) results(query string) *api.BatchResults {
 func (b httpBatch) finish() *api.Batch {
 	b.t.Helper()
 	b.do("POST /close", "")
-	return b.do("GET ?wait=90s", "")
+	return b.do("GET ?wait=1000h", "") // no wait is too long to ask for
 }
 
 // rowsBody numbers jobs from 1.
@@ -71,7 +71,7 @@ func rowsBody(jobs ...string) string {
 	return `{"rows": [` + strings.Join(rows, ",") + `]}`
 }
 
-func expectBatch(t *testing.T, batch *api.Batch, state api.BatchState, counts map[api.Status]int64) {
+func expectFinished(t *testing.T, batch *api.Batch, counts map[api.Status]int64) {
 	t.Helper()
 	var rows int64
 	for _, status := range api.Statuses() {
@@ -80,8 +80,8 @@ func expectBatch(t *testing.T, batch *api.Batch, state api.BatchState, counts ma
 			t.Fatalf("got the counts %v, want %v", batch.Counts, counts)
 		}
 	}
-	if batch.State != state || batch.Rows != rows || (batch.FinishedAt != nil) != (state == api.BatchFinished) {
-		t.Fatalf("got %+v, want it %s with %d rows", batch, state, rows)
+	if batch.State != api.BatchFinished || batch.Rows != rows || batch.FinishedAt == nil {
+		t.Fatalf("got %+v, want it finished with %d rows", batch, rows)
 	}
 }
 
@@ -109,7 +109,7 @@ func TestBatchRowsTakeDefaultsAndAreOrdinaryJobs(t *testing.T) {
 	b.do("POST /rows", rowsBody(`{"shell": "echo $A $B", "env": {"B": "ß"}}`, `{"code": "echo 0123456789; exit 3"}`,
 		`{"code": "print('0123456789')", "language": "python", "limits": {"output_bytes": 99}, "name": "third"}`))
 	batch := b.finish()
-	expectBatch(t, batch, api.BatchFinished, map[api.Status]int64{api.StatusSucceeded: 2, api.StatusFailed: 1})
+	expectFinished(t, batch, map[api.Status]int64{api.StatusSucceeded: 2, api.StatusFailed: 1})
 	if kept := batch.ExpiresAt.Sub(*batch.FinishedAt); kept != 24*time.Hour {
 		t.Errorf("the batch is kept for %s after its end", kept)
 	}
@@ -159,7 +159,7 @@ func TestBatchRequestsCanAllBeRepeated(t *testing.T) {
 	}
 	b.do("POST /close", "")
 	batch := b.do("POST /cancel", "")
-	expectBatch(t, batch, api.BatchFinished, map[api.Status]int64{api.StatusSucceeded: 2})
+	expectFinished(t, batch, map[api.Status]int64{api.StatusSucceeded: 2})
 	if batch.Canceled || !batch.FinishedAt.Equal(*ended) {
 		t.Errorf("a finished batch changed: %+v", batch)
 	}
@@ -215,7 +215,7 @@ func TestBatchBadRowIsNamedByLineAndFieldAndNothingIsQueued(t *testing.T) {
 	}
 	b.call("POST /rows", `{"rows": [{"job": {"shell": "x"}}]}`).refusal(t, api.CodeInvalidRequest)
 	b.call("POST /rows", rowsBody(slices.Repeat(good, 5)...)).refusal(t, api.CodeLimitExceeded)
-	expectBatch(t, b.finish(), api.BatchFinished, nil)
+	expectFinished(t, b.finish(), nil)
 }
 
 func TestBatchBadRequestsNameTheirField(t *testing.T) {
@@ -258,7 +258,7 @@ func TestBatchResultsComeAsTheyFinishOrByLine(t *testing.T) {
 	byLine := b.results("order=line")
 	expectLines(t, byLine, false, 1)
 
-	expectBatch(t, b.do("POST /cancel", ""), api.BatchFinished, map[api.Status]int64{api.StatusSucceeded: 2, api.StatusCanceled: 1})
+	expectFinished(t, b.do("POST /cancel", ""), map[api.Status]int64{api.StatusSucceeded: 2, api.StatusCanceled: 1})
 	expectLines(t, b.results("cursor="+idle.Next), true, 2)
 	expectLines(t, b.results("limit=1&cursor="+first.Next), false, api.MaxBatchLine)
 	expectLines(t, b.results("order=line&cursor="+byLine.Next), true, 2, api.MaxBatchLine)
@@ -283,11 +283,11 @@ func TestBatchRetryRunsOnlyRowsWithoutAVerdict(t *testing.T) {
 	b.do("POST /rows", rowsBody(`{"shell": "exit 1"}`, `{"shell": "true", "cwd": "missing"}`,
 		`{"shell": "true", "template": "batch-unserved", "start_within_s": 0.01}`))
 	counts := map[api.Status]int64{api.StatusFailed: 1, api.StatusError: 1, api.StatusExpired: 1}
-	expectBatch(t, b.finish(), api.BatchFinished, counts)
+	expectFinished(t, b.finish(), counts)
 	before, seen := b.results("order=line").Jobs, b.results("").Next
 	for range 2 {
 		b.do("POST /retry", `{"round": 1}`)
-		expectBatch(t, b.finish(), api.BatchFinished, counts)
+		expectFinished(t, b.finish(), counts)
 	}
 	news := b.results("cursor=" + seen)
 	if len(news.Jobs) != 2 || news.Batch.Round != 1 || !news.Done {
@@ -304,6 +304,7 @@ func TestBatchRetryRunsOnlyRowsWithoutAVerdict(t *testing.T) {
 func TestBatchYieldsToAHighJobAndItsCancelKillsWhatRuns(t *testing.T) {
 	s := shared(t)
 	b := openBatch(t, s.caller, "{}")
+	s.run(t, shell("sleep 0.1")) // after a brief job, a worker takes some ahead for a moment
 	b.do("POST /rows", rowsBody(slices.Repeat([]string{`{"argv": ["sleep", "300"]}`}, 500)...))
 	testenv.Eventually(t, "the batch has every slot", func() bool { return b.do("GET ", "").Counts[api.StatusRunning] == slots })
 	high := s.submit(t, api.JobRequest{Argv: []string{"echo", "high"}, Priority: api.PriorityHigh})
@@ -313,11 +314,11 @@ func TestBatchYieldsToAHighJobAndItsCancelKillsWhatRuns(t *testing.T) {
 		running, cursor = page.Jobs, page.Next
 	}
 	s.call(t, "POST /v1/jobs/"+running[0].ID+"/cancel", "")
-	expect(t, s.wait(t, high), api.StatusSucceeded, "high\n") // only one slot has come free
+	expect(t, decode[api.Job](t, s.call(t, "GET /v1/jobs/"+high+"?wait=60s", "")), api.StatusSucceeded, "high\n") // only one slot has come free
 
 	if batch := b.do("POST /cancel", ""); !batch.Canceled || batch.Counts[api.StatusQueued] != 0 {
 		t.Errorf("got %+v", batch)
 	}
-	expectBatch(t, b.do("GET ?wait=90s", ""), api.BatchFinished, map[api.Status]int64{api.StatusCanceled: 500})
+	expectFinished(t, b.do("GET ?wait=90s", ""), map[api.Status]int64{api.StatusCanceled: 500})
 	b.call("POST /retry", `{"round": 1}`).refusal(t, api.CodeBatchClosed)
 }

@@ -82,7 +82,6 @@ func TestBadRequestLineOrHeaderIsRefused(t *testing.T) {
 		{"POST /v1/jobs", "Authorization: Basic " + s.token, api.CodeUnauthenticated},
 		{"POST /v1/jobs", "Content-Encoding: gzip", api.CodeInvalidRequest},
 		{"POST /v1/jobs?wait=soon", "", api.CodeInvalidRequest},
-		{"POST /v1/jobs?wait=1h", "", api.CodeLimitExceeded},
 		{"POST /v1/jobs?wiat=1s", "", api.CodeUnknownField},
 		{"POST /v1/job", "", api.CodeRouteNotFound},
 		{"PUT /v1/jobs", "", api.CodeMethodNotAllowed},

@@ -103,7 +103,7 @@ func glob(patterns ...string) (paths []string) {
 
 var (
 	// lasting are the keys whose number does not grow with jobs, blobs or workers.
-	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|templates|revisions|images|shares|blob:@images:.*)$` +
+	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|templates|revisions|images|shares|blobs|blob:@images:.*)$` +
 		`|^asynq:(queues|servers|workers|\{.*\}:(processed|failed)(:.*)?)$`)
 	// A ticket that a dead worker had just fetched stays under asynq's lease for
 	// some minutes, and then comes back as a stale one.

@@ -31,12 +31,13 @@ local function retry()
     local head, spec, blobs = unpack(call('HMGET', job_key(ref), 'head', 'spec', 'blobs'))
     local job = {
       v = FORMAT, fingerprint = old.fingerprint, lane = old.lane, flow = old.flow, idempotent = old.idempotent,
-      within = old.within, batch = batch, line = old.line, retry = (old.retry or 0) + 1,
+      within = old.within, revision = old.revision, batch = batch, line = old.line, retry = (old.retry or 0) + 1,
     }
     accept(stem .. row_name(job), job, head, spec, blobs or '')
     call('ZREM', lines, row)
     call('ZADD', lines, whole(job.line), row_name(job))
     count(old, -1)
+    use_revision(old, -1)
     release_blobs(tenant, blobs)
     call('HDEL', job_key(ref), 'spec', 'blobs')
   end
@@ -46,10 +47,13 @@ end
 
 -- delete leaves nothing but a tombstone, which Redis removes in its time.
 local function delete()
+  local retryable = call('LPOP', batch_key(batch, 'retryable'), STEP)
+  for _, row in ipairs(retryable or {}) do use_revision(load(stem .. row), -1) end
+  if retryable and #retryable == STEP then return true end
   local rows = call('LPOP', batch_key(batch, 'results'), STEP) or {}
   for _, row in ipairs(rows) do forget(stem .. row) end
   if #rows == STEP then return true end
-  call('UNLINK', key, lines, batch_key(batch, 'retryable'))
+  call('UNLINK', key, lines)
   call('HSET', key, 'v', FORMAT, 'expired', expired)
   call('PEXPIRE', key, tombstone_ms)
   return false

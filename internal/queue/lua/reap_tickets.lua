@@ -2,6 +2,11 @@
 -- way to a worker. Returns 1 if there may be more to do.
 local lane = ARGV[1]
 
+-- Tickets that no worker can take would count against their tenants' caps.
+if lane ~= session_lane(string.sub(lane, 2)) and call('HEXISTS', 'sandq:slots', group_of(lane)) == 0 then
+  for _, ref in ipairs(call('ZRANGE', 'sandq:ticketed:' .. lane, 0, STEP - 1)) do requeue(ref, load(ref), 0) end
+end
+
 local refs = due('sandq:ticketed:' .. lane, now)
 for _, ref in ipairs(refs) do
   local job = load(ref)

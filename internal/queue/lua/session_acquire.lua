@@ -58,6 +58,7 @@ if refusal then return reply({refusal}) end
 new.created, new.starting, new.reason = now, true, 'created'
 new.expires, new.ttl = new.ttl and now + new.ttl, nil
 pin_blobs(tenant, new.blob, 1)
+use_revision(new, 1)
 if new.key then call('HSET', keys, new.key, id) end
 call('HSET', session_key(ref), 'head', head, 'spec', spec)
 call('ZADD', 'sandq:sessions:' .. tenant, call('INCR', 'sandq:sequence'), id)

@@ -40,3 +40,25 @@ local function release_blobs(tenant, digests)
     call('ZADD', 'sandq:blobs', 'NX', 0, name)
   end
 end
+
+-- The blob of an image has no pins. It is needed while a template, or anything
+-- that may yet start a sandbox, has a revision with that image.
+local function use_revision(user, change)
+  if user.revision then tally('sandq:revision-users', user.revision, change) end
+end
+
+-- keep_image says whether a blob is a needed image, and forgets the keys of one that is not.
+local function keep_image(name)
+  local digest = string.match(name, '^@images:(.+)$')
+  if not digest then return false end
+  for _, revisions in ipairs({call('HVALS', 'sandq:templates'), call('HKEYS', 'sandq:revision-users')}) do
+    for _, revision in ipairs(revisions) do
+      if call('HGET', 'sandq:images', 'revision ' .. revision) == digest then return true end
+    end
+  end
+  local images = call('HGETALL', 'sandq:images')
+  for i = 1, #images, 2 do
+    if images[i + 1] == digest then call('HDEL', 'sandq:images', images[i]) end
+  end
+  return false
+end

@@ -24,7 +24,8 @@ local function finalize(ref, job, status, result, code)
     call('RPUSH', batch_key(job.batch, 'retryable'), row_name(job))
   else
     if job.pins then pin_blobs(split(ref), call('HGET', key, 'blobs'), -1) end
-    job.flow, job.within, job.pins = nil, nil, nil
+    use_revision(job, -1)
+    job.flow, job.within, job.pins, job.revision = nil, nil, nil, nil
     call('HDEL', key, 'spec', 'blobs')
   end
   if result then

@@ -6,6 +6,7 @@ local function accept(ref, job, head, spec, blobs)
   job.seq = call('INCR', 'sandq:sequence')
   job.status, job.created, job.attempts = 'queued', now, 0
   count(job, 1)
+  use_revision(job, 1)
   if job.within then
     job.deadline = now + job.within
     call('ZADD', 'sandq:deadlines', job.deadline, ref)

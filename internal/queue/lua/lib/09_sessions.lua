@@ -74,6 +74,7 @@ local function end_session(ref, s, reason)
   end
   call('ZADD', 'sandq:sessions-ended', now, ref)
   release_blobs(split(ref), s.blob)
+  use_revision(s, -1)
   tell_worker(ref, s)
   save_session(ref, s, reason)
   jostled[ref] = true
@@ -132,6 +133,7 @@ local function snapshot_key(ref) return 'sandq:snapshot:' .. ref end
 
 local function forget_snapshot(ref)
   release_blobs(split(ref), call('HGET', snapshot_key(ref), 'blob'))
+  use_revision({revision = call('HGET', snapshot_key(ref), 'revision')}, -1)
   call('ZREM', 'sandq:snapshots', ref)
   return call('DEL', snapshot_key(ref))
 end
