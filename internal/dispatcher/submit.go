@@ -44,7 +44,7 @@ func (s *Service) Submit(ctx context.Context, tenant string, request *api.JobReq
 func unclear(ref queue.Ref, failure *api.Error) *api.Error {
 	if failure.Code == api.CodeUnavailable || failure.Code == api.CodeInternal {
 		failure.Retryable, failure.Details = false, api.Details{ID: ref.ID}
-		failure.Suggest("The job may have been accepted. Send it again with the id %s: it will not run twice.", api.Quote(ref.ID))
+		return failure.Suggest("The job may have been accepted. Send it again with the id %s: it will not run twice.", api.Quote(ref.ID))
 	}
 	return failure
 }

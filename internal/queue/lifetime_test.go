@@ -28,10 +28,10 @@ func (r *rig) firesAfter(d time.Duration, ref queue.Ref, state api.SessionState,
 	r.must(err)
 	r.tick(d - time.Microsecond)
 	r.expectSession(ref, before.State(), before.Reason)
-	r.dirty("w")
+	r.dirty()
 	r.tick(time.Microsecond)
 	r.expectSession(ref, state, reason)
-	r.same("what the worker is told of", r.dirty("w"), []queue.Ref{ref})
+	r.same("what the worker is told of", r.dirty(), []queue.Ref{ref})
 	r.audit()
 }
 
@@ -99,7 +99,7 @@ func TestEveryResumeArmsTheIdleClockButAFileCallAloneDoesNot(t *testing.T) {
 		r.tick(time.Hour)
 		resume()
 		r.expectSession(ref, api.SessionActive, reason)
-		r.same("what the worker is told of", r.dirty("w"), []queue.Ref{ref})
+		r.same("what the worker is told of", r.dirty(), []queue.Ref{ref})
 		r.firesAfter(10*time.Second, ref, api.SessionPaused, api.ReasonIdle)
 	}
 }

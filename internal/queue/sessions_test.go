@@ -61,8 +61,8 @@ func (r *rig) events(caller string) (words []string) {
 	return words
 }
 
-func (r *rig) dirty(worker string) []queue.Ref {
-	news, err := r.Heartbeat(ctx, worker, queue.Condition{})
+func (r *rig) dirty() []queue.Ref {
+	news, err := r.Heartbeat(ctx, "w", queue.Condition{})
 	r.must(err)
 	for _, ref := range news.Sessions {
 		r.must(errorOf(r.SyncSession(ctx, ref)))
@@ -84,7 +84,7 @@ func TestConcurrentAcquiresOfAKeyThroughTwoLedgersShareOneSession(t *testing.T) 
 			got[i] = session.Ref
 		}
 	})
-	r.same("the sessions", slices.Compact(got), r.dirty("w"))
+	r.same("the sessions", slices.Compact(got), r.dirty())
 	for _, other := range []string{key + " ", "b" + key[1:], "a:", "a:"} {
 		got = append(got, r.session(other, api.Lifetime{}))
 	}

@@ -22,13 +22,12 @@ func (c conversation) ask(line, body string) reply {
 }
 
 // becomes sends a request that must return the session in this state.
-func (c conversation) becomes(line, body string, state api.SessionState) *api.Session {
+func (c conversation) becomes(line, body string, state api.SessionState) {
 	c.t.Helper()
 	session := decode[api.Session](c.t, c.ask(line, body))
 	if session.State != state {
 		c.t.Fatalf("%s got %+v, want it %s", line, session, state)
 	}
-	return session
 }
 
 // sessionEvents subscribes, and returns a check of the next events, each written as "state/reason".
