@@ -73,7 +73,7 @@ func tooFull(level results.Level, more int64) bool {
 }
 
 func streamFull(name string, level results.Level) *api.Error {
-	return api.NewError(api.CodeStorageFull, "the %s stream holds %d of its %d MiB, and keeps a tenth for accepted jobs", name, level.Used>>20, level.Limit>>20)
+	return api.NewError(api.CodeStorageFull, "JetStream's %s stream holds %d of its %d MiB, and keeps a tenth for accepted jobs", name, level.Used>>20, level.Limit>>20)
 }
 
 func (g *gate) lastLoads() map[string]queue.Load {

@@ -27,6 +27,10 @@ func (c *call) putBlob() error {
 	body, err := c.body(c.cfg.MaxBlobMB << 20)
 	if err == nil {
 		if refusal := c.gate.admitBlob(c.r.ContentLength); refusal != nil {
+			// A caller that is cut off while it sends would not hear why.
+			if c.r.Header.Get("Expect") == "" {
+				_, _ = io.Copy(io.Discard, body)
+			}
 			return refusal
 		}
 		size, err = c.blobs.Put(c.ctx, c.caller.Tenant, digest, body)
