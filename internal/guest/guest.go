@@ -11,10 +11,8 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -24,10 +22,11 @@ import (
 )
 
 type guest struct {
-	// tasks are run by the cell thread, which alone uses the fields below it.
-	tasks   chan func()
+	// The cell thread alone uses the fields below it.
+	*cellThread
 	builder *builder
 	disks   disks
+	habits  habits
 	cell    *cell
 	// cellNumber is that of the last Prepare, and prepareErr its outcome.
 	cellNumber int
@@ -59,19 +58,17 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	g := &guest{tasks: make(chan func()), builder: builder, disks: disks{}}
-	go func() {
-		runtime.LockOSThread()
-		for task := range g.tasks {
-			task()
-		}
-	}()
+	thread, err := startCellThread()
+	if err != nil {
+		return err
+	}
+	g := &guest{cellThread: thread, builder: builder, disks: disks{}}
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			return fmt.Errorf("accept: %w", err)
 		}
-		go g.serve(conn)
+		go func() { g.serve(next(conn)) }()
 	}
 }
 
@@ -98,52 +95,27 @@ func redirectLog() error {
 	return unix.Dup3(fd, 2, 0)
 }
 
-func (g *guest) serve(conn *wire.Conn) {
-	defer conn.Close()
-	for {
-		req, fds, err := conn.Next()
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				fmt.Fprintln(os.Stderr, "read a request:", err)
-			}
-			return
-		}
-		if req.Session != nil && req.Session.Dial != 0 {
-			g.relay(conn, req.Session.Dial)
-			return
-		}
-		reply, err := g.handle(req, fds, conn)
-		wire.CloseAll(fds...)
-		if err != nil && !errors.As(err, &reply.Refusal) {
-			reply.Fault = err.Error()
-		}
-		if conn.Answer(reply) != nil {
-			return
-		}
-	}
-}
-
-func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire.Reply, err error) {
+func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn, onCellThread runner) (reply wire.Reply, err error) {
 	switch {
 	case req.Session != nil:
 		reply, err = g.serveSession(req.Session, fds)
 	case req.Stage != nil && g.session.Load() != nil:
-		err = g.onCellThread(func() (err error) {
+		err = onCellThread(func() (err error) {
 			reply.Program, err = g.session.Load().stage(req.Stage, conn)
 			return err
 		})
 	case req.Prepare != nil:
-		err = g.onCellThread(func() error { return g.prepare(req.Prepare, fds) })
+		err = onCellThread(func() error { return g.prepare(req.Prepare, fds) })
 	case req.Stage != nil:
-		err = g.onCellThread(func() (err error) {
+		err = onCellThread(func() (err error) {
 			if req.Stage.Cell != g.cellNumber || !alive(g.swapFresh(0)) {
 				return errors.New("the cell is not fresh")
 			}
-			g.cell.job, reply.Program, err = stage(req.Stage, conn)
+			g.cell.job, reply.Program, err = stage(req.Stage, g.habits.accounts(req.Stage), conn)
 			return err
 		})
 	case req.Run != nil:
-		reply.Exit, err = g.runOnce(req.Run, fds)
+		reply.Exit, err = g.runOnce(req.Run, fds, onCellThread)
 	case req.File != nil:
 		reply, err = g.serveFiles(req.File, conn)
 	}
@@ -154,12 +126,6 @@ func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn) (reply wire
 	}
 	reply.Ready = alive(g.freshInit)
 	return reply, err
-}
-
-func (g *guest) onCellThread(task func() error) error {
-	done := make(chan error, 1)
-	g.tasks <- func() { done <- task() }
-	return <-done
 }
 
 // swapFresh sets freshInit, and returns what it was.
@@ -200,13 +166,14 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 		return err
 	}
 	if g.cell, err = g.builder.build(dir, "/"); err == nil {
+		g.habits.warm()
 		g.swapFresh(g.cell.init)
 	}
 	return err
 }
 
 // runOnce starts the run unless it has started before, and waits for its end.
-func (g *guest) runOnce(spec *wire.Run, fds []int) (*wire.Exit, error) {
+func (g *guest) runOnce(spec *wire.Run, fds []int, onCellThread runner) (*wire.Exit, error) {
 	g.mu.Lock()
 	first := g.run == nil || g.run.id != spec.ID
 	if first {
@@ -215,7 +182,7 @@ func (g *guest) runOnce(spec *wire.Run, fds []int) (*wire.Exit, error) {
 	r := g.run
 	g.mu.Unlock()
 	if first {
-		g.tasks <- func() { r.execute(g.builder, g.cell, spec, fds) }
+		_ = onCellThread(func() error { r.execute(g.builder, g.cell, spec, fds); return nil })
 	}
 	<-r.done
 	return r.exit, r.err

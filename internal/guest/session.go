@@ -101,7 +101,7 @@ func versionOf(name string) fileVersion {
 
 // stage runs on the cell thread, and returns the program's path.
 func (s *session) stage(spec *wire.Stage, content io.Reader) (string, error) {
-	_, program, err := stage(spec, content)
+	_, program, err := stage(spec, cellAccounts(), content)
 	if program != "" {
 		s.programs[program] = versionOf(program)
 	}
@@ -133,7 +133,7 @@ func (s *session) reap() {
 		case err != nil:
 			return
 		case status.Stopped(): // only the thread that forked it is its tracer
-			go func() { s.tasks <- func() { release(pid, status.StopSignal()) } }()
+			go s.post(func() { release(pid, status.StopSignal()) })
 		default:
 			s.mu.Lock()
 			if r := s.byPID[pid]; r != nil {

@@ -65,7 +65,7 @@ func (s *session) start(id string, spec *wire.Start, fds []int) error {
 // launch blames the program for whatever the session's earlier jobs can cause.
 func (r *sharedRun) launch(spec *wire.Start, fds []int) (err error) {
 	job := stagedJob{cwd: spec.Cwd, terminal: spec.Terminal != nil}
-	if job.user, err = resolveUser(spec.User, readAccounts("/etc/passwd"), readAccounts("/etc/group")); err != nil {
+	if job.user, err = cellAccounts().resolve(spec.User); err != nil {
 		return &cannotRun{spec.Process.Argv[0], err.Error(), notExecutable}
 	}
 	switch {

@@ -26,7 +26,7 @@ type stagedJob struct {
 
 // stage writes the job's files and returns the program's path. It consumes all
 // their content even when it refuses, so that the connection stays usable.
-func stage(spec *wire.Stage, content io.Reader) (*stagedJob, string, error) {
+func stage(spec *wire.Stage, known accounts, content io.Reader) (*stagedJob, string, error) {
 	rest := &io.LimitedReader{R: content}
 	for _, file := range spec.Files {
 		rest.N += file.Size
@@ -34,15 +34,15 @@ func stage(spec *wire.Stage, content io.Reader) (*stagedJob, string, error) {
 	if spec.Program != nil {
 		rest.N += spec.Program.Size
 	}
-	job, program, err := writeJob(spec, rest)
+	job, program, err := writeJob(spec, known, rest)
 	if _, drainErr := io.Copy(io.Discard, rest); drainErr != nil || rest.N != 0 {
 		return nil, "", errors.New("the files' content ended early")
 	}
 	return job, program, err
 }
 
-func writeJob(spec *wire.Stage, content io.Reader) (job *stagedJob, program string, err error) {
-	u, err := resolveUser(spec.User, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
+func writeJob(spec *wire.Stage, known accounts, content io.Reader) (job *stagedJob, program string, err error) {
+	u, err := known.resolve(spec.User)
 	if err != nil {
 		return nil, "", err
 	}

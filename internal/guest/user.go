@@ -99,6 +99,15 @@ func parseID(s string) (uint32, bool) {
 	return uint32(id), true
 }
 
+// accounts are a cell's tables of users and groups.
+type accounts struct{ passwd, group string }
+
+func cellAccounts() accounts {
+	return accounts{readAccounts("/etc/passwd"), readAccounts("/etc/group")}
+}
+
+func (a accounts) resolve(spec string) (user, error) { return resolveUser(spec, a.passwd, a.group) }
+
 // readAccounts returns a table of the cell, or nothing if the image has none.
 func readAccounts(name string) string {
 	file, err := openRegular(name, unix.O_RDONLY)

@@ -2,11 +2,15 @@ package queue
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/codec"
 )
 
 const (
@@ -18,9 +22,12 @@ const (
 	maxHighStreak = 8
 )
 
+//go:embed lua/dequeue.lua
+var dequeueSource string
+
 // doorbell turns asynq's polling into waiting. It is a hook on asynq's client
-// that holds back the dequeue script until the worker has room and a lane's bell
-// has rung, and then lets it through for that lane only.
+// that answers for asynq's dequeue script, once the worker has room and a lane's
+// bell has rung.
 //
 // asynq dequeues from one goroutine, always asking for high and then for normal.
 type doorbell struct {
@@ -30,11 +37,27 @@ type doorbell struct {
 	ctx          context.Context
 	stop         context.CancelFunc
 	// handed gets a value when the consumer has the ticket that was dequeued last.
-	handed chan struct{}
+	handed  chan struct{}
+	preview atomic.Pointer[preview]
 
-	rung       string
 	inTransit  bool
 	highStreak int
+}
+
+// preview is the job of the task that was dequeued last.
+type preview struct{ message, head, spec string }
+
+// previewOf returns the job of a task with this payload, or nil if that is not at hand.
+func (d *doorbell) previewOf(payload []byte) *Preview {
+	last := d.preview.Swap(nil)
+	if last == nil || last.spec == "" || !strings.Contains(last.message, string(payload)) {
+		return nil
+	}
+	p := &Preview{Spec: []byte(last.spec)}
+	if codec.Unmarshal([]byte(last.head), &p.Head) != nil {
+		return nil
+	}
+	return p
 }
 
 func newDoorbell(client *redis.Client, high, normal string, consumer Consumer) *doorbell {
@@ -55,16 +78,11 @@ func (d *doorbell) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		if !isDequeue {
 			return next(ctx, cmd)
 		}
-		if lane == d.high && d.rung == "" {
-			d.rung = d.await()
-		}
-		if lane != d.rung {
+		if lane != d.high {
 			return redis.Nil
 		}
-		err := next(ctx, cmd)
-		if !redis.HasErrorPrefix(err, "NOSCRIPT") { // else the script follows in full
-			d.rung, d.inTransit = "", err == nil
-		}
+		message, err := d.await()
+		cmd.(*redis.Cmd).SetVal(message)
 		return err
 	}
 }
@@ -78,8 +96,8 @@ func dequeuedLane(cmd redis.Cmder) (string, bool) {
 	return strings.CutSuffix(strings.TrimPrefix(text(args, 3), "asynq:{"+queueName("")), "}:pending")
 }
 
-// await returns the lane whose bell rang, or "" after a while.
-func (d *doorbell) await() string {
+// await returns a task's message, or redis.Nil after a while.
+func (d *doorbell) await() (string, error) {
 	ctx, cancel := context.WithTimeout(d.ctx, bellWait)
 	defer cancel()
 	if d.inTransit {
@@ -90,14 +108,19 @@ func (d *doorbell) await() string {
 		d.inTransit = false
 	}
 	if d.consumer.AwaitRoom(ctx) != nil || d.ctx.Err() != nil {
-		return ""
+		return "", redis.Nil
 	}
 	const prefix = "sandq:bell:"
 	first, second := d.high, d.normal
 	if d.highStreak >= maxHighStreak {
 		first, second = second, first
 	}
-	popped, err := d.client.BLPop(d.ctx, bellWait, prefix+first, prefix+second).Result()
+	// Sent together, the dequeue shares one write to Redis's log with the ticket.
+	both := d.client.Pipeline()
+	both.BLPop(d.ctx, bellWait, prefix+first, prefix+second)
+	dequeue := both.Eval(d.ctx, dequeueSource, nil, queueName(first), queueName(second))
+	_, _ = both.Exec(d.ctx) // the dequeue has any error that matters
+	reply, err := dequeue.Slice()
 	if err != nil {
 		d.highStreak = 0
 		if !errors.Is(err, redis.Nil) {
@@ -106,13 +129,14 @@ func (d *doorbell) await() string {
 			case <-time.After(errorPause):
 			}
 		}
-		return ""
+		return "", redis.Nil
 	}
-	lane := strings.TrimPrefix(popped[0], prefix)
-	if d.highStreak++; lane != d.high || first != d.high {
+	if d.highStreak++; first != d.high || reply[0] != int64(1) {
 		d.highStreak = 0
 	}
-	return lane
+	d.inTransit = true
+	d.preview.Store(&preview{message: text(reply, 1), head: text(reply, 2), spec: text(reply, 3)})
+	return text(reply, 1), nil
 }
 
 func (d *doorbell) delivered() {

@@ -17,6 +17,14 @@ type Ticket struct {
 	Ref    Ref
 	Number int64
 	High   bool
+	// Preview, unless nil, lets a worker prepare the job while it waits for its Take.
+	Preview *Preview
+}
+
+// Preview is the part of a job that never changes.
+type Preview struct {
+	Head Head
+	Spec []byte
 }
 
 // Consumer is the worker behind an Intake.
@@ -49,7 +57,7 @@ func (l *Ledger) StartSessionIntake(workerID string, consumer Consumer, log *slo
 
 // startIntake takes two lanes, or one lane twice.
 func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.Logger) (*Intake, error) {
-	in := &Intake{client: l.newClient(8), bell: newDoorbell(l.newClient(2), high, normal, consumer)}
+	in := &Intake{client: l.newClient(8), bell: newDoorbell(l.newClient(2).WithTimeout(bellWait+callTimeout), high, normal, consumer)}
 	in.client.AddHook(in.bell)
 	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
 		Concurrency:              8,
@@ -79,7 +87,7 @@ func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.L
 			return nil
 		}
 		queue, _ := asynq.GetQueueName(ctx)
-		consumer.Accept(Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: queue != queueName(normal)})
+		consumer.Accept(Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: queue != queueName(normal), Preview: in.bell.previewOf(task.Payload())})
 		return nil
 	}))
 	if err != nil {

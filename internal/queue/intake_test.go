@@ -75,7 +75,10 @@ func TestAsynqReadsOurTickets(t *testing.T) {
 	r.same("the task", []any{len(tasks), tasks[0].Type, tasks[0].State, tasks[0].Timeout}, []any{1, "sandq:ticket", asynq.TaskStatePending, time.Minute})
 	in := newInbox(1)
 	r.intake(t, in)
-	r.same("the ticket", in.next(t), queue.Ticket{Ref: ref, Number: r.tickets()[0].Number})
+	ticket := in.next(t)
+	r.same("whether it has a preview", ticket.Preview != nil, true)
+	ticket.Preview = nil
+	r.same("the ticket", ticket, queue.Ticket{Ref: ref, Number: r.tickets()[0].Number})
 }
 
 func TestTicketWakesOneWorkerAndIdleOnesDoNotPoll(t *testing.T) {
@@ -93,7 +96,7 @@ func TestTicketWakesOneWorkerAndIdleOnesDoNotPoll(t *testing.T) {
 	in.next(t)
 	r.awaitWaiters(t, workers)
 	time.Sleep(100 * time.Millisecond) // asynq alone would dequeue about 200 times per worker
-	r.same("dequeues", r.calls("rpoplpush"), 1)
+	r.same("looks into the two lanes", r.calls("rpoplpush"), 2)
 	if waits, most := r.calls("blpop"), 1+workers*int(1+time.Since(began)/(5*time.Second)); waits > most {
 		t.Errorf("the workers began %d waits, want at most %d", waits, most)
 	}
@@ -127,6 +130,6 @@ func TestLostTicketAndLostWakeUpAreReplaced(t *testing.T) {
 	first := in.next(t) // which its worker never acts on
 	r.pass(2 * time.Second)
 	r.must(r.ReapTickets(ctx))
-	r.same("the second ticket", in.next(t), first)
+	r.same("the second ticket's number", in.next(t).Number, first.Number)
 	r.same("its job", r.take("w").Ref, ref)
 }

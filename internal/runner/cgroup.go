@@ -178,15 +178,25 @@ func writeSetting(path string, value any) error {
 
 // readCounter reads a file of one number, or the number after key in a table.
 func readCounter(path, key string) (int64, error) {
-	var buf [1024]byte
-	var n int
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		n, err = unix.Read(fd, buf[:])
-		wire.CloseAll(fd)
-	}
 	if err != nil {
 		return 0, fmt.Errorf("read %s: %w", path, err)
+	}
+	defer wire.CloseAll(fd)
+	return gauge{path, fd}.read(key)
+}
+
+// gauge is a file of counters that is kept open.
+type gauge struct {
+	path string
+	fd   int
+}
+
+func (g gauge) read(key string) (int64, error) {
+	var buf [1024]byte
+	n, err := unix.Pread(g.fd, buf[:], 0)
+	if err != nil {
+		return 0, fmt.Errorf("read %s: %w", g.path, err)
 	}
 	previous := ""
 	for word := range strings.FieldsSeq(string(buf[:n])) {
@@ -195,7 +205,14 @@ func readCounter(path, key string) (int64, error) {
 		}
 		previous = word
 	}
-	return 0, fmt.Errorf("%s has no counter %q", path, key)
+	return 0, fmt.Errorf("%s has no counter %q", g.path, key)
+}
+
+func (g gauge) zero() error {
+	if _, err := unix.Pwrite(g.fd, []byte("0"), 0); err != nil {
+		return fmt.Errorf("reset %s: %w", g.path, err)
+	}
+	return nil
 }
 
 // unlessAbsent forgives a setting that this kernel does not have.

@@ -22,10 +22,12 @@ const maxCarriedBytes = 4 << 20
 
 // limiterV1 reuses its cgroups, because making four of them for each job is slow.
 type limiterV1 struct {
-	sandbox  string
-	tasks    []int
-	applied  api.Limits
-	oomKills int64
+	sandbox string
+	// open has the tasks file of each controller, and then those of the gauges.
+	open                  []int
+	usage, peak, oom, cpu gauge
+	applied               api.Limits
+	oomKills              int64
 }
 
 func newLimiterV1(sandbox string) (*limiterV1, error) {
@@ -48,13 +50,22 @@ func (l *limiterV1) create() error {
 		if err != nil {
 			return err
 		}
-		l.tasks = append(l.tasks, fd)
+		l.open = append(l.open, fd)
+	}
+	l.usage.path, l.peak.path = l.path("memory", "memory.usage_in_bytes"), l.path("memory", "memory.max_usage_in_bytes")
+	l.oom.path, l.cpu.path = l.path("memory", "memory.oom_control"), l.path("cpuacct", "cpuacct.usage")
+	for g, mode := range map[*gauge]int{&l.usage: unix.O_RDONLY, &l.peak: unix.O_RDWR, &l.oom: unix.O_RDONLY, &l.cpu: unix.O_RDWR} {
+		fd, err := unix.Open(g.path, mode|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		g.fd, l.open = fd, append(l.open, fd)
 	}
 	return writeSetting(l.path("memory", "memory.swappiness"), 0)
 }
 
 func (l *limiterV1) renew() error {
-	carried, err := readCounter(l.path("memory", "memory.usage_in_bytes"), "")
+	carried, err := l.usage.read("")
 	if err != nil {
 		return err
 	}
@@ -66,10 +77,8 @@ func (l *limiterV1) renew() error {
 			return err
 		}
 	}
-	l.oomKills, err = readCounter(l.path("memory", "memory.oom_control"), "oom_kill")
-	return errors.Join(err,
-		writeSetting(l.path("memory", "memory.max_usage_in_bytes"), 0),
-		writeSetting(l.path("cpuacct", "cpuacct.usage"), 0))
+	l.oomKills, err = l.oom.read("oom_kill")
+	return errors.Join(err, l.peak.zero(), l.cpu.zero())
 }
 
 func (l *limiterV1) apply(limits api.Limits) (err error) {
@@ -93,13 +102,16 @@ func (l *limiterV1) apply(limits api.Limits) (err error) {
 	return err
 }
 
-func (l *limiterV1) descriptors() []int { return l.tasks }
+func (l *limiterV1) descriptors() []int { return l.open[:len(v1Controllers)] }
 
-func (l *limiterV1) cpuTime() (time.Duration, error) { return cpuTime(false, l.path("cpuacct", "")) }
+func (l *limiterV1) cpuTime() (time.Duration, error) {
+	nanos, err := l.cpu.read("")
+	return time.Duration(nanos), err
+}
 
 func (l *limiterV1) memory() (memoryUsage, error) {
-	peak, peakErr := readCounter(l.path("memory", "memory.max_usage_in_bytes"), "")
-	kills, killsErr := readCounter(l.path("memory", "memory.oom_control"), "oom_kill")
+	peak, peakErr := l.peak.read("")
+	kills, killsErr := l.oom.read("oom_kill")
 	// The charge that fails is not counted, and may be as large as a huge page.
 	const slack = 4 << 20
 	return memoryUsage{peak: peak, killed: kills > l.oomKills, atLimit: peak+slack >= l.applied.MemoryMB<<20},
@@ -107,6 +119,6 @@ func (l *limiterV1) memory() (memoryUsage, error) {
 }
 
 func (l *limiterV1) close() {
-	wire.CloseAll(l.tasks...)
-	l.tasks = nil
+	wire.CloseAll(l.open...)
+	l.open, l.usage.fd, l.peak.fd, l.oom.fd, l.cpu.fd = nil, -1, -1, -1, -1
 }

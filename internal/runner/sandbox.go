@@ -26,6 +26,7 @@ const (
 	// createTimeout bounds containerd's part of a start, and readyTimeout the guest's.
 	createTimeout = time.Minute
 	readyTimeout  = 20 * time.Second
+	freshFor      = time.Second
 	// maxDisks is how many disks a sandbox keeps.
 	maxDisks = 3
 )
@@ -49,6 +50,8 @@ type Sandbox struct {
 	// workdir and program are those of the last Stage.
 	workdir, program string
 	staged           *stagedJob
+	// freshAt is when the guest last said that it has a fresh cell, if it still has.
+	freshAt time.Time
 	// broken is the first sign that the sandbox cannot be trusted with another job.
 	broken error
 }
@@ -138,6 +141,10 @@ func (s *Sandbox) Check(ctx context.Context) error {
 	if s.broken != nil {
 		return s.broken
 	}
+	// A guest that has just answered, and has not hung up, need not be asked again.
+	if time.Since(s.freshAt) < freshFor && s.link.conn != nil && s.link.conn.Quiet() {
+		return nil
+	}
 	reply, err := s.link.call(ctx, wire.Request{})
 	if err == nil && !reply.Ready {
 		return errors.New("the sandbox has no fresh cell")
@@ -149,7 +156,10 @@ func (s *Sandbox) Check(ctx context.Context) error {
 // sandbox is good only for Destroy.
 func (s *Sandbox) Reset(ctx context.Context) error {
 	s.base = nil
-	return s.renew(ctx)
+	if s.renew(ctx) == nil {
+		s.freshAt = time.Now()
+	}
+	return s.broken
 }
 
 func (s *Sandbox) renew(ctx context.Context) error {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,7 +57,7 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 		return err
 	}
 	spec, contents := stageRequest(job, s.image)
-	spec.Cell = s.cell
+	spec.Cell, spec.Restored, s.freshAt = s.cell, job.Snapshot != nil, time.Time{}
 	reply, err := s.link.stage(ctx, spec, contents)
 	if errors.Is(err, errGuestFailed) {
 		s.broken = err

@@ -176,17 +176,18 @@ func (in *incarnation) newJob(welcome context.Context, ticket queue.Ticket, seat
 	return &job{incarnation: in, welcome: welcome, seat: seat, hold: queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}}
 }
 
-// track lets a cancel reach the job, until the result is called.
-func (in *incarnation) track(j *job) (untrack func()) {
+// track lets a cancel reach the job, until untrack.
+func (in *incarnation) track(j *job) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.held[j.hold.Ref] = j
-	return func() {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		if in.held[j.hold.Ref] == j { // else a later attempt has arrived
-			delete(in.held, j.hold.Ref)
-		}
+}
+
+func (in *incarnation) untrack(j *job) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.held[j.hold.Ref] == j { // else a later attempt has arrived
+		delete(in.held, j.hold.Ref)
 	}
 }
 

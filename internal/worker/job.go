@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -42,48 +43,73 @@ func (j *job) serve(ticket queue.Ticket) {
 	defer j.seat.leave()
 	j.starting, j.abandon = context.WithCancel(j.welcome)
 	defer j.abandon()
-	var record *queue.Record
-	var spec []byte
-	err := j.insist(j.starting, func(ctx context.Context) (err error) {
-		record, spec, err = j.ledger.Take(ctx, ticket, j.id, j.hold.Token)
-		return err
-	})
-	if errors.Is(err, queue.ErrNotHeld) {
-		return
-	}
-	if err != nil {
-		j.span = trace.SpanFromContext(j.starting)
-		j.giveBack(err)
-		return
-	}
-	_, j.span = j.tracer.Start(telemetry.Continue(j.starting, record.Head.Trace), "job",
-		trace.WithSpanKind(trace.SpanKindConsumer), telemetry.Job(j.hold.Ref.Tenant, j.hold.Ref.ID))
-	defer j.span.End()
 	running, interrupt := context.WithCancelCause(j.running)
 	defer interrupt(nil)
 	j.interrupt = interrupt
-	defer j.track(j)()
+	defer j.untrack(j)
+	preview, taken := j.take(ticket)
+	if preview == nil {
+		j.span = trace.SpanFromContext(j.starting)
+		j.giveBack(taken())
+		return
+	}
+	_, j.span = j.tracer.Start(telemetry.Continue(j.starting, preview.Head.Trace), "job",
+		trace.WithSpanKind(trace.SpanKindConsumer), telemetry.Job(j.hold.Ref.Tenant, j.hold.Ref.ID))
+	defer j.span.End()
 
-	ready, err := j.prepare(spec)
-	if errors.Is(err, errCrowded) {
+	ready, err := j.prepare(preview.Spec)
+	switch notTaken := taken(); {
+	case notTaken != nil && err == nil:
+		ready.close(false)
+		j.giveBack(notTaken)
+	case notTaken != nil || errors.Is(err, errTakenTooSoon):
+		j.giveBack(cmp.Or(notTaken, err))
+	case errors.Is(err, errCrowded):
 		j.postpone()
-		return
-	}
-	if errors.Is(err, errTakenTooSoon) {
-		j.giveBack(err)
-		return
-	}
-	if err != nil {
+	case err != nil:
 		j.cannotStart(err)
-		return
+	default:
+		j.claimAndRun(running, ready)
 	}
+}
+
+// take notes this worker on the job, and returns the job, or nil if that failed.
+// If the ticket shows the job it does not wait, and a failure abandons the job.
+// A session's job waits, because preparing one changes the session.
+func (j *job) take(ticket queue.Ticket) (_ *queue.Preview, taken func() error) {
+	var held *queue.Preview
+	take := func() error {
+		err := j.insist(j.starting, func(ctx context.Context) error {
+			record, spec, err := j.ledger.Take(ctx, ticket, j.id, j.hold.Token)
+			if err == nil {
+				held = &queue.Preview{Head: record.Head, Spec: spec}
+			}
+			return err
+		})
+		if err == nil {
+			j.track(j)
+		} else {
+			j.abandon()
+		}
+		return err
+	}
+	if ticket.Preview == nil || j.seat.bound {
+		err := take()
+		return held, func() error { return err }
+	}
+	outcome := make(chan error, 1)
+	go func() { outcome <- take() }()
+	return ticket.Preview, func() error { return <-outcome }
+}
+
+func (j *job) claimAndRun(ctx context.Context, ready *readyJob) {
 	attempt, err := j.claim()
 	if err != nil {
 		ready.close(false)
 		j.giveBack(err)
 		return
 	}
-	j.run(running, ready, attempt)
+	j.run(ctx, ready, attempt)
 }
 
 // insist repeats a call to the ledger until it has a clear reply or patience

@@ -84,6 +84,12 @@ func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
 	if err := retry.While(ctx, backend.Passing, func() error { return j.gather(ctx, ready, encoded) }); err != nil {
 		return nil, err
 	}
+	if j.seat.ahead && len(ready.inputs.held) == 0 { // so little is staged that it needs no share
+		if err := j.stage(ctx, ready); err != nil {
+			return nil, err
+		}
+		return ready, j.seat.reserve(ctx, ready.peakLimits())
+	}
 	if !ready.spec.Background {
 		if err := j.seat.reserve(ctx, ready.peakLimits()); err != nil {
 			return nil, err

@@ -70,6 +70,28 @@ func (c *Conn) Read(p []byte) (int, error) { return c.in.Read(p) }
 // Write writes the bytes that follow a request.
 func (c *Conn) Write(p []byte) (int, error) { return c.socket.file.Write(p) }
 
+// Quiet reports whether the other end has neither sent anything nor gone.
+func (c *Conn) Quiet() (quiet bool) {
+	_ = c.socket.raw.Control(func(fd uintptr) {
+		events, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		quiet = events == 0 && err == nil
+	})
+	return quiet
+}
+
+// Await blocks its thread until there is something to read, or else until other is readable.
+func (c *Conn) Await(other int) (readable bool) {
+	if c.in.Buffered() > 0 {
+		return true
+	}
+	err := c.socket.raw.Control(func(fd uintptr) {
+		both := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}, {Fd: int32(other), Events: unix.POLLIN}}
+		_, _ = unix.Poll(both, -1) // after a signal, the caller asks again
+		readable = both[0].Revents != 0
+	})
+	return readable || err != nil
+}
+
 // CloseWrite ends those bytes.
 func (c *Conn) CloseWrite() error {
 	return c.socket.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })

@@ -51,8 +51,10 @@ type Prepare struct {
 // bytes of each of Files and then of Program, with no framing.
 type Stage struct {
 	// Cell is the number that Prepare gave. Any other cell is left untouched.
-	Cell int    `json:"cell"`
-	User string `json:"user"`
+	Cell int `json:"cell"`
+	// Restored says that the cell has the files of a snapshot.
+	Restored bool   `json:"restored,omitempty"`
+	User     string `json:"user"`
 	// Workdir is absolute, and is made for the user if it is missing.
 	Workdir string `json:"workdir"`
 	// OwnWorkdir gives Workdir to the user even if it exists.

@@ -28,7 +28,7 @@ local function issue_ticket(ref, job)
     .. protobuf_bytes(4, queue_name(job.lane))
     .. protobuf_small_number(5, 25) -- retries, so that asynq never archives it
     .. protobuf_small_number(8, 60) -- seconds for its handler
-  call('HSET', task_key(job), 'msg', message, 'state', 'pending', 'pending_since', whole(now) .. '000')
+  call('HSET', task_key(job), 'msg', message, 'job', job_key(ref), 'state', 'pending', 'pending_since', whole(now) .. '000')
   call('LPUSH', queue_key(job.lane, 'pending'), id)
   call('LPUSH', 'sandq:bell:' .. job.lane, 1)
   call('ZADD', 'sandq:ticketed:' .. job.lane, now + TICKET_CHECK, ref)
