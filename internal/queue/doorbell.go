@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/retry"
 )
 
 const (
@@ -40,6 +41,8 @@ type doorbell struct {
 	handed  chan struct{}
 	preview atomic.Pointer[preview]
 
+	// fetched are dequeued tasks that asynq has not yet been given.
+	fetched    []any
 	inTransit  bool
 	highStreak int
 }
@@ -107,9 +110,22 @@ func (d *doorbell) await() (string, error) {
 		}
 		d.inTransit = false
 	}
-	if d.consumer.AwaitRoom(ctx) != nil || d.ctx.Err() != nil {
+	if len(d.fetched) == 0 {
+		if room := d.consumer.AwaitRoom(ctx); room > 0 && d.ctx.Err() == nil {
+			d.fetched = d.fetch(room)
+		}
+	}
+	if len(d.fetched) == 0 {
 		return "", redis.Nil
 	}
+	task, _ := d.fetched[0].([]any)
+	d.fetched, d.inTransit = d.fetched[1:], true
+	d.preview.Store(&preview{message: text(task, 0), head: text(task, 1), spec: text(task, 2)})
+	return text(task, 0), nil
+}
+
+// fetch waits for a bell, and returns some tasks of one lane, or none.
+func (d *doorbell) fetch(room int) []any {
 	const prefix = "sandq:bell:"
 	first, second := d.high, d.normal
 	if d.highStreak >= maxHighStreak {
@@ -118,25 +134,20 @@ func (d *doorbell) await() (string, error) {
 	// Sent together, the dequeue shares one write to Redis's log with the ticket.
 	both := d.client.Pipeline()
 	both.BLPop(d.ctx, bellWait, prefix+first, prefix+second)
-	dequeue := both.Eval(d.ctx, dequeueSource, nil, queueName(first), queueName(second))
+	dequeue := both.Eval(d.ctx, dequeueSource, nil, min(room, max(maxHighStreak-d.highStreak, 1)), first, second)
 	_, _ = both.Exec(d.ctx) // the dequeue has any error that matters
 	reply, err := dequeue.Slice()
 	if err != nil {
 		d.highStreak = 0
 		if !errors.Is(err, redis.Nil) {
-			select {
-			case <-d.ctx.Done():
-			case <-time.After(errorPause):
-			}
+			retry.Sleep(d.ctx, errorPause)
 		}
-		return "", redis.Nil
+		return nil
 	}
-	if d.highStreak++; first != d.high || reply[0] != int64(1) {
+	if d.highStreak += len(reply) - 1; first != d.high || text(reply, 0) != d.high {
 		d.highStreak = 0
 	}
-	d.inTransit = true
-	d.preview.Store(&preview{message: text(reply, 1), head: text(reply, 2), spec: text(reply, 3)})
-	return text(reply, 1), nil
+	return reply[1:]
 }
 
 func (d *doorbell) delivered() {

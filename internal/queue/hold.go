@@ -37,7 +37,16 @@ func (l *Ledger) Take(ctx context.Context, ticket Ticket, incarnation, token str
 // Claim asks for the right to start the job, and returns the attempt's number.
 // Nothing but a nil error grants it.
 func (l *Ledger) Claim(ctx context.Context, hold Hold) (int, error) {
-	attempt, err := l.run(ctx, claimScript, hold.Ref.String(), hold.Token).Int()
+	return l.claim(ctx, hold.Ref.String(), hold.Token)
+}
+
+// TakeAndClaim is Take and Claim in one step.
+func (l *Ledger) TakeAndClaim(ctx context.Context, ticket Ticket, incarnation, token string) (int, error) {
+	return l.claim(ctx, ticket.Ref.String(), token, ticket.Number, incarnation)
+}
+
+func (l *Ledger) claim(ctx context.Context, args ...any) (int, error) {
+	attempt, err := l.run(ctx, claimScript, args...).Int()
 	if err == nil && attempt == 0 {
 		err = ErrNotHeld
 	}

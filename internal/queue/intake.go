@@ -12,6 +12,10 @@ import (
 	"github.com/sandq/sandq/internal/codec"
 )
 
+// ackDelay keeps asynq's note that a task is done from getting to Redis just
+// before the job's claim, which would then wait for it to reach the disk.
+const ackDelay = 8 * time.Millisecond
+
 // Ticket names a job that was waiting for a worker. It may be stale.
 type Ticket struct {
 	Ref    Ref
@@ -29,8 +33,8 @@ type Preview struct {
 
 // Consumer is the worker behind an Intake.
 type Consumer interface {
-	// AwaitRoom returns nil once the worker wants another ticket.
-	AwaitRoom(context.Context) error
+	// AwaitRoom returns how many tickets the worker wants, once it wants any, or else 0.
+	AwaitRoom(context.Context) int
 	// Accept must not block, and must count the ticket against that room.
 	Accept(Ticket)
 }
@@ -60,7 +64,7 @@ func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.L
 	in := &Intake{client: l.newClient(8), bell: newDoorbell(l.newClient(2).WithTimeout(bellWait+callTimeout), high, normal, consumer)}
 	in.client.AddHook(in.bell)
 	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
-		Concurrency:              8,
+		Concurrency:              64,
 		Queues:                   map[string]int{queueName(high): 2, queueName(normal): 1},
 		StrictPriority:           true,
 		TaskCheckInterval:        time.Millisecond, // the doorbell does the waiting
@@ -72,6 +76,7 @@ func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.L
 		LogLevel:                 asynq.WarnLevel,
 	})
 	err := in.server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		defer time.Sleep(ackDelay)
 		defer in.bell.delivered()
 		var payload struct {
 			V      int    `json:"v"`

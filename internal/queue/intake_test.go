@@ -29,11 +29,11 @@ func newInbox(room int64) *inbox {
 	return in
 }
 
-func (in *inbox) AwaitRoom(ctx context.Context) error {
+func (in *inbox) AwaitRoom(ctx context.Context) int {
 	for in.room.Load() <= 0 && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
-	return ctx.Err()
+	return int(in.room.Load())
 }
 
 func (in *inbox) Accept(ticket queue.Ticket) {

@@ -52,9 +52,9 @@ type seat struct {
 	slots    int
 	memoryMB int64
 	granted  bool
-	// ahead says that no slot was free for it when it came.
-	ahead bool
-	turn  chan struct{}
+	// When it came, no slot was free if it is ahead, and no job was running if it is alone.
+	ahead, alone bool
+	turn         chan struct{}
 }
 
 func newCapacity(slots int, memoryMB int64) *capacity {
@@ -64,21 +64,34 @@ func newCapacity(slots int, memoryMB int64) *capacity {
 // maxSeats bounds the jobs that wait for a download, or for Redis or NATS to take their result.
 func (c *capacity) maxSeats() int { return 4*c.slots + 32 }
 
-// awaitRoom is for one goroutine.
-func (c *capacity) awaitRoom(ctx context.Context) error {
+// awaitRoom is for one goroutine. It returns 0 only if ctx ends.
+func (c *capacity) awaitRoom(ctx context.Context) int {
 	for {
-		c.mu.Lock()
-		room := (c.hasFreeSlot() || c.onlySessionsWait() || c.brief && c.usedSlots+c.arriving+len(c.line) < 2*c.slots) && c.seats < c.maxSeats() && c.pauses == 0
-		c.mu.Unlock()
-		if room {
-			return nil
+		if room := c.room(); room > 0 {
+			return room
 		}
 		select {
 		case <-c.changed:
 		case <-ctx.Done():
-			return ctx.Err()
+			return 0
 		}
 	}
+}
+
+// room is 1 at most unless jobs are brief, since any one job may need every slot.
+func (c *capacity) room() (room int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pauses > 0 {
+		return 0
+	}
+	if c.hasFreeSlot() || c.onlySessionsWait() {
+		room = 1
+	}
+	if c.brief {
+		room = max(room, 2*c.slots-c.usedSlots-c.arriving-len(c.line))
+	}
+	return min(room, c.maxSeats()-c.seats)
 }
 
 func (c *capacity) hasFreeSlot() bool { return c.usedSlots+c.arriving < c.slots && len(c.line) == 0 }
@@ -125,6 +138,7 @@ func (c *capacity) admit(high bool) *seat {
 	s := &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
 	c.update(func() {
 		s.ahead = !high && !c.hasFreeSlot() && !c.onlySessionsWait()
+		s.alone = c.usedSlots+c.arriving == 0
 		c.seats, c.arriving = c.seats+1, c.arriving+1
 	})
 	return s

@@ -32,7 +32,7 @@ func expectRoom(t *testing.T, c *capacity, want bool) {
 	t.Helper()
 	ended, end := context.WithCancel(t.Context())
 	end()
-	if got := c.awaitRoom(ended) == nil; got != want {
+	if got := c.awaitRoom(ended) > 0; got != want {
 		t.Fatalf("room is %v, want %v", got, want)
 	}
 }
@@ -128,7 +128,7 @@ func TestShareIsReturnedOnlyOnce(t *testing.T) {
 func TestIntakeWakesWhenTheLastPauseEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCapacity(1, 1000)
-		resumes, woken := []func(){c.pause(), c.pause()}, make(chan error, 1)
+		resumes, woken := []func(){c.pause(), c.pause()}, make(chan int, 1)
 		go func() { woken <- c.awaitRoom(t.Context()) }()
 		for _, resume := range resumes {
 			if synctest.Wait(); len(woken) > 0 {
@@ -136,8 +136,8 @@ func TestIntakeWakesWhenTheLastPauseEnds(t *testing.T) {
 			}
 			resume()
 		}
-		if err := <-woken; err != nil {
-			t.Fatal(err)
+		if room := <-woken; room != 1 {
+			t.Fatalf("the room is %d", room)
 		}
 	})
 }

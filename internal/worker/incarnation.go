@@ -163,7 +163,7 @@ func (in *incarnation) beat() {
 }
 
 // AwaitRoom is part of queue.Consumer.
-func (in *incarnation) AwaitRoom(ctx context.Context) error { return in.capacity.awaitRoom(ctx) }
+func (in *incarnation) AwaitRoom(ctx context.Context) int { return in.capacity.awaitRoom(ctx) }
 
 // Accept is part of queue.Consumer.
 func (in *incarnation) Accept(ticket queue.Ticket) {

@@ -40,6 +40,7 @@ type job struct {
 }
 
 func (j *job) serve(ticket queue.Ticket) {
+	growStack(0)
 	defer j.seat.leave()
 	j.starting, j.abandon = context.WithCancel(j.welcome)
 	defer j.abandon()
@@ -47,10 +48,10 @@ func (j *job) serve(ticket queue.Ticket) {
 	defer interrupt(nil)
 	j.interrupt = interrupt
 	defer j.untrack(j)
-	preview, taken := j.take(ticket)
+	preview, taking := j.take(ticket)
 	if preview == nil {
 		j.span = trace.SpanFromContext(j.starting)
-		j.giveBack(taken())
+		j.giveBack(taking.wait())
 		return
 	}
 	_, j.span = j.tracer.Start(telemetry.Continue(j.starting, preview.Head.Trace), "job",
@@ -58,7 +59,12 @@ func (j *job) serve(ticket queue.Ticket) {
 	defer j.span.End()
 
 	ready, err := j.prepare(preview.Spec)
-	switch notTaken := taken(); {
+	if err == nil && taking.callOff() {
+		j.track(j)
+		j.claimAndRun(running, ready, &ticket)
+		return
+	}
+	switch notTaken := taking.wait(); {
 	case notTaken != nil && err == nil:
 		ready.close(false)
 		j.giveBack(notTaken)
@@ -69,47 +75,26 @@ func (j *job) serve(ticket queue.Ticket) {
 	case err != nil:
 		j.cannotStart(err)
 	default:
-		j.claimAndRun(running, ready)
+		j.claimAndRun(running, ready, nil)
 	}
 }
 
-// take notes this worker on the job, and returns the job, or nil if that failed.
-// If the ticket shows the job it does not wait, and a failure abandons the job.
-// A session's job waits, because preparing one changes the session.
-func (j *job) take(ticket queue.Ticket) (_ *queue.Preview, taken func() error) {
-	var held *queue.Preview
-	take := func() error {
-		err := j.insist(j.starting, func(ctx context.Context) error {
-			record, spec, err := j.ledger.Take(ctx, ticket, j.id, j.hold.Token)
-			if err == nil {
-				held = &queue.Preview{Head: record.Head, Spec: spec}
-			}
-			return err
-		})
-		if err == nil {
-			j.track(j)
-		} else {
-			j.abandon()
-		}
-		return err
-	}
-	if ticket.Preview == nil || j.seat.bound {
-		err := take()
-		return held, func() error { return err }
-	}
-	outcome := make(chan error, 1)
-	go func() { outcome <- take() }()
-	return ticket.Preview, func() error { return <-outcome }
-}
-
-func (j *job) claimAndRun(ctx context.Context, ready *readyJob) {
-	attempt, err := j.claim()
+func (j *job) claimAndRun(ctx context.Context, ready *readyJob, untaken *queue.Ticket) {
+	attempt, err := j.claim(untaken)
 	if err != nil {
 		ready.close(false)
 		j.giveBack(err)
 		return
 	}
 	j.run(ctx, ready, attempt)
+}
+
+// growStack spares a job's goroutine the several copies of its stack that it would else need.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [24 << 10]byte
+	return room[i]
 }
 
 // insist repeats a call to the ledger until it has a clear reply or patience

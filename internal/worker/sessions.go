@@ -70,7 +70,7 @@ func (w *Worker) makeSession(ctx context.Context, record *queue.SessionRecord) (
 type sessionTickets struct{ *incarnation }
 
 // AwaitRoom is part of queue.Consumer.
-func (sessionTickets) AwaitRoom(context.Context) error { return nil }
+func (t sessionTickets) AwaitRoom(context.Context) int { return max(t.cfg.MaxSessions, 1) }
 
 // Accept is part of queue.Consumer.
 func (t sessionTickets) Accept(ticket queue.Ticket) {

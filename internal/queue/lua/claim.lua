@@ -1,7 +1,9 @@
 -- Grants the one right to start a job. Returns the attempt's number, or 0.
-local ref, token = ARGV[1], ARGV[2]
+-- Given a ticket's number and an incarnation, it first takes the job.
+local ref, token, number, incarnation = unpack(ARGV)
 
-local job = owned(ref, token)
+local job
+if number then job = take(ref, number, incarnation, token) else job = owned(ref, token) end
 if not job or not is_alive(job.holder) or is_called_off(ref, job) then return reply(0) end
 if job.status == 'queued' then
   set_status(job, 'running')

@@ -36,3 +36,15 @@ local function bury(incarnation)
   if #refs < STEP then call('SREM', 'sandq:dead', incarnation) end
   return #refs
 end
+
+-- take returns the job of a ticket, held by the token, or nil. The caller saves it.
+local function take(ref, number, incarnation, token)
+  local job = load(ref)
+  if job and job.place == 'held' and job.token == token then return job end
+  if not job or job.ticket ~= tonumber(number) or not is_alive(incarnation) or is_called_off(ref, job) then return nil end
+  void_ticket(ref, job)
+  stirred[job.lane] = true
+  job.place, job.holder, job.token = 'held', incarnation, token
+  call('SADD', 'sandq:held:' .. incarnation, ref)
+  return job
+end
