@@ -20,8 +20,10 @@ type script struct {
 	calls []call
 	// pinned keeps alive, and on the heap, all that the calls point to.
 	pinned []any
-	// closing is the index after the calls of closeOthers, or 0.
+	// closing is the index after the calls of closeFrom, or 0.
 	closing int
+	// waits says that the child may take long to get to its exec.
+	waits bool
 }
 
 type call struct {
@@ -38,11 +40,11 @@ func (s *script) add(name string, trap uintptr, args ...uintptr) {
 	s.calls = append(s.calls, c)
 }
 
-// closeOthers closes all but stdio and the pipe that reports a failure, whose
+// closeFrom closes all from first on but the pipe that reports a failure, whose
 // number start fills in. Close-on-exec would come too late: exec first resolves
 // its path, which can lead through /proc/self/fd to a folder of the host.
-func (s *script) closeOthers() {
-	s.add("close descriptors", unix.SYS_CLOSE_RANGE, stdioCount, 0)
+func (s *script) closeFrom(first uintptr) {
+	s.add("close descriptors", unix.SYS_CLOSE_RANGE, first, 0)
 	s.add("close descriptors", unix.SYS_CLOSE_RANGE, 0, lastFD)
 	s.closing = len(s.calls)
 }
@@ -105,7 +107,9 @@ func (s *script) start(cgroup int) (int, error) {
 		below.args[1], above.args[0] = uintptr(report[1]-1), uintptr(report[1]+1)
 	}
 	args := &cloneArgs{flags: forkFlags | unix.CLONE_CLEAR_SIGHAND, exitSignal: uint64(unix.SIGCHLD)}
-	if s.closing != 0 { // it is a job, and the kernel kills no such child for memory before its exec
+	// A session may be at its memory limit. The kernel picks no such child to kill,
+	// which would take the guest with it.
+	if s.closing != 0 && !s.waits {
 		args.flags |= unix.CLONE_VFORK
 	}
 	if cgroup != noCgroup {

@@ -165,11 +165,17 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 		}
 		return err
 	}
-	if g.cell, err = g.builder.build(dir, "/"); err == nil {
-		g.habits.warm()
-		g.swapFresh(g.cell.init)
+	if g.cell, err = g.builder.build(dir, "/"); err != nil {
+		return err
 	}
-	return err
+	g.habits.warm()
+	if p.Likely != nil {
+		if g.cell.job, _, err = stage(p.Likely, g.habits.accounts(p.Likely), nil); err != nil {
+			return fmt.Errorf("stage the likely job: %s", err.Error())
+		}
+	}
+	g.swapFresh(g.cell.init)
+	return nil
 }
 
 // runOnce starts the run unless it has started before, and waits for its end.
@@ -182,6 +188,7 @@ func (g *guest) runOnce(spec *wire.Run, fds []int, onCellThread runner) (*wire.E
 	r := g.run
 	g.mu.Unlock()
 	if first {
+		g.swapFresh(0)
 		_ = onCellThread(func() error { r.execute(g.builder, g.cell, spec, fds); return nil })
 	}
 	<-r.done

@@ -16,9 +16,10 @@ import (
 )
 
 const (
-	stdioCount = 3
-	execCall   = "exec"
-	chdirCall  = "enter cwd"
+	stdioCount     = 3
+	gateFD, noGate = 3, -1
+	execCall       = "exec"
+	chdirCall      = "enter cwd"
 
 	// The exit codes that shells use.
 	notExecutable = 126
@@ -40,8 +41,9 @@ func (e *cannotRun) report(stderr int, started time.Time) *wire.Exit {
 	return &wire.Exit{Code: e.code, Wall: time.Since(started)}
 }
 
-// start starts the job's first process in the cell that this thread is in.
-func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
+// start starts the job's first process in the cell that this thread is in, once
+// the gate has opened, unless that is noGate. It also returns when that was.
+func (j *stagedJob) start(spec *wire.Run, fds []int, gate int) (pid int, started time.Time, err error) {
 	argv, env := slices.Clone(spec.Argv), spec.Env
 	if _, set := lookupEnv(env, "HOME"); !set {
 		env = append(env, "HOME="+j.user.home)
@@ -53,7 +55,7 @@ func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
 		program, found = j.find(argv[0], searchPath)
 	}
 	if !found {
-		return 0, &cannotRun{argv[0], "command not found in PATH", notFound}
+		return 0, started, &cannotRun{argv[0], "command not found in PATH", notFound}
 	}
 
 	var s script
@@ -65,24 +67,41 @@ func (j *stagedJob) start(spec *wire.Run, fds []int) (int, error) {
 			s.add("join the cgroup", unix.SYS_WRITE, uintptr(tasks), s.text("0"), 1)
 		}
 	}
-	j.confine(&s, fds[:stdioCount])
+	j.confine(&s, fds[:stdioCount], gate)
+	opened := new(unix.Timespec)
+	if s.waits = gate != noGate; s.waits {
+		s.add("wait at the gate", unix.SYS_READ, gateFD, ref(&s, new(uint64)), 8)
+		s.add("close the gate", unix.SYS_CLOSE, gateFD)
+	}
+	s.add("read the clock", unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, ref(&s, opened))
+	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, ref(&s, new(uint64)), 0, sigsetBytes)
 	s.add(execCall, unix.SYS_EXECVE, s.text(program), s.texts(argv), s.texts(env))
 
-	pid, err := s.start(cgroup)
+	pid, err = s.start(cgroup)
+	started = time.Now().Add(-since(opened))
 	switch failed, ok := errors.AsType[*callError](err); {
 	case ok && failed.name == chdirCall: // an earlier program has removed it
-		return 0, &cannotRun{argv[0], fmt.Sprintf("cannot enter %.200q: %v", j.cwd, failed.errno), notExecutable}
+		return 0, started, &cannotRun{argv[0], fmt.Sprintf("cannot enter %.200q: %v", j.cwd, failed.errno), notExecutable}
 	case ok && failed.name == execCall && failed.errno == unix.ENOENT:
-		return 0, &cannotRun{argv[0], failed.errno.Error(), notFound}
+		return 0, started, &cannotRun{argv[0], failed.errno.Error(), notFound}
 	case ok && failed.name == execCall:
-		return 0, &cannotRun{argv[0], failed.errno.Error(), notExecutable}
+		return 0, started, &cannotRun{argv[0], failed.errno.Error(), notExecutable}
 	}
-	return pid, err
+	return pid, started, err
+}
+
+// since returns 0 for a time that was not set, as where a child has its own memory.
+func since(then *unix.Timespec) time.Duration {
+	var now unix.Timespec
+	if then.Nano() == 0 || unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) != nil {
+		return 0
+	}
+	return time.Duration(now.Nano() - then.Nano())
 }
 
 // confine adds the calls that turn a fork of the guest into an unprivileged
 // process. Exec then derives its capabilities from the reduced bounding set.
-func (j *stagedJob) confine(s *script, stdio []int) {
+func (j *stagedJob) confine(s *script, stdio []int, gate int) {
 	s.add("hide the cgroup's path", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	s.add("restore timers", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualTimerSlack)
 	s.add("start a session", unix.SYS_SETSID)
@@ -92,7 +111,12 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 	if j.terminal {
 		s.add("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
-	s.closeOthers()
+	if gate == noGate {
+		s.closeFrom(stdioCount)
+	} else {
+		s.add("keep the gate", unix.SYS_DUP3, uintptr(gate), gateFD)
+		s.closeFrom(gateFD + 1)
+	}
 	s.add(chdirCall, unix.SYS_CHDIR, s.text(j.cwd))
 	for _, capability := range wire.GuestCapabilities {
 		s.add("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
@@ -105,7 +129,6 @@ func (j *stagedJob) confine(s *script, stdio []int) {
 	s.add("set the user", unix.SYS_SETRESUID, uid, uid, uid)
 	s.add("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	s.add("filter system calls", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, ref(s, jobFilter))
-	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, ref(s, new(uint64)), 0, sigsetBytes)
 }
 
 // find resolves a command as a shell does. A file without a run bit is chosen

@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -57,7 +58,7 @@ func (r *run) watch(pid int) stopCause {
 // execute runs on the cell thread, and returns when the job has no process left.
 func (r *run) execute(b *builder, c *cell, spec *wire.Run, fds []int) {
 	defer close(r.done)
-	if c == nil || c.job == nil || c.spent || len(spec.Argv) == 0 || len(fds) < stdioCount+1 {
+	if c == nil || c.job == nil || c.spent || len(spec.Argv) == 0 || len(fds) < stdioCount+2 {
 		r.err = errors.New("no job is staged, or the request is incomplete")
 		return
 	}
@@ -72,18 +73,23 @@ func (r *run) execute(b *builder, c *cell, spec *wire.Run, fds []int) {
 }
 
 func (r *run) supervise(c *cell, job *stagedJob, spec *wire.Run, fds []int) (*wire.Exit, error) {
-	started := time.Now()
-	pid, err := job.start(spec, fds)
+	defer r.watch(0)
+	killed := &wire.Exit{Signal: int(unix.SIGKILL), Killed: true}
+	if r.watch(c.init) != 0 {
+		return killed, nil
+	}
+	asked, last := time.Now(), len(fds)-1
+	pid, started, err := job.start(spec, fds[:last], fds[last])
+	if err != nil && r.watch(0) != 0 {
+		return killed, nil
+	}
 	if cannot, ok := errors.AsType[*cannotRun](err); ok {
-		return cannot.report(fds[2], started), nil
+		return cannot.report(fds[2], cmp.Or(started, asked)), nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	if cause := r.watch(c.init); cause != 0 {
-		r.stop(cause)
-	}
-	deadline := time.AfterFunc(spec.Timeout, func() { r.stop(byDeadline) })
+	deadline := time.AfterFunc(spec.Timeout-time.Since(started), func() { r.stop(byDeadline) })
 	defer deadline.Stop()
 	var usage unix.Rusage
 	status, err := c.await(pid, &usage)

@@ -58,13 +58,25 @@ func (g *guest) serveHere(r *request) {
 		if !g.answer(r, func(task func() error) error { return task() }) {
 			return
 		}
-		if !g.awaitRequest(r.conn) {
+		switch asked, died := g.awaitRequest(r.conn, g.watchedInit(r)); {
+		case died: // a worker takes silence for health
+			_ = r.conn.Close()
+			return
+		case !asked:
 			go func() { g.serve(next(r.conn)) }()
 			return
 		}
 		r = next(r.conn)
 	}
 	go g.serve(r)
+}
+
+// watchedInit returns the init of the cell that r has made, or 0.
+func (g *guest) watchedInit(r *request) int {
+	if r.Prepare == nil || g.cell == nil {
+		return 0
+	}
+	return g.cell.init
 }
 
 // answer closes a connection that has broken, and returns false.

@@ -84,7 +84,7 @@ func (r *sharedRun) launch(spec *wire.Start, fds []int) (err error) {
 		defer wire.CloseAll(far)
 		fds[0], fds[1], fds[2] = far, far, far
 	}
-	r.pid, err = job.start(&spec.Process, fds)
+	r.pid, _, err = job.start(&spec.Process, fds, noGate)
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
 		return &cannotRun{spec.Process.Argv[0], "the session is at its limit of processes or memory", notExecutable}
 	}

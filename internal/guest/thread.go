@@ -49,13 +49,21 @@ func (t *cellThread) onCellThread(task func() error) error {
 	return <-done
 }
 
-// awaitRequest is for a task. It returns false as soon as another task waits.
-func (t *cellThread) awaitRequest(conn *wire.Conn) bool {
+// awaitRequest is for a task. It also returns as soon as another task waits, or
+// a process has died, unless that is 0.
+func (t *cellThread) awaitRequest(conn *wire.Conn, pid int) (asked, died bool) {
+	others := []unix.PollFd{{Fd: int32(t.bell), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
+	if pid != 0 {
+		if process, err := unix.PidfdOpen(pid, 0); err == nil {
+			defer wire.CloseAll(process)
+			others[1].Fd = int32(process)
+		}
+	}
 	for t.waiting.Load() == 0 {
-		if conn.Await(t.bell) {
-			return true
+		if asked = conn.Await(others); asked || others[1].Revents != 0 {
+			return asked, !asked
 		}
 		_, _ = unix.Read(t.bell, make([]byte, 8))
 	}
-	return false
+	return false, false
 }

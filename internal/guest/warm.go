@@ -15,12 +15,10 @@ var usualPaths = []string{
 	"/lib64/ld-linux-x86-64.so.2", "/lib/x86_64-linux-gnu/libc.so.6",
 }
 
-// habits is what a sandbox knows of its jobs in advance. It is the cell thread's.
+// habits is what a sandbox knows of its cells in advance. It is the cell thread's.
 type habits struct {
 	// image is the accounts of a cell that nothing has changed, once they have been read.
 	image *accounts
-	// workdir is sandq's own working folder, once a job has had it.
-	workdir string
 }
 
 // warm does for a fresh cell what its job would else wait for.
@@ -28,19 +26,13 @@ func (h *habits) warm() {
 	if h.image == nil {
 		h.image = new(cellAccounts())
 	}
-	if h.workdir != "" {
-		_ = unix.Mkdir(h.workdir, 0o755) // Stage finds out what is there
-	}
 	for _, name := range usualPaths {
 		_ = unix.Access(name, unix.F_OK)
 	}
 }
 
-// accounts returns the accounts of a fresh cell for a job, and learns from that job.
+// accounts returns the accounts of a fresh cell for a job.
 func (h *habits) accounts(spec *wire.Stage) accounts {
-	if h.workdir = ""; spec.OwnWorkdir {
-		h.workdir = spec.Workdir
-	}
 	if spec.Restored {
 		return cellAccounts()
 	}

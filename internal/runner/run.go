@@ -3,11 +3,13 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -35,6 +37,9 @@ type Streams struct {
 	Stdin io.Reader
 	// Writes to these must neither block nor fail. A nil Stderr merges into Stdout.
 	Stdout, Stderr io.Writer
+	// Permit, unless nil, is called once by a sandbox's Run, and the job starts only
+	// if it returns nil. Run then returns its error, and the sandbox is still sound.
+	Permit func() error
 	// Started, unless nil, gets the process of a session's job.
 	Started func(*Process)
 }
@@ -60,36 +65,45 @@ func (s *Sandbox) Run(ctx context.Context, streams Streams) (Outcome, error) {
 		return Outcome{}, errors.New("no job is staged")
 	}
 	s.staged = nil
-	outcome, err := s.run(ctx, job, streams)
+	gate, err := newGate()
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer gate.close()
+	outcome, err := s.run(ctx, job, streams, gate)
 	if err != nil {
 		s.broken = fmt.Errorf("%w%s", err, s.guestLog())
 	}
-	return outcome, s.broken
+	return outcome, cmp.Or(s.broken, gate.refusal)
 }
 
-func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams) (Outcome, error) {
-	pipes, err := openPipes(streams)
+func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams, gate *gate) (Outcome, error) {
+	pipes, err := openPipes(gate.guard(streams))
 	if err != nil {
 		return Outcome{}, err
 	}
 	waiting, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer giveUp(nil)
-	overdue := time.AfterFunc(job.run.Timeout+killGrace, func() { giveUp(errUnresponsive) })
-	defer overdue.Stop()
 	var stopped api.Status
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		if stopped = awaitStop(ctx, waiting.Done(), job.limits, deadlineSlack, s.limits.cpuTime); stopped != "" {
+		refused := gate.decide(streams.Permit)
+		overdue := time.AfterFunc(job.run.Timeout+killGrace, func() { giveUp(errUnresponsive) })
+		defer overdue.Stop()
+		if refused == nil {
+			stopped = awaitStop(ctx, waiting.Done(), job.limits, deadlineSlack, s.limits.cpuTime)
+		}
+		if refused != nil || stopped != "" {
 			overdue.Reset(killGrace)
 			s.unthrottle(job.limits)
 			s.kill(waiting, job.run.ID)
 		}
 	})
 
-	reply, err := s.link.call(waiting, wire.Request{Run: &job.run}, append(pipes.remote(), s.limits.descriptors()...)...)
+	reply, err := s.link.call(waiting, wire.Request{Run: &job.run}, slices.Concat(pipes.remote(), s.limits.descriptors(), []int{gate.fd})...)
 	giveUp(nil)
 	watcher.Wait()
-	if err := errors.Join(err, pipes.close()); err != nil {
+	if err := errors.Join(err, pipes.close()); err != nil || gate.refusal != nil {
 		return Outcome{}, err
 	}
 	if reply.Exit == nil {
@@ -139,11 +153,10 @@ func (s *Sandbox) unthrottle(limits api.Limits) {
 func (s *Sandbox) kill(ctx context.Context, id string) {
 	side := link{path: s.link.path}
 	defer side.close()
-	for {
+	for ctx.Err() == nil {
 		_, _ = side.call(ctx, wire.Request{Kill: &wire.Kill{ID: id}}) // the run's own call sees a dead guest
 		select {
 		case <-ctx.Done():
-			return
 		case <-time.After(20 * time.Millisecond):
 		}
 	}

@@ -220,3 +220,41 @@ func TestStagedJobRunsOnlyOnce(t *testing.T) {
 	testenv.Must(t, s.Reset(t.Context()))
 	testenv.Must(t, s.Check(t.Context()))
 }
+
+func TestNothingOfAJobRunsBeforeItsPermit(t *testing.T) {
+	refused := errors.New("another worker has it")
+	s := sharedSandbox(t)
+	for _, j := range []*job{shell("echo ran; touch ran"), command("no-such-tool")} {
+		testenv.Must(t, s.Stage(t.Context(), &j.Job))
+		var output bytes.Buffer
+		_, err := s.Run(t.Context(), runner.Streams{Stdout: &output, Permit: func() error {
+			time.Sleep(200 * time.Millisecond) // far longer than the job would take
+			return refused
+		}})
+		_, missing := s.Files().ReadFile(t.Context(), "ran", 1, io.Discard)
+		if !errors.Is(err, refused) || output.Len() > 0 || missing == nil || len(members(t, mainConfig, s, "job")) > 0 {
+			t.Fatalf("got %v, the output %q, and %v for its file", err, output.String(), missing)
+		}
+		testenv.Must(t, s.Reset(t.Context()))
+	}
+
+	testenv.Must(t, s.Stage(t.Context(), &command("true").limit(api.Limits{TimeoutS: 1}).Job))
+	outcome, err := s.Run(t.Context(), runner.Streams{Stdout: io.Discard, Permit: func() error {
+		time.Sleep(1300 * time.Millisecond)
+		return nil
+	}})
+	if err != nil || outcome.Status != api.StatusSucceeded {
+		t.Fatalf("the wait for the permit was held against the job: %+v, %v", outcome, err)
+	}
+	testenv.Must(t, s.Reset(t.Context()))
+}
+
+func TestCellThatWasStagedInAdvanceSuitsAnyJob(t *testing.T) {
+	const look = "stat -c %u . ; id -u"
+	for _, user := range []string{"1000", "1000", "0", "0", "7"} {
+		run(t, shell(look).as(user)).printed(t, user+"\n"+user+"\n")
+	}
+	elsewhere := shell("pwd; ls -d /work 2>/dev/null; true")
+	elsewhere.Workdir = "/tmp"
+	run(t, elsewhere).printed(t, "/tmp\n")
+}

@@ -50,6 +50,10 @@ type Sandbox struct {
 	// workdir and program are those of the last Stage.
 	workdir, program string
 	staged           *stagedJob
+	// likely is the last Stage that can be made in advance, and prestaged says that
+	// the present cell has had just that.
+	likely    *wire.Stage
+	prestaged bool
 	// freshAt is when the guest last said that it has a fresh cell, if it still has.
 	freshAt time.Time
 	// broken is the first sign that the sandbox cannot be trusted with another job.
@@ -177,6 +181,9 @@ func (s *Sandbox) renew(ctx context.Context) error {
 func (s *Sandbox) newCell(ctx context.Context) error {
 	s.cell++
 	prepare := wire.Prepare{Cell: s.cell}
+	if s.prestaged = s.base == nil && s.likely != nil; s.prestaged {
+		prepare.Likely = s.likely
+	}
 	drop := func(i int) {
 		prepare.Drop = append(prepare.Drop, s.disks[i].id)
 		s.disks[i].close()

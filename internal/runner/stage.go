@@ -44,7 +44,14 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	if s.broken != nil {
 		return s.broken
 	}
-	if s.diskMB != job.Limits.DiskMB {
+	// A cell that was staged in advance has sandq's own working folder, which any
+	// other job that has that folder takes over.
+	_, ownWorkdir := job.workdir(s.image)
+	unsuited := s.prestaged && (!ownWorkdir || job.Snapshot != nil)
+	if unsuited {
+		s.likely = nil
+	}
+	if s.diskMB != job.Limits.DiskMB || unsuited {
 		s.diskMB = job.Limits.DiskMB
 		if err := s.Reset(ctx); err != nil {
 			return err
@@ -57,13 +64,22 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 		return err
 	}
 	spec, contents := stageRequest(job, s.image)
+	mustAsk := s.link.conn == nil || !s.link.conn.Quiet()
 	spec.Cell, spec.Restored, s.freshAt = s.cell, job.Snapshot != nil, time.Time{}
-	reply, err := s.link.stage(ctx, spec, contents)
-	if errors.Is(err, errGuestFailed) {
+	plain := len(contents) == 0 && !spec.Restored && spec.OwnWorkdir && spec.Cwd == spec.Workdir
+	var reply wire.Reply
+	var err error
+	if !plain || !s.prestaged || s.likely.User != spec.User || mustAsk {
+		reply, err = s.link.stage(ctx, spec, contents)
+	}
+	if s.prestaged = false; errors.Is(err, errGuestFailed) {
 		s.broken = err
 	}
 	if err != nil {
 		return err
+	}
+	if plain || s.likely == nil && !spec.Restored && spec.OwnWorkdir {
+		s.likely = &wire.Stage{User: spec.User, Workdir: spec.Workdir, OwnWorkdir: true, Cwd: spec.Workdir}
 	}
 	s.workdir, s.program = spec.Workdir, job.programName(reply.Program)
 	s.arm(job)

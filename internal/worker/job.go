@@ -61,7 +61,7 @@ func (j *job) serve(ticket queue.Ticket) {
 	ready, err := j.prepare(preview.Spec)
 	if err == nil && taking.callOff() {
 		j.track(j)
-		j.claimAndRun(running, ready, &ticket)
+		j.run(running, ready, &ticket)
 		return
 	}
 	switch notTaken := taking.wait(); {
@@ -75,18 +75,8 @@ func (j *job) serve(ticket queue.Ticket) {
 	case err != nil:
 		j.cannotStart(err)
 	default:
-		j.claimAndRun(running, ready, nil)
+		j.run(running, ready, nil)
 	}
-}
-
-func (j *job) claimAndRun(ctx context.Context, ready *readyJob, untaken *queue.Ticket) {
-	attempt, err := j.claim(untaken)
-	if err != nil {
-		ready.close(false)
-		j.giveBack(err)
-		return
-	}
-	j.run(ctx, ready, attempt)
 }
 
 // growStack spares a job's goroutine the several copies of its stack that it would else need.
@@ -106,13 +96,29 @@ func (j *job) insist(patience context.Context, call func(context.Context) error)
 // traced returns ctx with the job's span.
 func (j *job) traced(ctx context.Context) context.Context { return trace.ContextWithSpan(ctx, j.span) }
 
-func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
-	recorder := j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
-		ready.limits.OutputBytes, ready.spec.Keep)
+// run claims the job, with its ticket if it has not been taken, and sees it through.
+func (j *job) run(ctx context.Context, ready *readyJob, untaken *queue.Ticket) {
+	s := steps{readyJob: ready}
+	claimed := make(chan error, 1)
+	go func() {
+		growStack(0)
+		attempt, err := j.claim(untaken)
+		if err == nil {
+			s.recorder = j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
+				ready.limits.OutputBytes, ready.spec.Keep)
+		}
+		claimed <- err
+	}()
+	s.claim = sync.OnceValue(func() error { return <-claimed })
 	ctx, span := j.tracer.Start(j.traced(ctx), "run")
-	s, began := steps{readyJob: ready}, time.Now()
-	err := s.run(ctx, recorder)
+	began := time.Now()
+	err := s.run(ctx)
 	telemetry.End(span, err)
+	if refused := s.claim(); refused != nil {
+		ready.close(false)
+		j.giveBack(refused)
+		return
+	}
 	if ready.turn != nil && err != nil {
 		err = ready.turn.explain(j.running, err)
 	} else if ready.turn != nil {
@@ -146,7 +152,7 @@ func (j *job) run(ctx context.Context, ready *readyJob, attempt int) {
 			cancel()
 		}
 	})()
-	recording := recorder.Close(storing)
+	recording := s.recorder.Close(storing)
 	result.Output = seal(recording)
 	j.storeReport(storing, s.report, files, &result)
 	j.report(recording, func(ctx context.Context) (*queue.Record, error) { return j.ledger.Finish(ctx, j.hold, status, result) })

@@ -14,10 +14,13 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// steps runs a claimed job: its build if it has one, and then the program, once
+// steps runs a job: its build if it has one, and then the program, once
 // or once for each case.
 type steps struct {
 	*readyJob
+	// claim waits for the job's claim. Nothing starts, and there is no recorder, unless it returns nil.
+	claim    func() error
+	recorder *results.Recorder
 	// outcome has the status and exit of the step that decides the job, and what
 	// all runs of the program used.
 	outcome runner.Outcome
@@ -26,7 +29,12 @@ type steps struct {
 }
 
 // run returns an error only if the job's outcome is unknown.
-func (s *steps) run(ctx context.Context, recorder *results.Recorder) (err error) {
+func (s *steps) run(ctx context.Context) (err error) {
+	if s.turn != nil { // a sandbox's Run waits for it by itself
+		if err := s.claim(); err != nil {
+			return err
+		}
+	}
 	if len(s.spec.Cases) > 0 {
 		s.report.Cases = []api.CaseResult{}
 	}
@@ -43,10 +51,18 @@ func (s *steps) run(ctx context.Context, recorder *results.Recorder) (err error)
 			return err
 		}
 	}
-	s.outcome, err = s.start(ctx, s.spec.Stdin, recorder.Stdout(), recorder.Stderr())
+	s.outcome, err = s.start(ctx, s.spec.Stdin, recorded{s, (*results.Recorder).Stdout}, recorded{s, (*results.Recorder).Stderr})
 	s.report.Evaluation = s.outcome.Evaluation
 	return err
 }
+
+// recorded is a stream of a recorder that exists by the time of the first write.
+type recorded struct {
+	steps  *steps
+	stream func(*results.Recorder) io.Writer
+}
+
+func (r recorded) Write(p []byte) (int, error) { return r.stream(r.steps.recorder).Write(p) }
 
 // restage is not cut short by a cancel, which would leave the sandbox in doubt.
 func (s *steps) restage(ctx context.Context, limits api.Limits) error {
@@ -56,7 +72,7 @@ func (s *steps) restage(ctx context.Context, limits api.Limits) error {
 }
 
 func (s *steps) start(ctx context.Context, stdin *queue.Content, stdout, stderr io.Writer) (runner.Outcome, error) {
-	streams := runner.Streams{Stdout: stdout}
+	streams := runner.Streams{Stdout: stdout, Permit: s.claim}
 	if !s.spec.MergeStderr {
 		streams.Stderr = stderr
 	}

@@ -79,15 +79,16 @@ func (c *Conn) Quiet() (quiet bool) {
 	return quiet
 }
 
-// Await blocks its thread until there is something to read, or else until other is readable.
-func (c *Conn) Await(other int) (readable bool) {
+// Await blocks its thread until there is something to read, or one of others has an event.
+func (c *Conn) Await(others []unix.PollFd) (readable bool) {
 	if c.in.Buffered() > 0 {
 		return true
 	}
 	err := c.socket.raw.Control(func(fd uintptr) {
-		both := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}, {Fd: int32(other), Events: unix.POLLIN}}
-		_, _ = unix.Poll(both, -1) // after a signal, the caller asks again
-		readable = both[0].Revents != 0
+		all := append([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, others...)
+		_, _ = unix.Poll(all, -1) // after a signal, the caller asks again
+		readable = all[0].Revents != 0
+		copy(others, all[1:])
 	})
 	return readable || err != nil
 }

@@ -43,6 +43,9 @@ type Prepare struct {
 	// Base names a disk that is not emptied. The new cell starts from the files
 	// that are there, cannot change them, and has the last job staged.
 	Base int `json:"base,omitempty"`
+	// Likely, which has no files, is staged in advance. The cell stays fresh, and
+	// takes another Stage, or a Run without one.
+	Likely *Stage `json:"likely,omitempty"`
 	// Drop names disks to unmount, whatever they hold.
 	Drop []int `json:"drop,omitempty"`
 }
@@ -75,8 +78,9 @@ type File struct {
 // Run starts the staged job, and is answered when no process of the cell is
 // left. A repeat with the same ID starts nothing and gets the same answer.
 //
-// It carries stdin, stdout and stderr, and then the job's cgroup: its directory
-// if Unified, else the tasks file of each hierarchy.
+// It carries stdin, stdout and stderr; then the job's cgroup, which is its directory
+// if Unified and else the tasks file of each hierarchy; and last an eventfd, for
+// which the process waits before its exec.
 type Run struct {
 	ID   string   `json:"id"`
 	Argv []string `json:"argv"`

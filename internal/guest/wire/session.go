@@ -26,7 +26,8 @@ type SessionCall struct {
 	Dial int `json:"dial,omitempty"`
 }
 
-// Start starts a process beside the cell's others, with the descriptors of a Run.
+// Start starts a process beside the cell's others, with the descriptors of a Run
+// but for the eventfd.
 // Its timeout, unless that is 0, kills its process group.
 type Start struct {
 	Process Run    `json:"process"`
