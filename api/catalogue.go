@@ -67,7 +67,9 @@ type CatalogueEntry struct {
 
 const checkEffects = "The job may have run. Check its effects before you submit it again, or mark such jobs idempotent."
 
-var catalogue = []CatalogueEntry{
+var catalogue = slices.Concat(coreEntries, fileEntries, liveEntries)
+
+var coreEntries = []CatalogueEntry{
 	{CodeMalformedJSON, http.StatusBadRequest, false,
 		"The body is not one valid JSON object.",
 		"Send one JSON object in UTF-8. Put binary data in the base64 fields."},

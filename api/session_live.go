@@ -14,24 +14,22 @@ const (
 	CodePortFailed        Code = "port_failed"
 )
 
-func init() {
-	catalogue = append(catalogue, []CatalogueEntry{
-		{CodeWorkerUnreachable, http.StatusServiceUnavailable, true,
-			"The session's worker does not answer. It may be restarting.",
-			"Send the request again in a few seconds. If the worker stays away, the session becomes lost."},
-		{CodeCallInterrupted, http.StatusBadGateway, false,
-			"The connection to the session's worker broke during the call.",
-			"The call may have had its effect, or a part of it. Check before you send it again."},
-		{CodeStdinClosed, http.StatusConflict, false,
-			"The job's stdin is closed.",
-			"Only a background job that was submitted without stdin can be fed, until a call closes it."},
-		{CodePortClosed, http.StatusBadGateway, true,
-			"Nothing listens on that port inside the session.",
-			"Start the server as a background job, on 127.0.0.1 or all addresses, and wait until it listens."},
-		{CodePortFailed, http.StatusBadGateway, false,
-			"The program on that port gave no HTTP reply.",
-			"Read its log. For another protocol, use \"sandq session forward\"."},
-	}...)
+var liveEntries = []CatalogueEntry{
+	{CodeWorkerUnreachable, http.StatusServiceUnavailable, true,
+		"The session's worker does not answer. It may be restarting.",
+		"Send the request again in a few seconds. If the worker stays away, the session becomes lost."},
+	{CodeCallInterrupted, http.StatusBadGateway, false,
+		"The connection to the session's worker broke during the call.",
+		"The call may have had its effect, or a part of it. Check before you send it again."},
+	{CodeStdinClosed, http.StatusConflict, false,
+		"The job's stdin is closed.",
+		"Only a background job that was submitted without stdin can be fed, until a call closes it."},
+	{CodePortClosed, http.StatusBadGateway, true,
+		"Nothing listens on that port inside the session.",
+		"Start the server as a background job, on 127.0.0.1 or all addresses, and wait until it listens."},
+	{CodePortFailed, http.StatusBadGateway, false,
+		"The program on that port gave no HTTP reply.",
+		"Read its log. For another protocol, use \"sandq session forward\"."},
 }
 
 // Fed is the reply to bytes for a job's stdin.

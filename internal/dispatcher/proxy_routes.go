@@ -19,8 +19,6 @@ const (
 	anything mediaType = "*/*"
 )
 
-func init() { moreRoutes = append(moreRoutes, liveRoutes()...) }
-
 // liveRoutes reach the processes of a session.
 func liveRoutes() []route {
 	session := param{inPath, "id", "string", "The session's id."}

@@ -42,11 +42,8 @@ var (
 
 const get, post, put = http.MethodGet, http.MethodPost, http.MethodPut
 
-// moreRoutes are those that other files add in their init.
-var moreRoutes []route
-
 func routes() []route {
-	return slices.Concat(batchRoutes(), sessionRoutes(), sandboxFusionRoutes(), moreRoutes, []route{
+	return slices.Concat(batchRoutes(), sessionRoutes(), sandboxFusionRoutes(), fileRoutes(), liveRoutes(), []route{
 		{
 			method: post, path: "/v1/jobs", id: "submitJob", summary: "Submit a job, or find the same one from before",
 			params: []param{waitParam, outputParam}, body: api.JobRequest{}, reply: api.Job{}, handle: (*call).submitJob,

@@ -8,8 +8,6 @@ import (
 
 const tarArchive mediaType = "application/x-tar"
 
-func init() { moreRoutes = append(moreRoutes, fileRoutes()...) }
-
 // fileRoutes are answered by the session's worker. Paths travel in the query, where any bytes can be escaped.
 func fileRoutes() []route {
 	text := func(name, doc string) param { return param{inQuery, name, "string", doc} }
