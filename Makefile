@@ -14,7 +14,7 @@ FAULTS ?= 200
 # sudo drops the usual home of Go from PATH.
 export PATH := $(PATH):/usr/local/go/bin
 
-.PHONY: build setup demo test chaos lint tools bench clean
+.PHONY: build setup demo test test-toolchains chaos lint tools bench clean
 .NOTPARALLEL:
 
 build:
@@ -30,6 +30,9 @@ demo: setup build
 # Tests build and run programs that Go's test cache cannot see, hence -count=1.
 test: setup
 	go test -race -count=1 $(TEST_FLAGS) $(PACKAGES)
+
+test-toolchains: setup
+	go test -count=1 -timeout 30m -tags toolchains -run Toolchains ./test/e2e
 
 chaos: setup
 	go test -count=1 -timeout 0 -v -run '^TestPromisesHoldThroughChaos$$' ./test/chaos \

@@ -82,6 +82,13 @@ type Report struct {
 	Evaluation
 }
 
+// SetReport fills the report's fields. Outputs is never nil afterwards.
+func (j *JobInfo) SetReport(report Report) {
+	if j.Report = report; j.Outputs == nil {
+		j.Outputs = map[string]Artifact{}
+	}
+}
+
 func (r *JobRequest) validateSteps() *Error {
 	if r.BuildLimits != (Limits{}) && r.Code == nil {
 		return Invalid("build_limits", "is set, but the job has no code").Suggest("Remove build_limits, or send the program as code.")

@@ -31,7 +31,9 @@ func (s *Service) attachReport(ctx context.Context, record *queue.Record, info *
 		return true, nil
 	}
 	if err == nil {
-		info.Report, err = queue.DecodeReport(data)
+		var report api.Report
+		report, err = queue.DecodeReport(data)
+		info.SetReport(report)
 	}
 	return true, err
 }

@@ -35,13 +35,39 @@ func TestOneOfManyWorkersWithTheSameTicketGetsTheClaim(t *testing.T) {
 	var claims atomic.Int64
 	atOnce(workers, func(i int) {
 		hold := queue.Hold{Ref: ref, Token: api.NewID()}
-		_, _, _ = r.Take(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+		if i%2 == 0 {
+			_, _, _ = r.Take(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+		} else {
+			_, _ = r.TakeAndClaim(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+		}
 		if _, err := r.Claim(ctx, hold); err == nil {
 			claims.Add(1)
 		}
 	})
 	r.same("claims", claims.Load(), 1)
 	r.expect(ref, api.StatusRunning, 1)
+}
+
+func TestTakeAndClaimIsSafeToRepeatAndRefusesWhatATakeWould(t *testing.T) {
+	r := newRig(t)
+	r.worker("w", 2)
+	ref, canceled := r.submit("a:job"), r.submit("a:canceled")
+	tickets := map[queue.Ref]queue.Ticket{}
+	for _, ticket := range r.tickets() {
+		tickets[ticket.Ref] = ticket
+	}
+	_, _, err := r.Cancel(ctx, canceled)
+	r.must(err)
+	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[canceled], "w", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "dead", "token")), queue.ErrNotHeld)
+	for range 2 {
+		r.must(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "token")))
+		r.expect(ref, api.StatusRunning, 1)
+	}
+	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "other")), queue.ErrNotHeld)
+	r.must(errorOf(r.Release(ctx, queue.Hold{Ref: ref, Token: "token"})))
+	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "token")), queue.ErrNotHeld)
+	r.expect(ref, api.StatusQueued, 0)
 }
 
 func TestFirstFinishWins(t *testing.T) {

@@ -138,6 +138,7 @@ func (r *Record) Info() api.JobInfo {
 		RunMS:     milliseconds(r.Result.Run), CPUMS: milliseconds(r.Result.CPU), PeakMemoryBytes: r.Result.PeakMemory,
 		ResultSubject: api.ResultSubject(r.Ref.Tenant, batch.ID, r.Ref.ID),
 	}
+	info.SetReport(api.Report{})
 	r.Result.Tally.describe(&info)
 	if m.Retry > 0 {
 		info.RetryOf = batch.Row(m.Line, m.Retry-1).ID

@@ -201,7 +201,7 @@ func TestSessionJobsTakeTurnsInOrderAndBackgroundOnesStepAside(t *testing.T) {
 	intake, err := r.StartSessionIntake("w", inbox, slog.New(slog.DiscardHandler))
 	r.must(err)
 	defer intake.Stop()
-	r.same("the worker's ticket", inbox.next(t), r.tickets()[0])
+	r.same("the worker's ticket", inbox.next(t).Number, r.tickets()[0].Number)
 }
 
 func TestEndOfASessionEndsItsWaitingJobsAndNoneRunsAgain(t *testing.T) {

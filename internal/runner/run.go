@@ -84,16 +84,12 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams, gate
 	}
 	waiting, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer giveUp(nil)
-	var stopped api.Status
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		refused := gate.decide(streams.Permit)
 		overdue := time.AfterFunc(job.run.Timeout+killGrace, func() { giveUp(errUnresponsive) })
 		defer overdue.Stop()
-		if refused == nil {
-			stopped = awaitStop(ctx, waiting.Done(), job.limits, deadlineSlack, s.limits.cpuTime)
-		}
-		if refused != nil || stopped != "" {
+		if refused != nil || s.awaitKillCause(ctx, waiting.Done(), job.limits) {
 			overdue.Reset(killGrace)
 			s.unthrottle(job.limits)
 			s.kill(waiting, job.run.ID)
@@ -109,8 +105,21 @@ func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams, gate
 	if reply.Exit == nil {
 		return Outcome{}, errors.New("the guest did not say how the job ended")
 	}
-	reply.Exit.TimedOut = reply.Exit.TimedOut || reply.Exit.Killed && stopped == api.StatusTimedOut
 	return s.judge(reply.Exit, job.limits)
+}
+
+// awaitKillCause reports whether ctx ended, or the job used its CPU time, before
+// done. The timeout is the guest's, which alone knows when the process began.
+func (s *Sandbox) awaitKillCause(ctx context.Context, done <-chan struct{}, limits api.Limits) bool {
+	if stopped := awaitStop(ctx, done, limits, deadlineSlack, s.limits.cpuTime); stopped != api.StatusTimedOut {
+		return stopped != ""
+	}
+	s.unthrottle(limits)
+	if used, _ := s.limits.cpuTime(); limits.CPUTimeS != 0 && used >= api.Seconds(limits.CPUTimeS) {
+		return true
+	}
+	limits.TimeoutS = 0
+	return awaitStop(ctx, done, limits, 0, s.limits.cpuTime) != ""
 }
 
 // awaitStop returns the status of a job that must be stopped before done, because

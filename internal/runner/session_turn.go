@@ -177,7 +177,8 @@ func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(run strin
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		used := func() (time.Duration, error) { return s.groups.cpuTime(run) }
-		if stopped = awaitStop(ctx, waiting.Done(), limits, deadlineSlack, used); stopped == "" {
+		// The timeout is the guest's. This one is for a process that is stuck, or frozen.
+		if stopped = awaitStop(ctx, waiting.Done(), limits, killGrace, used); stopped == "" {
 			return
 		}
 		defer time.AfterFunc(killGrace, func() { giveUp(errUnresponsive) }).Stop()

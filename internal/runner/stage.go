@@ -53,7 +53,10 @@ func (s *Sandbox) stage(ctx context.Context, job *Job) error {
 	}
 	if s.diskMB != job.Limits.DiskMB || unsuited {
 		s.diskMB = job.Limits.DiskMB
-		if err := s.Reset(ctx); err != nil {
+		// A job that is called off meanwhile must not leave the sandbox in doubt.
+		resetting, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+		defer cancel()
+		if err := s.Reset(resetting); err != nil {
 			return err
 		}
 	}

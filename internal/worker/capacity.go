@@ -137,7 +137,7 @@ func (c *capacity) busySlots() int {
 func (c *capacity) admit(high bool) *seat {
 	s := &seat{capacity: c, admitted: time.Now(), high: high, arriving: true}
 	c.update(func() {
-		s.ahead = !high && !c.hasFreeSlot() && !c.onlySessionsWait()
+		s.ahead = !c.hasFreeSlot() && !c.onlySessionsWait()
 		s.alone = c.usedSlots+c.arriving == 0
 		c.seats, c.arriving = c.seats+1, c.arriving+1
 	})

@@ -97,7 +97,7 @@ func (j *job) attachReport(record *queue.Record, info *api.JobInfo) (whole bool)
 		return false
 	}
 	if record.Result.Report != nil {
-		info.Report = j.details
+		info.SetReport(j.details)
 	}
 	return true
 }

@@ -60,7 +60,6 @@ func (j *job) serve(ticket queue.Ticket) {
 
 	ready, err := j.prepare(preview.Spec)
 	if err == nil && taking.callOff() {
-		j.track(j)
 		j.run(running, ready, &ticket)
 		return
 	}
@@ -104,6 +103,7 @@ func (j *job) run(ctx context.Context, ready *readyJob, untaken *queue.Ticket) {
 		growStack(0)
 		attempt, err := j.claim(untaken)
 		if err == nil {
+			j.track(j)
 			s.recorder = j.store.Record(results.Attempt{Tenant: j.hold.Ref.Tenant, ID: j.hold.Ref.ID, Number: attempt, Token: j.hold.Token},
 				ready.limits.OutputBytes, ready.spec.Keep)
 		}

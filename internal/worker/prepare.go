@@ -84,7 +84,8 @@ func (j *job) prepare(encoded []byte) (_ *readyJob, err error) {
 	if err := retry.While(ctx, backend.Passing, func() error { return j.gather(ctx, ready, encoded) }); err != nil {
 		return nil, err
 	}
-	if j.seat.ahead && len(ready.inputs.held) == 0 { // so little is staged that it needs no share
+	// Staging needs no share if it writes little, and if it cannot be short of a sandbox.
+	if j.seat.ahead && len(ready.inputs.held) == 0 && j.cfg.PoolCap >= 2*j.cfg.Slots {
 		if err := j.stage(ctx, ready); err != nil {
 			return nil, err
 		}

@@ -100,7 +100,10 @@ func TestOnlyAnOpenStdinOfASessionsJobCanBeFed(t *testing.T) {
 	body, feed := io.Pipe()
 	defer feed.Close()
 	go func() { _, _ = io.WriteString(feed, "line\n") }()
-	whole(t, s.open(t, "POST /v1/jobs/"+s.background(shell("read line"))+"/stdin", body)).refusal(t, api.CodeJobNotRunning) //nolint:bodyclose // whole closes it
+	r := whole(t, s.open(t, "POST /v1/jobs/"+s.background(shell("read line"))+"/stdin", body)) //nolint:bodyclose // whole closes it
+	if !strings.Contains(string(r.body), string(api.CodeStdinClosed)) {                        // which comes a moment before the end
+		r.refusal(t, api.CodeJobNotRunning)
+	}
 }
 
 func TestSignalsReachAJobByNameOrNumber(t *testing.T) {

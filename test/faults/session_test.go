@@ -4,9 +4,13 @@ package faults_test
 
 import (
 	"errors"
+	"io"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/test/fleet"
@@ -160,4 +164,66 @@ func TestDrainingWorkerServesItsSessionsAndThenEndsThem(t *testing.T) {
 	other.Terminate()
 	awaitSession(t, f, next, api.SessionEnded, api.ReasonDrained)
 	other.AwaitEnd()
+}
+
+func TestOldestParkedSessionMakesWayAndForksSpreadOverWorkers(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 2, WorkerFlags: []string{"--sessions-on-stop=end", "--max-sessions=2"}})
+	origin := acquire(t, f, api.SessionRequest{})
+	recall := remember(t, f, origin)
+	forks, err := f.Client.ForkSession(f.Context(), origin.ID, api.ForkRequest{Count: 3})
+	testenv.Must(t, err)
+	i := slices.IndexFunc(forks, func(fork api.Session) bool { return fork.Worker != origin.Worker })
+	if i < 0 {
+		t.Fatalf("all forks are on %s", origin.Worker)
+	}
+	oldest, w := &forks[i], f.Workers[slices.IndexFunc(f.Workers, func(w *fleet.Worker) bool { return w.ID == forks[i].Worker })]
+	list, err := f.Client.Files(oldest.ID).List(f.Context(), api.FileSearch{}, 1)
+	if err != nil || len(list.Entries) != 1 {
+		t.Fatalf("the fork has %+v, %v", list, err)
+	}
+	_, err = f.NewClient(client.Config{Patience: -1}).AcquireSession(f.Context(), api.SessionRequest{})
+	expectHint(t, err, api.CodeSessionsFull, "")
+
+	held := f.Hold(in(oldest, f.Job("hold")))
+	sandbox := w.SandboxOf(held)
+	busy := w.CPUWeight(sandbox)
+	f.Release(held)
+	f.Wait(held)
+	if idle := w.CPUWeight(sandbox); idle != busy/10 || idle == 0 {
+		t.Errorf("the session's CPU weight is %d with a job, and %d without", busy, idle)
+	}
+	for _, session := range []*api.Session{oldest, origin} {
+		_, err := f.Client.ReleaseSession(f.Context(), session.ID)
+		testenv.Must(t, err)
+	}
+	acquire(t, f, api.SessionRequest{})
+	awaitSession(t, f, oldest, api.SessionEnded, api.ReasonEvicted)
+	f.Eventually("its sandbox is gone", func() bool { return !w.SandboxAlive(sandbox) })
+	recall()
+}
+
+func TestIdleTimeoutCutsNoTransfer(t *testing.T) {
+	f := start(t, sessionFleet)
+	session := acquire(t, f, api.SessionRequest{})
+	content, feed := io.Pipe()
+	uploaded := make(chan error, 1)
+	var file *api.FileInfo
+	go func() {
+		var err error
+		file, err = f.Client.Files(session.ID).Upload(f.Context(), "big", content, client.WriteOptions{})
+		uploaded <- err
+		_ = content.Close()
+	}()
+	half := make([]byte, 32<<20) // more than all buffers on the way, so the guest is writing
+	_, err := feed.Write(half)
+	testenv.Must(t, err)
+	_, err = f.Client.SetLifetime(f.Context(), session.ID, api.Lifetime{IdleTimeoutS: new(0.01), OnIdle: api.OnIdleKill})
+	testenv.Must(t, err)
+	awaitSession(t, f, session, api.SessionEnded, api.ReasonIdle)
+	time.Sleep(2 * queue.HeartbeatInterval) // the worker has heard by now
+	_, err = feed.Write(half)
+	testenv.Must(t, errors.Join(err, feed.Close(), <-uploaded))
+	if file.Size != 64<<20 {
+		t.Errorf("the file has %d bytes", file.Size)
+	}
 }

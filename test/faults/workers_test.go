@@ -173,6 +173,8 @@ func TestClaimWhoseReplyIsDroppedStartsTheJobOnce(t *testing.T) {
 	job.Image = registry.image
 	id := f.Submit(job)
 	f.Eventually("the worker downloads the image", registry.asked.Load)
+	awaitHeld(f, w, 1)
+	expectService(t, f) // and by now the reply to the take
 
 	w.ToRedis.DropReplies()
 	registry.open()
