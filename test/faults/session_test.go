@@ -178,7 +178,7 @@ func TestOldestParkedSessionMakesWayAndForksSpreadOverWorkers(t *testing.T) {
 	}
 	oldest, w := &forks[i], f.Workers[slices.IndexFunc(f.Workers, func(w *fleet.Worker) bool { return w.ID == forks[i].Worker })]
 	list, err := f.Client.Files(oldest.ID).List(f.Context(), api.FileSearch{}, 1)
-	if err != nil || len(list.Entries) != 1 {
+	if err != nil || len(list.Files) != 1 {
 		t.Fatalf("the fork has %+v, %v", list, err)
 	}
 	_, err = f.NewClient(client.Config{Patience: -1}).AcquireSession(f.Context(), api.SessionRequest{})
