@@ -204,7 +204,7 @@ func TestOldestParkedSessionMakesWayAndForksSpreadOverWorkers(t *testing.T) {
 
 func TestIdleTimeoutCutsNoTransfer(t *testing.T) {
 	f := start(t, sessionFleet)
-	session := acquire(t, f, api.SessionRequest{})
+	session := acquire(t, f, api.SessionRequest{Limits: api.Limits{DiskMB: 128}})
 	content, feed := io.Pipe()
 	uploaded := make(chan error, 1)
 	var file *api.FileInfo
@@ -212,7 +212,7 @@ func TestIdleTimeoutCutsNoTransfer(t *testing.T) {
 		var err error
 		file, err = f.Client.Files(session.ID).Upload(f.Context(), "big", content, client.WriteOptions{})
 		uploaded <- err
-		_ = content.Close()
+		_ = content.CloseWithError(err)
 	}()
 	half := make([]byte, 32<<20) // more than all buffers on the way, so the guest is writing
 	_, err := feed.Write(half)

@@ -176,7 +176,7 @@ func TestClaimWhoseReplyIsDroppedStartsTheJobOnce(t *testing.T) {
 	awaitHeld(f, w, 1)
 	expectService(t, f) // and by now the reply to the take
 
-	w.ToRedis.DropReplies()
+	w.ToRedis.DropRepliesFrom("evalsha", id)
 	registry.open()
 	f.Eventually("the ledger grants the claim", func() bool { return f.Get(id).Status == api.StatusRunning })
 	time.Sleep(backOffLonger)

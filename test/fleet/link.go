@@ -3,11 +3,14 @@
 package fleet
 
 import (
+	"bytes"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/Shopify/toxiproxy/v2/toxics"
@@ -62,6 +65,16 @@ func (l *Link) Stall() {
 // Heal closes the connections that lost something.
 func (l *Link) DropReplies() { l.replies.set(dropping) }
 
+// DropRepliesFrom is DropReplies from the first request on that has all of these words.
+func (l *Link) DropRepliesFrom(words ...string) {
+	l.requests.onData.Store(new(func(data []byte) {
+		if !slices.ContainsFunc(words, func(word string) bool { return !bytes.Contains(data, []byte(word)) }) {
+			l.requests.onData.Store(nil)
+			l.DropReplies()
+		}
+	}))
+}
+
 // Heal ends every fault.
 func (l *Link) Heal() {
 	l.requests.set(passing)
@@ -95,6 +108,8 @@ type valve struct {
 	mu      sync.Mutex
 	flow    flow
 	changed chan struct{}
+	// onData sees what is about to pass.
+	onData atomic.Pointer[func([]byte)]
 }
 
 func init() { toxics.Register("valve", new(valve)) }
@@ -117,6 +132,9 @@ func (v *valve) get() (flow, <-chan struct{}) {
 // Pipe is part of toxics.Toxic.
 func (v *valve) Pipe(stub *toxics.ToxicStub) {
 	for chunk := range stub.Input {
+		if see := v.onData.Load(); see != nil {
+			(*see)(chunk.Data)
+		}
 		now, changed := v.get()
 		spoiled := now == dropping
 		for ; now != passing; now, changed = v.get() {
