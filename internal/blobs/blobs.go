@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -105,6 +106,22 @@ func (s Store) EmptyTrash(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// DeleteStrays deletes bytes that the ledger does not know: a write can reach
+// JetStream after its object was deleted, and a crash there can undo a deletion.
+func (s Store) DeleteStrays(ctx context.Context) error {
+	objects, err := s.Objects.Objects(ctx)
+	for some := range slices.Chunk(objects, 500) {
+		strays, err := s.Ledger.Strays(ctx, some)
+		for i := 0; i < len(strays) && err == nil; i++ {
+			err = s.Objects.DeleteObject(ctx, strays[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // DigestOf reads all of content and returns its digest.

@@ -5,6 +5,7 @@ package blobs_test
 import (
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -139,5 +140,21 @@ func TestBlobThatLostAnyPartIsMissingUntilUploadedAgain(t *testing.T) {
 		if _, err := f.Stat(t.Context(), tenant, digest); !errors.Is(err, blobs.ErrNotFound) {
 			t.Fatalf("without part %d: %v", part, err)
 		}
+	}
+}
+
+func TestBytesThatTheLedgerDoesNotKnowAreDeletedAndNoOthers(t *testing.T) {
+	f := newFixture(t)
+	digest := f.put(t, "kept")
+	must(t, f.Ledger.BeginBlob(t.Context(), "uploading"))
+	for _, name := range []string{"uploading", "stray"} {
+		_, err := f.Objects.WriteObject(t.Context(), name, strings.NewReader("some"))
+		must(t, err)
+	}
+	must(t, f.DeleteStrays(t.Context()))
+	left, err := f.Objects.Objects(t.Context())
+	must(t, err)
+	if _, err := f.Stat(t.Context(), tenant, digest); err != nil || len(left) != 2 || !slices.Contains(left, "uploading") {
+		t.Errorf("%v are left, and the blob has the error %v", left, err)
 	}
 }

@@ -37,6 +37,7 @@ func (s *Service) startUpkeep() {
 		{"cancel, retry and delete batches", 2 * often, nil, func(ctx context.Context) error { return s.ledger.ReapBatches(ctx, s.store.Nudge) }},
 		{"keep the output of batches", 5 * time.Second, nil, s.keepOutput},
 		{"delete unused blobs", time.Second, nil, s.blobs.EmptyTrash},
+		{"delete stray bytes", min(s.cfg.Retention, time.Hour), nil, s.blobs.DeleteStrays},
 		{"measure Redis", 2 * often, nil, s.watchRedis},
 		{"measure JetStream", time.Second, nil, s.watchStreams},
 	} {

@@ -66,5 +66,25 @@ func (l *Ledger) Trash(ctx context.Context) ([]string, error) {
 
 // Deleted takes an object off the list of trash.
 func (l *Ledger) Deleted(ctx context.Context, object string) error {
-	return classify(l.client.ZRem(ctx, "sandq:trash", object).Err())
+	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+		p.ZRem(ctx, "sandq:trash", object)
+		p.SRem(ctx, "sandq:objects", object)
+		return nil
+	})
+	return classify(err)
+}
+
+// Strays returns those of some objects that are neither a blob's, nor trash, nor being written.
+func (l *Ledger) Strays(ctx context.Context, objects []string) (strays []string, err error) {
+	members := make([]any, len(objects))
+	for i, object := range objects {
+		members[i] = object
+	}
+	known, err := l.client.SMIsMember(ctx, "sandq:objects", members...).Result()
+	for i := range known {
+		if !known[i] {
+			strays = append(strays, objects[i])
+		}
+	}
+	return strays, classify(err)
 }

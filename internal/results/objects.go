@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -99,6 +101,24 @@ func (r *objectReader) Read(p []byte) (int, error) {
 	n := copy(p, r.chunk)
 	r.chunk = r.chunk[n:]
 	return n, nil
+}
+
+// Objects lists the names of all objects.
+func (s *Store) Objects(ctx context.Context) (names []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, blobsStream) // not the shared one, whose cache Info writes
+	if err != nil {
+		return nil, classify(err)
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(blobsPrefix+"*"))
+	if err != nil {
+		return nil, classify(err)
+	}
+	for subject := range info.State.Subjects {
+		names = append(names, strings.TrimPrefix(subject, blobsPrefix))
+	}
+	return names, nil
 }
 
 // DeleteObject removes whatever exists of an object.

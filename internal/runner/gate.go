@@ -54,8 +54,8 @@ type gatedWriter struct {
 }
 
 func (w gatedWriter) Write(p []byte) (int, error) {
-	if <-w.gate.decided; w.gate.refusal != nil {
-		return len(p), nil
+	if <-w.gate.decided; w.gate.refusal == nil {
+		return w.to.Write(p)
 	}
-	return w.to.Write(p)
+	return len(p), nil
 }

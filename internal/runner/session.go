@@ -176,7 +176,7 @@ func (s *Session) Detach() {
 // retire removes the cgroup of an ended run, now or once its last process has gone.
 func (s *Session) retire(run string) {
 	s.mu.Lock()
-	runs := append(s.lingering, run)
+	runs := append([]string{run}, s.lingering...)
 	s.lingering = nil
 	s.mu.Unlock()
 	runs = slices.DeleteFunc(runs, s.groups.sweep)

@@ -80,7 +80,8 @@ func (t sessionTickets) Accept(ticket queue.Ticket) {
 
 // awaitSessions returns once a draining worker has no reason to wait for its sessions.
 func (in *incarnation) awaitSessions() {
-	for in.cfg.SessionsOnStop == DrainSessions && in.sessions.Count() > 0 && retry.Sleep(in.running, 50*time.Millisecond) {
+	for in.cfg.SessionsOnStop == DrainSessions && in.sessions.Count() > 0 && in.running.Err() == nil {
+		retry.Sleep(in.running, 50*time.Millisecond)
 	}
 }
 

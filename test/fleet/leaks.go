@@ -103,7 +103,7 @@ func glob(patterns ...string) (paths []string) {
 
 var (
 	// lasting are the keys whose number does not grow with jobs, blobs or workers.
-	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|templates|revisions|images|shares|blobs|blob:@images:.*)$` +
+	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|templates|revisions|images|shares|blobs|objects|blob:@images:.*)$` +
 		`|^asynq:(queues|servers|workers|\{.*\}:(processed|failed)(:.*)?)$`)
 	// A ticket that a dead worker had just fetched stays under asynq's lease for
 	// some minutes, and then comes back as a stale one.
@@ -123,6 +123,9 @@ func (f *Fleet) Stored() Traces {
 		if !lasting.MatchString(key) && !f.asynqWillFree(ctx, key) {
 			found.add("Redis key", key)
 		}
+	}
+	if objects := f.Ledger.SCard(ctx, "sandq:objects").Val(); objects > int64(images) {
+		found.add("Redis key", fmt.Sprintf("sandq:objects has %d members", objects))
 	}
 	js, err := jetstream.New(f.Bus)
 	f.must(err)

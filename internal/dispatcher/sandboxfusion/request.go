@@ -110,7 +110,7 @@ var theirFields = map[string]string{
 func inTheirWords(refusal *api.Error) *api.Error {
 	if theirs := theirFields[refusal.Details.Field]; theirs != "" {
 		refusal.Message = strings.Replace(refusal.Message, refusal.Details.Field, theirs, 1)
-		refusal.At(theirs)
+		return refusal.At(theirs)
 	}
 	return refusal
 }
