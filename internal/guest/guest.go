@@ -43,7 +43,7 @@ type guest struct {
 
 // Serve answers workers until it fails.
 func Serve() error {
-	if err := errors.Join(slackenTimers(), redirectLog()); err != nil {
+	if err := errors.Join(startAfresh(), redirectLog()); err != nil {
 		return err
 	}
 	// Forks inherit this, so no job can read the memory of its cell's init.
@@ -70,19 +70,6 @@ func Serve() error {
 		}
 		go func() { g.serve(next(conn)) }()
 	}
-}
-
-// Timer slack, in nanoseconds.
-const usualTimerSlack, guestTimerSlack = 50_000, 2_000_000
-
-// slackenTimers starts this program again with timers that may be late. Go's
-// monitor thread would else wake every few microseconds while a cell is made.
-func slackenTimers() error {
-	if len(os.Args) > 1 {
-		return nil
-	}
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, guestTimerSlack, 0, 0, 0) // it only saves time
-	return unix.Exec(wire.GuestPath, []string{wire.GuestPath, "serve"}, os.Environ())
 }
 
 // redirectLog sends stderr, and so any panic, to where the worker can read it.

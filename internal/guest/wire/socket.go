@@ -10,12 +10,16 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // maxDescriptors bounds the descriptors of one request.
 const maxDescriptors = 16
+
+// backlogPatience is how long Dial waits for a guest that has too many connections to accept.
+const backlogPatience = 10 * time.Second
 
 // socket is a Unix stream socket. It does without package net, which would make
 // the guest a dynamically linked program.
@@ -51,7 +55,13 @@ func Dial(path string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(target)}); err != nil {
+	address := &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(target)}
+	err = unix.Connect(fd, address)
+	for deadline := time.Now().Add(backlogPatience); errors.Is(err, unix.EAGAIN) && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+		err = unix.Connect(fd, address)
+	}
+	if err != nil {
 		CloseAll(fd)
 		return nil, fmt.Errorf("connect to the guest: %w", err)
 	}
