@@ -11,7 +11,6 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"sync"
 	"sync/atomic"
