@@ -92,7 +92,7 @@ func (t tenantJobs) Ready(ctx context.Context) error {
 }
 
 func (t tenantJobs) Submit(ctx context.Context, request *api.JobRequest) error {
-	_, err := t.service.Submit(ctx, t.tenant, request, View{})
+	_, err := t.service.Submit(ctx, t.tenant, request, View{Buffered: true})
 	return t.explain(ctx, err)
 }
 

@@ -137,7 +137,7 @@ func (p *plan) revision(ctx context.Context) (string, *api.Error) {
 }
 
 // job returns the planned job, and by digest what must become blobs.
-func (p *plan) job(ctx context.Context, fingerprint string) (*queue.NewJob, map[string][]byte, *api.Error) {
+func (p *plan) job(ctx context.Context, fingerprint string, buffered bool) (*queue.NewJob, map[string][]byte, *api.Error) {
 	revision, refusal := p.revision(ctx)
 	if refusal != nil {
 		return nil, nil, refusal
@@ -150,6 +150,7 @@ func (p *plan) job(ctx context.Context, fingerprint string) (*queue.NewJob, map[
 	}
 	spec := specOf(r, revision)
 	spec.Snapshot = p.origin.spec.Snapshot
+	spec.Buffered = buffered
 	if len(r.Files)+len(r.Outputs) > 0 {
 		spec.Paths = t.Policy.Paths
 	}

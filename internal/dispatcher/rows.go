@@ -195,7 +195,8 @@ func (s *Service) admitRows(ctx context.Context, batch *queue.Batch, rows []*row
 	bulk, bytes := map[string][]byte{}, map[string]int{}
 	stores := slices.ContainsFunc(rows, func(r *row) bool { return len(r.request.Outputs) > 0 })
 	for i, r := range rows {
-		job, large, refusal := r.plan.job(ctx, r.fingerprint)
+		const buffered = true // a batch's results are read once they are final
+		job, large, refusal := r.plan.job(ctx, r.fingerprint, buffered)
 		if refusal != nil {
 			return nil, atLine(r.line, refusal)
 		}

@@ -23,6 +23,9 @@ import (
 type View struct {
 	Wait   time.Duration
 	Output bool
+	// Buffered says that the submitter will not watch the output live. It is not
+	// part of the request, so it leaves the job's fingerprint as it is.
+	Buffered bool
 }
 
 // Submit accepts a job, or finds the same one from before, and returns it.
@@ -40,7 +43,7 @@ func (s *Service) Submit(ctx context.Context, tenant string, request *api.JobReq
 	defer func() { telemetry.End(span, err) }()
 	generated := request.ID == ""
 	job, err := s.observe(ctx, ref, view, func() (*queue.Record, error) {
-		record, err := s.accept(ctx, ref, request)
+		record, err := s.accept(ctx, ref, request, view.Buffered)
 		request = nil // it may be large, and the wait long
 		callOf(ctx).letGo()
 		return record, err
@@ -61,8 +64,8 @@ func unclear(ref queue.Ref, failure *api.Error) *api.Error {
 	return failure
 }
 
-func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobRequest) (*queue.Record, error) {
-	job, err := s.admit(ctx, ref, request)
+func (s *Service) accept(ctx context.Context, ref queue.Ref, request *api.JobRequest, buffered bool) (*queue.Record, error) {
+	job, err := s.admit(ctx, ref, request, buffered)
 	var record *queue.Record
 	if err == nil {
 		if record, err = s.ledger.Submit(ctx, job); errors.Is(err, queue.ErrUnavailable) { // it may run all the same
@@ -104,7 +107,7 @@ func (s *Service) explainSubmit(ctx context.Context, ref queue.Ref, request *api
 
 // admit checks a valid request against its template and the fleet's room, and
 // stores what is too large for Redis.
-func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequest) (*queue.NewJob, error) {
+func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequest, buffered bool) (*queue.NewJob, error) {
 	if refusal := cmp.Or(callOf(ctx).overRate, s.permitPriority(ref.Tenant, request)); refusal != nil {
 		return nil, refusal
 	}
@@ -116,7 +119,7 @@ func (s *Service) admit(ctx context.Context, ref queue.Ref, request *api.JobRequ
 	if refusal != nil {
 		return nil, refusal
 	}
-	job, bulk, refusal := p.job(ctx, fingerprint(request))
+	job, bulk, refusal := p.job(ctx, fingerprint(request), buffered)
 	if refusal != nil {
 		return nil, refusal
 	}

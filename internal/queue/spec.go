@@ -39,6 +39,10 @@ type Spec struct {
 	// Paths are the template's rules for Files and Outputs, as they were when the job was accepted.
 	Paths *pathrule.Rules `json:"paths,omitempty"`
 
+	// Buffered says that nobody watches the job's output live, so that its runtime
+	// may buffer it as when writing to a file.
+	Buffered bool `json:"buffered,omitempty"`
+
 	Keep        api.Keep `json:"keep,omitempty"`
 	MergeStderr bool     `json:"merge_stderr,omitempty"`
 	Limits      Limits   `json:"limits"`
