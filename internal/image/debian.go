@@ -26,8 +26,14 @@ import (
 	"github.com/sandq/sandq/internal/hostfs"
 )
 
-// recipeVersion changes whenever the same packages would give a different image.
+// recipeVersion changes when the images that are already built must not be used any more.
 const recipeVersion = 1
+
+// dropDistutilsShim removes the file with which setuptools runs code at every start of
+// Python. It stays where Python has no distutils of its own, since it then provides that.
+const dropDistutilsShim = `for own in "$1"/usr/lib/python3.*/distutils/core.py; do
+	[ ! -e "$own" ] || rm -f "$1/usr/lib/python3/dist-packages/distutils-precedence.pth"
+done`
 
 // DefaultCacheDir returns where built images are kept: SANDQ_CACHE_DIR, or a
 // folder in the user's cache.
@@ -123,6 +129,8 @@ func bootstrap(ctx context.Context, packages []string, root string) error {
 	for _, unwanted := range []string{"doc", "info", "locale", "man"} {
 		args = append(args, "--dpkgopt=path-exclude=/usr/share/"+unwanted+"/*")
 	}
+	// With this marker, pip refuses to install outside a virtual environment.
+	args = append(args, "--dpkgopt=path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED", "--customize-hook="+dropDistutilsShim)
 	// Some packages install links to manual pages, and need the folder for that.
 	args = append(args, "--dpkgopt=path-include=/usr/share/man/man[1-9]", suite, root)
 	cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, hostSources(ctx, suite)...)...)

@@ -23,6 +23,8 @@ var builtins = sync.OnceValue(func() map[string]entry {
 	if err := yaml.Unmarshal(builtinYAML, &parsed); err != nil {
 		panic(err)
 	}
+	polyglot := parsed.Templates[Polyglot].Image
+	polyglot.Packages = slices.Concat(parsed.Templates[api.DefaultTemplate].Image.Packages, polyglot.Packages)
 	return parsed.Templates
 })
 

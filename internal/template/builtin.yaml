@@ -2,7 +2,10 @@
 templates:
   default:
     image:
-      packages: [bash, coreutils, procps, python3]
+      # What programs rely on in the official python image, without its compilers and version control.
+      packages: [bash, coreutils, procps, apt, ca-certificates, media-types, netbase, tzdata,
+                 python3, python-is-python3, python3-pip, python3-venv, python3-gdbm, python3-tk,
+                 bzip2, curl, file, make, patch, unzip, wget, xz-utils, zip]
       reference: python:3.13-bookworm
     languages: &scripts
       python: {file: main.py, run: [python3, "{file}"], interpreter: [python3]}
@@ -11,7 +14,8 @@ templates:
 
   polyglot:
     image:
-      packages: [bash, coreutils, procps, python3, nodejs, gcc, g++, golang-go, default-jdk-headless]
+      # These are added to the packages of default.
+      packages: [nodejs, gcc, g++, golang-go, default-jdk-headless]
     languages:
       <<: *scripts
       javascript: {file: main.js, run: [node, "{file}"]}

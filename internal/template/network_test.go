@@ -1,7 +1,6 @@
 package template_test
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -10,8 +9,8 @@ import (
 
 func TestSetupAndJobsEachGetOnlyTheirOwnNetwork(t *testing.T) {
 	templates := mustLoad(t, `templates:
-  default: {python_packages: [numpy], env: {A: a}, setup_env: {B: b}}
-  online: {network: {allow: [pypi.org]}, env: {no_proxy: mine}, setup: [make], setup_network: none}
+  default: {image: {packages: [python3]}, python_packages: [numpy], env: {A: a}, setup_env: {B: b}}
+  online: {image: {packages: [make]}, network: {allow: [pypi.org]}, env: {no_proxy: mine}, setup: [make], setup_network: none}
   closed: {network: none}
   empty: {network: {allow: []}}`)
 	plain, prepared, online := template.Default(), templates["default"], templates["online"]
@@ -23,12 +22,12 @@ func TestSetupAndJobsEachGetOnlyTheirOwnNetwork(t *testing.T) {
 	setup := prepared.SetupTemplate()
 	equal(t, []any{prepared.Network, prepared.Env}, []any{[]string(nil), map[string]string{"A": "a"}})
 	equal(t, []any{setup.Network, setup.Env["A"] + setup.Env["B"], setup.Env["https_proxy"]}, []any{[]string{"*"}, "ab", "http://127.0.0.1:31280"})
-	equal(t, prepared.Source.Packages, slices.Concat(plain.Source.Packages, []string{"ca-certificates", "python3-pip"}))
+	equal(t, prepared.Source.Packages, []string{"python3", "ca-certificates", "python3-pip"})
 
 	setup = online.SetupTemplate()
 	equal(t, []any{online.Network, online.Env["no_proxy"], online.Env["HTTP_PROXY"]}, []any{[]string{"pypi.org"}, "mine", "http://127.0.0.1:31280"})
 	equal(t, []any{setup.Network, setup.Env}, []any{[]string(nil), map[string]string{"no_proxy": "mine"}})
-	equal(t, online.Source.Packages, slices.Concat(plain.Source.Packages, []string{"ca-certificates"}))
+	equal(t, online.Source.Packages, []string{"make", "ca-certificates"})
 }
 
 func TestBadNetworkOrSetupIsRefusedWithItsLine(t *testing.T) {

@@ -42,7 +42,7 @@ const setupTemplates = `templates:
     setup: ["seq -s, 9999; echo no $TOKEN >&2; false; echo on", "echo never"]
     pool: {min: 0}
   slow: {<<: *plain, setup: ["echo began; sleep 300"], setup_limits: {timeout_s: 3}}
-  pipless: {<<: *plain, setup: [], python_packages: [six]}
+  pipless: {<<: *plain, setup: [], python_packages: [six], setup_env: {PYTHONHOME: /none}} # its Python finds no module
   layered: {<<: *plain, image: sandq.local/debian, setup: ["echo layered > /name"]}
   imported: {image: "sandq.local/team/app:1", images: ["sandq.local/task-*"], pool: {min: 0}}
 `
