@@ -8,7 +8,6 @@ import (
 
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/internal/guest/wire"
 )
@@ -23,14 +22,12 @@ var jobCapabilities = []string{
 const (
 	guestMemoryBytes = 512 << 20
 	guestPIDs        = 256
-	maxOpenFiles     = 65536
 )
 
 // sandboxSpec returns the OCI spec of a sandbox, from paths on the host.
 func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
 	ids := []specs.LinuxIDMapping{{ContainerID: 0, HostID: hostRoot, Size: wire.IDCount}}
 	capabilities := slices.Concat(jobCapabilities, slices.Sorted(maps.Keys(wire.GuestCapabilities)))
-	files := openFilesLimit()
 	return &specs.Spec{
 		Version:  specs.Version,
 		Hostname: hostname,
@@ -43,10 +40,7 @@ func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
 			// Else it inherits the protection that containerd has from the host's OOM killer.
 			OOMScoreAdj:  new(1000),
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
-			Rlimits: []specs.POSIXRlimit{
-				{Type: "RLIMIT_NOFILE", Soft: files, Hard: files},
-				{Type: "RLIMIT_CORE"},
-			},
+			Rlimits:      specRlimits(0),
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
@@ -106,13 +100,4 @@ func guestProfile() *specs.LinuxSeccomp {
 		Action: specs.ActAllow,
 	})
 	return profile
-}
-
-// openFilesLimit stays within this process's own, which a sandbox cannot exceed.
-func openFilesLimit() uint64 {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return maxOpenFiles
-	}
-	return min(limit.Max, maxOpenFiles)
 }
