@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -14,7 +15,14 @@ type Limits struct {
 	DiskMB      int64   `json:"disk_mb,omitzero" doc:"Size in MiB of the file system that takes all writes."`
 	PIDs        int64   `json:"pids,omitzero" doc:"Processes and threads alive at once."`
 	OutputBytes int64   `json:"output_bytes,omitzero" doc:"Bytes kept of each of stdout and stderr."`
+	StackMB     int64   `json:"stack_mb,omitzero" doc:"Size in MiB to which the main thread's stack may grow. Only the part in use counts as memory."`
 }
+
+// DefaultStackMB is as large as the stack that contest judges give.
+const DefaultStackMB = 1024
+
+// Stack returns StackMB, or DefaultStackMB if that is not set.
+func (l Limits) Stack() int64 { return cmp.Or(l.StackMB, DefaultStackMB) }
 
 // limit is one field of Limits with the range that any template must respect.
 type limit struct {
@@ -23,7 +31,7 @@ type limit struct {
 	min, max float64
 }
 
-func (l Limits) fields() [7]limit {
+func (l Limits) fields() [8]limit {
 	return [...]limit{
 		{"timeout_s", l.TimeoutS, 0.001, maxSeconds},
 		{"cpu_time_s", l.CPUTimeS, 0.001, maxSeconds},
@@ -32,6 +40,7 @@ func (l Limits) fields() [7]limit {
 		{"disk_mb", float64(l.DiskMB), 8, 1 << 22},
 		{"pids", float64(l.PIDs), 1, 1 << 22},
 		{"output_bytes", float64(l.OutputBytes), 1, 1 << 30},
+		{"stack_mb", float64(l.StackMB), 1, 1 << 16},
 	}
 }
 
@@ -83,6 +92,7 @@ func (l Limits) Combine(other Limits, pick func(a, b float64) float64) Limits {
 		DiskMB:      whole(l.DiskMB, other.DiskMB),
 		PIDs:        whole(l.PIDs, other.PIDs),
 		OutputBytes: whole(l.OutputBytes, other.OutputBytes),
+		StackMB:     whole(l.StackMB, other.StackMB),
 	}
 }
 

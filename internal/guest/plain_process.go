@@ -31,6 +31,7 @@ func (p *plainCell) start(job *stagedJob, run string, spec *wire.Start, stdio []
 	s := p.forker
 	pid, err := s.start(func(int) {
 		s.add("brand the process", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_RSS, share(s, *p.brand.Run(run).Limit()))
+		s.add("limit the stack", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_STACK, share(s, *stackLimit(spec.Process.StackBytes)))
 		s.add("close /proc", unix.SYS_CLOSE, uintptr(p.proc)) // see closeFrom
 		s.add("start a session", unix.SYS_SETSID)
 		for target, fd := range stdio[:stdioCount] {

@@ -64,6 +64,7 @@ func (j *stagedJob) start(spec *wire.Run, fds []int, gate int) (pid int, started
 			s.add("join the cgroup", unix.SYS_WRITE, uintptr(tasks), s.text("0"), 1)
 		}
 	}
+	s.limitStack(spec.StackBytes)
 	j.confine(&s, fds[:stdioCount], gate)
 	opened := new(unix.Timespec)
 	if s.waits = gate != noGate; s.waits {

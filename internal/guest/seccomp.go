@@ -35,7 +35,7 @@ const (
 )
 
 func newJobFilter(pinCoreLimit bool) *unix.SockFprog {
-	program := slices.Concat(loadWord(numberOffset), deny(wire.GuestSyscalls))
+	program := slices.Concat(loadWord(numberOffset), keepOutputBlocking(), deny(wire.GuestSyscalls))
 	if pinCoreLimit {
 		program = append(program, ignoreCoreLimit(unix.SYS_SETRLIMIT, unix.SYS_PRLIMIT64)...)
 	}

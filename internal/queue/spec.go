@@ -86,6 +86,7 @@ type Limits struct {
 	DiskMB      int64   `json:"disk_mb,omitempty"`
 	PIDs        int64   `json:"pids,omitempty"`
 	OutputBytes int64   `json:"output_bytes,omitempty"`
+	StackMB     int64   `json:"stack_mb,omitempty"`
 }
 
 // Or returns the limits that are set, with the rest from defaults. l may be nil.

@@ -66,7 +66,7 @@ func TestForkRefusedInAnEarlierJobTakesNoBlame(t *testing.T) {
 	hold := func(code string) (*running, io.Closer) {
 		j := python("import os, signal, sys\nprint('up', flush=True)\nsys.stdin.read()\n" + code)
 		stdin, feeder := io.Pipe()
-		j.stdin = stdin
+		j.live = stdin
 		r, _ := begin(t.Context(), t, s, j)
 		r.await(t, "up\n")
 		return r, feeder

@@ -41,7 +41,7 @@ func begin(ctx context.Context, t *testing.T, s *runner.Session, j *job) (*runni
 	done.Go(func() {
 		defer close(started)
 		defer turn.Close()
-		outcome, err = turn.Run(ctx, runner.Streams{Stdin: j.stdin, Stdout: &r.stdout, Stderr: &r.stderr, Started: func(p *runner.Process) { started <- p }})
+		outcome, err = turn.Run(ctx, runner.Streams{Stdin: j.stdin, Feed: j.live, Stdout: &r.stdout, Stderr: &r.stderr, Started: func(p *runner.Process) { started <- p }})
 	})
 	t.Cleanup(done.Wait)
 	r.wait = func() (result, error) {
@@ -143,7 +143,7 @@ func testSessionPython(t *testing.T, b *backend) {
 func testSessionTerminal(t *testing.T, b *backend) {
 	j := shell("stty size; read -r line; stty size; echo got $line; exec sleep 777")
 	keys, typist := io.Pipe()
-	j.Terminal, j.stdin = &api.Terminal{Rows: 24, Cols: 80}, keys
+	j.Terminal, j.live = &api.Terminal{Rows: 24, Cols: 80}, keys
 	r, process := begin(t.Context(), t, b.session(t), j)
 	r.await(t, "24 80\r\n")
 	testenv.Must(t, process.Resize(t.Context(), api.Terminal{Rows: 30, Cols: 100}))

@@ -12,6 +12,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/pathrule"
@@ -47,6 +50,8 @@ type Job struct {
 	// User and Workdir replace the image's. Cwd is relative to the working folder.
 	User, Workdir, Cwd string
 	Limits             api.Limits
+	// Buffered says that nobody watches the output live, so the program may buffer it.
+	Buffered bool
 	// Warm may be nil.
 	Warm *Warm
 
@@ -89,8 +94,11 @@ func (j *Job) programName(written string) string {
 
 // environment lays the job's variables over the image's, and those over defaults.
 func (j *Job) environment(image *Image) []string {
-	// Python buffers output to a pipe, and would lose it to a timeout.
-	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname, "PYTHONUNBUFFERED": "1"}
+	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname}
+	if !j.Buffered {
+		// Python would hold back its output, and lose it to a timeout.
+		env["PYTHONUNBUFFERED"] = "1"
+	}
 	threads := strconv.Itoa(int(math.Ceil(j.Limits.CPUs)))
 	for _, name := range threadCountVariables {
 		env[name] = threads
@@ -107,6 +115,17 @@ func (j *Job) environment(image *Image) []string {
 	}
 	return pairs
 }
+
+// stackBytes returns the job's stack limit, within half of this machine's memory.
+// The C library maps that much for each thread too, and Linux refuses any one
+// mapping that is larger than its memory.
+func (j *Job) stackBytes() uint64 { return min(uint64(j.Limits.Stack())<<20, machineMemory()/2) }
+
+var machineMemory = sync.OnceValue(func() uint64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // fails only for a bad address
+	return info.Totalram * uint64(info.Unit)
+})
 
 func resolve(base, p string) string {
 	if path.IsAbs(p) {

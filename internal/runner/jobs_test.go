@@ -24,6 +24,8 @@ const testDiskMB = 512
 type job struct {
 	runner.Job
 	stdin io.Reader
+	// live is input that arrives while the job runs.
+	live io.ReadCloser
 }
 
 func command(argv ...string) *job {
@@ -163,7 +165,7 @@ func launch(ctx context.Context, t *testing.T, s *runner.Sandbox, j *job) *runni
 	var err error
 	var done sync.WaitGroup
 	done.Go(func() {
-		outcome, err = s.Run(ctx, runner.Streams{Stdin: j.stdin, Stdout: &r.stdout, Stderr: &r.stderr})
+		outcome, err = s.Run(ctx, runner.Streams{Stdin: j.stdin, Feed: j.live, Stdout: &r.stdout, Stderr: &r.stderr})
 	})
 	t.Cleanup(done.Wait)
 	r.wait = func() (result, error) {
@@ -178,7 +180,7 @@ func launchHeld(t *testing.T, s *runner.Sandbox) (r *running, release func()) {
 	t.Helper()
 	j := shell("echo started; cat; echo finished")
 	stdin, feeder := io.Pipe()
-	j.stdin, release = stdin, func() { _ = feeder.Close() }
+	j.live, release = stdin, func() { _ = feeder.Close() }
 	r = launch(t.Context(), t, s, j)
 	t.Cleanup(release)
 	r.await(t, "started\n")

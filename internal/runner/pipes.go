@@ -16,7 +16,12 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
-const pipeBufferBytes = 64 << 10
+const (
+	pipeBufferBytes = 64 << 10
+	// outputPipeBytes is the most that Linux gives by default. With it a program
+	// seldom waits for a busy worker, as it never would for a file.
+	outputPipeBytes = 1 << 20
+)
 
 var pipeBuffers = sync.Pool{New: func() any { return new([pipeBufferBytes]byte) }}
 
@@ -26,15 +31,22 @@ type pipes struct {
 	far    []int
 	near   []*os.File
 	copies sync.WaitGroup
-	// stdinErr is a failure to read the job's input, as opposed to its refusal of it.
-	stdinErr error
-	stdin    io.Reader
-	ended    atomic.Bool
+	// feed is nil unless stdin is a pipe.
+	feed io.ReadCloser
+	// feedErr is a failure to read the job's input, as opposed to its refusal of it.
+	feedErr error
+	ended   atomic.Bool
 }
 
-func openPipes(streams Streams) (*pipes, error) {
-	p := &pipes{stdin: streams.Stdin}
-	err := p.feed(streams.Stdin)
+// openPipes keeps a large stdin in dir.
+func openPipes(streams Streams, dir string) (*pipes, error) {
+	p := &pipes{feed: streams.Feed}
+	var err error
+	if p.feed != nil {
+		err = p.startFeed()
+	} else {
+		err = p.openStdin(streams, dir)
+	}
 	if err == nil {
 		err = p.collect(streams.Stdout)
 	}
@@ -42,7 +54,7 @@ func openPipes(streams Streams) (*pipes, error) {
 		err = p.collect(streams.Stderr)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("make the job's pipes: %w", err), p.close())
+		return nil, errors.Join(fmt.Errorf("open the job's streams: %w", err), p.close())
 	}
 	return p, nil
 }
@@ -66,15 +78,15 @@ func (p *pipes) add(near int) (*os.File, error) {
 	return file, nil
 }
 
-func (p *pipes) feed(stdin io.Reader) error {
-	if stdin == nil {
-		// Not an empty pipe: some tools search stdin instead of files when it is one.
-		null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err == nil {
-			p.far = append(p.far, null)
-		}
-		return err
+func (p *pipes) openStdin(streams Streams, dir string) error {
+	fd, err := stdinFile(streams.Stdin, streams.StdinBytes, dir)
+	if err == nil {
+		p.far = append(p.far, fd)
 	}
+	return err
+}
+
+func (p *pipes) startFeed() error {
 	pipe, err := p.add(1)
 	if err != nil {
 		return err
@@ -84,12 +96,12 @@ func (p *pipes) feed(stdin io.Reader) error {
 		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
 		defer pipeBuffers.Put(buf)
 		for {
-			n, err := stdin.Read(buf[:])
+			n, err := p.feed.Read(buf[:])
 			if _, refused := pipe.Write(buf[:n]); refused != nil || errors.Is(err, io.EOF) || p.ended.Load() {
 				return
 			}
 			if err != nil {
-				p.stdinErr = fmt.Errorf("read the job's stdin: %w", err)
+				p.feedErr = fmt.Errorf("read the job's stdin: %w", err)
 				return
 			}
 		}
@@ -102,6 +114,7 @@ func (p *pipes) collect(w io.Writer) error {
 	if err != nil {
 		return err
 	}
+	_, _ = unix.FcntlInt(uintptr(p.far[len(p.far)-1]), unix.F_SETPIPE_SZ, outputPipeBytes) // else the job only waits more often
 	p.copies.Go(func() {
 		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
 		defer pipeBuffers.Put(buf)
@@ -148,8 +161,8 @@ func (p *pipes) handOver(keep func(fds []int)) error {
 		_ = pipe.SetDeadline(time.Now()) // fails only for stdin that is closed already
 	}
 	p.ended.Store(true)
-	if feed, ok := p.stdin.(io.Closer); ok && keep != nil {
-		_ = feed.Close()
+	if p.feed != nil {
+		_ = p.feed.Close()
 	}
 	p.copies.Wait()
 	wire.CloseAll(p.far...)
@@ -161,7 +174,7 @@ func (p *pipes) handOver(keep func(fds []int)) error {
 	for _, pipe := range p.near {
 		_ = pipe.Close()
 	}
-	return p.stdinErr
+	return p.feedErr
 }
 
 func (p *pipes) stillWritten() (fds []int) {

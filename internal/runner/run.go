@@ -33,8 +33,13 @@ var (
 
 // Streams are a job's standard streams.
 type Streams struct {
-	// Stdin may be nil. If it is an io.Closer, a session's job closes it at its end.
+	// Stdin, unless nil, is read to its end before the start. The job gets it as a regular file.
 	Stdin io.Reader
+	// StdinBytes is the size of Stdin, which decides whether that file is in memory.
+	StdinBytes int64
+	// Feed, unless nil, is input that arrives while the job runs. The job gets it
+	// through a pipe, in place of Stdin. It is closed when the job ends.
+	Feed io.ReadCloser
 	// Writes to these must neither block nor fail. A nil Stderr merges into Stdout.
 	Stdout, Stderr io.Writer
 	// Permit, unless nil, is called once by a sandbox's Run, and the job starts only
@@ -83,7 +88,7 @@ func (s *Sandbox) Run(ctx context.Context, streams Streams) (Outcome, error) {
 }
 
 func (s *Sandbox) run(ctx context.Context, job *stagedJob, streams Streams, gate *gate) (Outcome, error) {
-	pipes, err := openPipes(gate.guard(streams))
+	pipes, err := openPipes(gate.guard(streams), s.runner.dir)
 	if err != nil {
 		return Outcome{}, err
 	}

@@ -111,7 +111,7 @@ func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err e
 	if err != nil {
 		return outcome, err
 	}
-	pipes, err := openPipes(streams)
+	pipes, err := openPipes(streams, s.runner.dir)
 	if err != nil {
 		return outcome, err
 	}
@@ -149,7 +149,8 @@ func (s *Session) drain(fds []int) {
 
 func (t *Turn) start(argv, env []string, timeout time.Duration) *wire.Start {
 	start := &wire.Start{User: t.stage.User, Cwd: t.stage.Cwd, PIDs: t.session.file.PIDs, Process: wire.Run{
-		Argv: argv, Fallback: t.job.Fallback, Env: env, Timeout: timeout, Unified: t.session.cgroups.unified,
+		Argv: argv, Fallback: t.job.Fallback, Env: env, Timeout: timeout,
+		StackBytes: t.job.stackBytes(), Unified: t.session.cgroups.unified,
 	}}
 	if size := t.job.Terminal; size != nil {
 		start.Terminal = window(*size)

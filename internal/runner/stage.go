@@ -135,12 +135,13 @@ func (s *Sandbox) Restage(ctx context.Context, job *Job) error {
 
 func (s *Sandbox) arm(job *Job) {
 	s.staged = &stagedJob{limits: job.Limits, run: wire.Run{
-		ID:       api.NewID(),
-		Argv:     job.Command(s.program),
-		Fallback: job.Fallback,
-		Env:      job.environment(s.image),
-		Timeout:  api.Seconds(job.Limits.TimeoutS),
-		Unified:  s.runner.cgroups.unified,
+		ID:         api.NewID(),
+		Argv:       job.Command(s.program),
+		Fallback:   job.Fallback,
+		Env:        job.environment(s.image),
+		Timeout:    api.Seconds(job.Limits.TimeoutS),
+		StackBytes: job.stackBytes(),
+		Unified:    s.runner.cgroups.unified,
 	}}
 }
 

@@ -75,6 +75,7 @@ type (
 		DiskMB      int64   `yaml:"disk_mb"`
 		PIDs        int64   `yaml:"pids"`
 		OutputBytes int64   `yaml:"output_bytes"`
+		StackMB     int64   `yaml:"stack_mb"`
 	}
 	poolEntry struct {
 		Min     *int     `yaml:"min"`

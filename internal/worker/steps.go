@@ -53,7 +53,9 @@ func (s *steps) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	s.outcome, err = s.start(ctx, s.spec.Stdin, recorded{s, (*results.Recorder).Stdout}, recorded{s, (*results.Recorder).Stderr})
+	s.outcome, err = s.start(ctx, s.spec.Stdin, runner.Streams{
+		Stdout: recorded{s, (*results.Recorder).Stdout}, Stderr: recorded{s, (*results.Recorder).Stderr},
+	})
 	s.report.Evaluation = s.outcome.Evaluation
 	return err
 }
@@ -73,10 +75,10 @@ func (s *steps) restage(ctx context.Context, limits api.Limits) error {
 	return s.cell().Restage(ctx, s.command(limits))
 }
 
-func (s *steps) start(ctx context.Context, stdin *queue.Content, stdout, stderr io.Writer) (runner.Outcome, error) {
-	streams := runner.Streams{Stdout: stdout, Permit: s.claim}
-	if !s.spec.MergeStderr {
-		streams.Stderr = stderr
+func (s *steps) start(ctx context.Context, stdin *queue.Content, streams runner.Streams) (runner.Outcome, error) {
+	streams.Permit = s.claim
+	if s.spec.MergeStderr {
+		streams.Stderr = nil
 	}
 	if s.turn != nil {
 		s.turn.connect(&streams, !s.builds() || s.report.Build != nil, s.fed())
@@ -93,14 +95,14 @@ func (s *steps) start(ctx context.Context, stdin *queue.Content, stdout, stderr 
 			return runner.Outcome{}, err
 		}
 		defer content.Close()
-		streams.Stdin = content
+		streams.Stdin, streams.StdinBytes = content, s.inputs.size(stdin)
 	}
 	return s.cell().Run(ctx, streams)
 }
 
 func (s *steps) build(ctx context.Context) (built bool, err error) {
 	output := newStepOutput(s.buildLimits().OutputBytes, api.MaxCasesOutput, s.spec.Keep)
-	outcome, err := s.start(ctx, nil, &output.stdout, &output.stderr)
+	outcome, err := s.start(ctx, nil, runner.Streams{Stdout: &output.stdout, Stderr: &output.stderr})
 	if err != nil {
 		return false, err
 	}
@@ -146,7 +148,7 @@ func (s *steps) runCase(ctx context.Context, c *queue.Case, limits api.Limits, o
 		return runner.Outcome{}, false, err
 	}
 	if c.Expected == nil {
-		outcome, err := s.start(ctx, c.Stdin, &output.stdout, &output.stderr)
+		outcome, err := s.start(ctx, c.Stdin, runner.Streams{Stdout: &output.stdout, Stderr: &output.stderr})
 		return outcome, outcome.Status == api.StatusSucceeded, err
 	}
 	expected, err := s.inputs.read(c.Expected)
@@ -154,7 +156,7 @@ func (s *steps) runCase(ctx context.Context, c *queue.Case, limits api.Limits, o
 		return runner.Outcome{}, false, err
 	}
 	whole := excerpt{limit: grade.Room(int64(len(expected)))}
-	outcome, err := s.start(ctx, c.Stdin, io.MultiWriter(&output.stdout, &whole), &output.stderr)
+	outcome, err := s.start(ctx, c.Stdin, runner.Streams{Stdout: io.MultiWriter(&output.stdout, &whole), Stderr: &output.stderr})
 	printed, cut := whole.bytes()
 	return outcome, outcome.Status == api.StatusSucceeded && !cut && grade.Match(printed, expected, s.spec.Compare, s.spec.Tolerance), err
 }

@@ -83,7 +83,7 @@ func (t *turn) connect(streams *runner.Streams, isProgram, fed bool) {
 		}
 	}
 	if isProgram && fed {
-		streams.Stdin, streams.Stdout = t.live.Stdin(), io.MultiWriter(streams.Stdout, t.live.Output())
+		streams.Feed, streams.Stdout = t.live.Stdin(), io.MultiWriter(streams.Stdout, t.live.Output())
 	}
 }
 

@@ -3,7 +3,7 @@
 // A connection carries one request at a time, each answered by one reply. Calls
 // that overlap use separate connections, and any connection may be replaced by
 // a new one: the guest's state belongs to the cell, not to the connection.
-// A job's streams are pipes passed as descriptors, so they outlive connections.
+// A job's streams are passed as descriptors, so they outlive connections.
 package wire
 
 import (
@@ -99,6 +99,8 @@ type Run struct {
 	Env      []string      `json:"env"`
 	Timeout  time.Duration `json:"timeout"`
 	Unified  bool          `json:"unified,omitempty"`
+	// StackBytes is the soft limit of the process's stack.
+	StackBytes uint64 `json:"stack_bytes,omitempty"`
 	// Warm asks for a fork of the warm interpreter, if that is still there.
 	Warm bool `json:"warm,omitempty"`
 }
