@@ -15,7 +15,7 @@ import (
 
 var errNoInterpreter = errors.New("the warm interpreter is gone")
 
-// interpreter is the guest's side of python/sitecustomize.py. It is the cell thread's.
+// interpreter is the guest's side of python/warm_server.py. It is the cell thread's.
 type interpreter struct {
 	// control is 0 while there is none.
 	control int
@@ -53,18 +53,17 @@ func (i *interpreter) fork(spec *wire.Run, sandboxRoot int, fds []int, gate int)
 	if spec.Unified {
 		cgroups = []int{open(cgroups[0], "cgroup.procs", unix.O_WRONLY)}
 	}
-	var stdin unix.Stat_t
 	var report [2]int
-	if err = errors.Join(err, unix.Fstat(fds[0], &stdin)); err == nil {
+	if err == nil {
 		err = unix.Pipe2(report[:], unix.O_CLOEXEC)
 	}
 	if err != nil {
 		return started, fmt.Errorf("prepare a fork: %w", err)
 	}
 	opened = append(opened, report[0])
-	request := "null"
-	if stdin.Mode&unix.S_IFMT == unix.S_IFIFO {
-		request = "pipe"
+	request := "buffered"
+	if _, set := lookupEnv(spec.Env, unbufferedVariable); set {
+		request = "unbuffered"
 	}
 	rights := unix.UnixRights(slices.Concat(namespaces, []int{report[1], gate}, fds[:stdioCount], cgroups)...)
 	err = unix.Sendmsg(i.control, []byte(request), rights, nil, unix.MSG_NOSIGNAL)

@@ -3,10 +3,11 @@
 package guest
 
 import (
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -22,14 +23,16 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
-//go:embed python/sitecustomize.py
-var interpreterHook []byte
+//go:embed python/*.py
+var interpreterHook embed.FS
 
 const (
 	// hookLayer is laid over the image for the interpreter alone.
 	hookLayer       = wire.Home + "/hook"
 	preloadPatience = time.Minute
 	controlFD       = 3
+	// unbufferedVariable is the one variable in which the forks of an interpreter may differ.
+	unbufferedVariable = "PYTHONUNBUFFERED"
 	// maxGreeting leaves it room in a reply.
 	maxGreeting, maxLog = 12 << 10, 1 << 20
 )
@@ -75,7 +78,7 @@ func (i *interpreter) launch(spec *wire.Warm, known accounts) (*wire.Warmed, err
 	if err := errors.Join(err, logEnd.Close()); err != nil {
 		return nil, err
 	}
-	_ = unix.Send(i.control, interpreterSettings(u, spec.Preload), unix.MSG_NOSIGNAL) // if it has died, its log says why
+	_ = unix.Send(i.control, interpreterSettings(spec, u), unix.MSG_NOSIGNAL) // if it has died, its log says why
 
 	// It greets, and then closes its log.
 	_ = log.SetReadDeadline(time.Now().Add(preloadPatience))
@@ -114,7 +117,16 @@ func makeHookLayer(workdir string) error {
 			return err
 		}
 	}
-	return os.WriteFile(hookLayer+wire.Home+"/sitecustomize.py", interpreterHook, 0o644)
+	return fs.WalkDir(interpreterHook, "python", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		source, err := interpreterHook.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(path.Join(hookLayer, wire.Home, entry.Name()), source, 0o644)
+	})
 }
 
 // execInterpreter starts it in a root of its own, which has nothing of the guest
@@ -131,6 +143,9 @@ func execInterpreter(spec *wire.Warm, u user, log, control int) (int, error) {
 		hooked += ":" + rest
 	}
 	env = append(slices.DeleteFunc(slices.Clone(env), func(pair string) bool { return strings.HasPrefix(pair, "PYTHONPATH=") }), hooked)
+	if switchesBuffering(spec) {
+		env = append(env, unbufferedVariable+"=0")
+	}
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
@@ -149,6 +164,7 @@ func execInterpreter(spec *wire.Warm, u user, log, control int) (int, error) {
 	s.add("leave the guest's root", unix.SYS_UMOUNT2, s.text("."), unix.MNT_DETACH)
 	s.add(chdirCall, unix.SYS_CHDIR, s.text(spec.Workdir))
 	s.add("restore timers", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualTimerSlack)
+	s.limitStack(spec.StackBytes)
 	s.add("start a session", unix.SYS_SETSID)
 	for target, fd := range []int{null, log, log, control} {
 		s.add("attach a stream", unix.SYS_DUP3, uintptr(fd), uintptr(target))
@@ -160,11 +176,19 @@ func execInterpreter(spec *wire.Warm, u user, log, control int) (int, error) {
 	return s.start(noCgroup)
 }
 
-// interpreterSettings are four lines of words: the user's ids, the capabilities
-// to drop, the job's seccomp filter, and the modules.
-func interpreterSettings(u user, modules []string) []byte {
+// switchesBuffering reports whether each fork has unbufferedVariable as its job has it.
+func switchesBuffering(spec *wire.Warm) bool {
+	_, fixed := lookupEnv(spec.Env, unbufferedVariable)
+	return !fixed
+}
+
+// interpreterSettings are six lines of words: the user's ids, the capabilities to
+// drop, the job's seccomp filter, the hidden modules, the preloaded ones, and
+// whether it switches its buffering.
+func interpreterSettings(spec *wire.Warm, u user) []byte {
 	words := func(list any) string { return strings.Trim(fmt.Sprint(list), "[]") }
 	filter := unsafe.Slice((*byte)(unsafe.Pointer(jobFilter.Filter)), int(jobFilter.Len)*unix.SizeofSockFilter)
-	return fmt.Appendf(nil, "%d %d %s\n%s\n%x\n%s",
-		u.uid, u.gid, words(u.groups), words(slices.Collect(maps.Values(wire.GuestCapabilities))), filter, words(modules))
+	return fmt.Appendf(nil, "%d %d %s\n%s\n%x\n%s\n%s\n%t",
+		u.uid, u.gid, words(u.groups), words(slices.Collect(maps.Values(wire.GuestCapabilities))), filter,
+		words(spec.Hidden), words(spec.Preload), switchesBuffering(spec))
 }

@@ -17,7 +17,10 @@ const maxWarmStarts = 3
 type Warm struct {
 	// Model is the job that the interpreter starts as. It comes from the template
 	// alone, so it is the same for all jobs of a sandbox.
-	Model   *Job
+	Model *Job
+	// Hidden modules are imported in advance, but a program sees none until it imports it.
+	Hidden []string
+	// Preload is imported as if each program began with that.
 	Preload []string
 	// Failed hears why a sandbox has no interpreter. Its jobs then start as usual.
 	Failed func(reason string)
@@ -29,15 +32,12 @@ func (s *Sandbox) warmUp(ctx context.Context, job *Job, spec *wire.Stage) error 
 	if w.staged = false; job.Warm == nil {
 		return nil
 	}
-	if model := job.Warm.Model; w.model == nil {
-		workdir, _ := model.workdir(s.image)
-		w.model = &wire.Warm{
-			Argv: model.Command(model.Program.Path), Env: model.environment(s.image), User: model.user(s.image),
-			Workdir: workdir, Preload: job.Warm.Preload,
-		}
+	if w.model == nil {
+		w.setModel(job.Warm, s.image)
 	}
 	w.staged = !spec.Restored && spec.User == w.model.User && spec.Cwd == w.model.Workdir
-	if w.staged = w.suits(run); w.staged && w.warmed == nil && w.starts < maxWarmStarts {
+	w.staged = w.suits(run) && !w.configuresPreload(ctx, job)
+	if w.staged && w.warmed == nil && w.starts < maxWarmStarts {
 		w.starts++
 		// A job that is called off meanwhile must not leave the sandbox in doubt.
 		starting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*createTimeout)

@@ -5,11 +5,13 @@ package runner_test
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/template"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -38,8 +40,16 @@ func (j *job) with(name, value string) *job {
 	return j
 }
 
+func usualModules() []string {
+	usual, _ := new(template.Default()).SplitPreload()
+	return usual
+}
+
 func (s *warmSandbox) offer(j *job) *job {
-	j.Warm = &runner.Warm{Model: &s.model.Job, Preload: s.preload, Failed: func(reason string) { s.failures = append(s.failures, reason) }}
+	j.Warm = &runner.Warm{
+		Model: &s.model.Job, Hidden: usualModules(), Preload: s.preload,
+		Failed: func(reason string) { s.failures = append(s.failures, reason) },
+	}
 	return j
 }
 
@@ -53,36 +63,107 @@ func (s *warmSandbox) run(t *testing.T, j *job, wantFork bool) result {
 	return got
 }
 
-func TestForkIsIndistinguishableFromANewProcess(t *testing.T) {
-	text, err := os.ReadFile("testdata/programs.txt")
+// readPrograms returns the entries of a file in testdata. The first line of each is its name.
+func readPrograms(t *testing.T, file string) []string {
+	t.Helper()
+	text, err := os.ReadFile("testdata/" + file)
 	testenv.Must(t, err)
-	programs := strings.Split(string(text), "\n-- ")[1:]
-	compare := func(t *testing.T, s *warmSandbox, programs []string, vary func(*job) *job) {
-		for _, entry := range programs {
-			name, code, _ := strings.Cut(entry, "\n")
-			t.Run(name, func(t *testing.T) {
+	return strings.Split(string(text), "\n-- ")[1:]
+}
+
+// compare runs each program in each variation, as a new process and as a fork.
+func (s *warmSandbox) compare(t *testing.T, programs []string, variations ...func(*job) *job) {
+	for _, entry := range programs {
+		name, code, _ := strings.Cut(entry, "\n")
+		t.Run(name, func(t *testing.T) {
+			for i, vary := range variations {
 				want, got := runIn(t, s.Sandbox, vary(program(code))), s.run(t, vary(program(code)), true)
 				if want.Warm || want.Status == api.StatusTimedOut || got.Status != want.Status || got.ExitCode != want.ExitCode ||
 					got.stdout != want.stdout || got.stderr != want.stderr {
-					t.Fatalf("a new process: %v\n%s\na fork: %v\n%s", want.Outcome, want.stdout+want.stderr, got.Outcome, got.stdout+got.stderr)
+					t.Fatalf("variation %d as a new process: %v\n%s\nas a fork: %v\n%s",
+						i, want.Outcome, want.stdout+want.stderr, got.Outcome, got.stdout+got.stderr)
 				}
-			})
-		}
+			}
+		})
 	}
-	s := startWarm(t, program(""), "random", "typing")
-	t.Run("as root", func(t *testing.T) { compare(t, s, programs, func(j *job) *job { return j }) })
-	t.Run("with stdin", func(t *testing.T) { compare(t, s, programs[3:6], func(j *job) *job { return j.feed("é\r\nrest") }) })
-	t.Run("as a user, buffered, with a path", func(t *testing.T) {
+}
+
+func unchanged(j *job) *job { return j }
+
+func asCase(j *job) *job {
+	j.Buffered = true
+	return j.feed("é\r\n" + strings.Repeat("more ", 5000))
+}
+
+func TestForkIsIndistinguishableFromANewProcess(t *testing.T) {
+	programs, streams := readPrograms(t, "programs.txt"), readPrograms(t, "streams.txt")
+	s := startWarm(t, program(""))
+	t.Run("programs", func(t *testing.T) { s.compare(t, programs, unchanged, asCase) })
+	t.Run("streams", func(t *testing.T) { s.compare(t, streams, unchanged, asCase) })
+	t.Run("imports", func(t *testing.T) { s.compare(t, readPrograms(t, "imports.txt"), unchanged) })
+	t.Run("as a user, with a path and a buffering of its own", func(t *testing.T) {
 		vary := func(j *job) *job {
 			j.Env = map[string]string{"PYTHONUNBUFFERED": "", "PYTHONPATH": "/opt:/srv"}
 			return j.as("1000:7").feed("x")
 		}
-		compare(t, startWarm(t, vary(program("")), "random"), programs[:8], vary)
+		startWarm(t, vary(program("")), "random").compare(t, slices.Concat(programs[:5], streams[:3]), vary)
+	})
+	t.Run("with a template that turns buffering off", func(t *testing.T) {
+		vary := func(j *job) *job { return asCase(j).with("PYTHONUNBUFFERED", "1") }
+		startWarm(t, vary(program(""))).compare(t, streams[:2], vary)
 	})
 }
 
+func TestPreloadedModuleIsAsIfTheProgramHadImportedIt(t *testing.T) {
+	s := startWarm(t, program(""), "logging")
+	const code = `import sys
+print(sorted(sys.modules))
+logging = sys.modules["logging"]
+logging.warning("said")
+import json`
+	for _, vary := range []func(*job) *job{unchanged, asCase} {
+		want, got := runIn(t, s.Sandbox, vary(program("import logging\n"+code))), s.run(t, vary(program(code)), true)
+		got.printed(t, want.stdout)
+		got.complained(t, "WARNING:root:said\n")
+	}
+}
+
+// A real import reads at least the module's compiled file.
+func TestImportOfAHiddenModuleOpensNoFile(t *testing.T) {
+	s := startWarm(t, program(""))
+	code := `import sys
+sys.path.append("/opt")
+open("helper.py", "w").close()
+sys.addaudithook(lambda event, args: event == "open" and print(args[0]))
+import ` + strings.Join(usualModules(), ", ")
+	s.run(t, program(code), true).printed(t, "")
+	if cold := runIn(t, s.Sandbox, program(code)); !strings.Contains(cold.stdout, "typing") {
+		t.Fatalf("a new process opens nothing either: %v", cold)
+	}
+}
+
+func TestJobThatSetsAVariableForAPreloadedModuleIsNoFork(t *testing.T) {
+	s := startWarm(t, program(""), "xml.dom", "zoneinfo")
+	const rest = "\nimport sys, zoneinfo as z; print(z.TZPATH)"
+	for _, setting := range []string{
+		`import os; os.environ["PYTHONTZPATH"] = "/mine"`,
+		`from os import environ; environ.setdefault("PYTHONTZPATH", "/mine")`,
+		`import os; os.environ.update(PYTHONTZPATH="/mine")`,
+	} {
+		s.run(t, program(setting+rest), false).printed(t, "('/mine',)\n")
+		s.run(t, program("import settings").file("settings.py", 0o644, setting+rest), false).printed(t, "('/mine',)\n")
+	}
+	s.run(t, program("import os; os.putenv('A', 'b')\nfrom xml.sax import parse"), false).printed(t, "")
+	s.run(t, program("import os, zoneinfo; os.environ['A'] = 'b'\nimport xmlrpc"), true).printed(t, "")
+	s.run(t, program("import os; assert os.environ['HOME'] == '/root'\nimport zoneinfo"), true).printed(t, "")
+}
+
 func TestForksShareNoStateAndNoRandomNumbers(t *testing.T) {
-	s := startWarm(t, program(""), "random", "tempfile", "uuid")
+	t.Run("hidden", func(t *testing.T) { forksShareNothing(t, startWarm(t, program(""))) })
+	t.Run("preloaded", func(t *testing.T) { forksShareNothing(t, startWarm(t, program(""), "random", "tempfile", "uuid")) })
+}
+
+func forksShareNothing(t *testing.T, s *warmSandbox) {
 	const code = `import os, random, tempfile, uuid
 assert not hasattr(random, "left") and not os.path.exists("/tmp/left")
 random.left = open("/tmp/left", "w").close()
@@ -108,6 +189,7 @@ func TestJobThatWouldStartDifferentlyIsNoFork(t *testing.T) {
 		"another user":        program("").as("1000"),
 		"another folder":      program("").in("/tmp"),
 		"other thread counts": program("").limit(api.Limits{CPUs: 1}),
+		"another stack":       program("").limit(api.Limits{StackMB: 8}),
 		"another command":     python(""),
 		"another name":        program("").file("main.py", 0o644, ""),
 		"a file elsewhere":    program("").file("/etc/python3.11/sitecustomize.py", 0o644, ""),
@@ -163,7 +245,7 @@ func TestJobsStartAsUsualWithoutAnInterpreter(t *testing.T) {
 
 // Only a Python that is taken apart calls what Py_AtExit was given.
 func TestForkWithNothingToFinalizeEndsAtOnce(t *testing.T) {
-	s := startWarm(t, program(""), "typing")
+	s := startWarm(t, program(""))
 	const code = "import ctypes, typing\nctypes.pythonapi.Py_AtExit(ctypes.pythonapi.abort)\nx: typing.List[int]\n"
 	s.run(t, program(code), true).ended(t, api.StatusSucceeded, 0)
 	s.run(t, program(code+"assert 0"), true).ended(t, api.StatusFailed, 1)

@@ -3,26 +3,91 @@
 package runner
 
 import (
+	"bytes"
+	"context"
+	"io"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
+// maxScannedBytes is how much of a Python file configuresPreload reads.
+const maxScannedBytes = 1 << 20
+
+var (
+	variableAssignment = regexp.MustCompile(`environb?\s*(\[[^\]]*\]\s*\+?=[^=]|\|=|\.(setdefault|update|pop)\b)|\bputenv\b`)
+	importStatement    = regexp.MustCompile(`\b(?:import|from)[ \t]+([\w., \t]+)`)
+	topLevelName       = regexp.MustCompile(`(?:^|,)\s*(\w+)`)
+)
+
 // warmth is what a sandbox knows of its interpreter.
 type warmth struct {
-	model  *wire.Warm
-	starts int
+	model *wire.Warm
+	// unbufferedEnv is the model's environment for a job that is not buffered.
+	unbufferedEnv []string
+	starts        int
 	// warmed is nil until an interpreter has been asked for, and once it has died.
 	warmed *wire.Warmed
 	// staged says that the present job's files and user suit it.
 	staged bool
 }
 
+func (w *warmth) setModel(warm *Warm, image *Image) {
+	model := *warm.Model
+	model.Buffered = false
+	w.unbufferedEnv = model.environment(image)
+	model.Buffered = true
+	workdir, _ := model.workdir(image)
+	w.model = &wire.Warm{
+		Argv: model.Command(model.Program.Path), Env: model.environment(image), User: model.user(image),
+		Workdir: workdir, StackBytes: model.stackBytes(), Hidden: warm.Hidden, Preload: warm.Preload,
+	}
+}
+
 // suits reports whether the staged job's run would start as the interpreter did.
 func (w *warmth) suits(run *wire.Run) bool {
-	return w.staged && slices.Equal(run.Argv, w.model.Argv) && slices.Equal(run.Env, w.model.Env)
+	return w.staged && slices.Equal(run.Argv, w.model.Argv) && run.StackBytes == w.model.StackBytes &&
+		(slices.Equal(run.Env, w.model.Env) || slices.Equal(run.Env, w.unbufferedEnv))
+}
+
+// configuresPreload reports whether a Python file of the job seems to set a variable and
+// then import a preloaded package, which in a fork has read its variables long before.
+func (w *warmth) configuresPreload(ctx context.Context, job *Job) bool {
+	if len(w.model.Preload) == 0 {
+		return false
+	}
+	configures := func(file File) bool {
+		content, err := file.Open(ctx)
+		if err != nil {
+			return true
+		}
+		defer content.Close()
+		source, err := io.ReadAll(io.LimitReader(content, maxScannedBytes))
+		return err != nil || setsVariableBeforeImport(source, w.model.Preload)
+	}
+	return job.Program != nil && configures(*job.Program) ||
+		slices.ContainsFunc(job.Files, func(file File) bool { return path.Ext(file.Path) == ".py" && configures(file) })
+}
+
+func setsVariableBeforeImport(source []byte, modules []string) bool {
+	if !bytes.Contains(source, []byte("env")) { // most programs need no slower search
+		return false
+	}
+	assignment := variableAssignment.FindIndex(source)
+	if assignment == nil {
+		return false
+	}
+	for _, statement := range importStatement.FindAllSubmatch(source[assignment[0]:], -1) {
+		for _, name := range topLevelName.FindAllSubmatch(statement[1], -1) {
+			if slices.ContainsFunc(modules, func(module string) bool { return strings.HasPrefix(module+".", string(name[1])+".") }) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // disturbedBy reports whether the interpreter might have found a file while it started.

@@ -16,6 +16,15 @@ var usualModules = []string{
 	"bisect", "collections", "copy", "functools", "heapq", "itertools", "json", "math", "operator", "random", "re", "string", "typing",
 }
 
+// SplitPreload returns the modules that sandq preloads unasked, and those that the template names.
+func (t *Template) SplitPreload() (usual, own []string) {
+	n := len(usualModules)
+	if len(t.Preload) < n || !slices.Equal(t.Preload[:n], usualModules) {
+		return nil, t.Preload
+	}
+	return t.Preload[:n], t.Preload[n:]
+}
+
 // resolveWarm sets the modules to preload, which are none if jobs are not to be forks.
 func (e entry) resolveWarm(t *Template) *api.Error {
 	_, builtin := builtins()[t.Name]

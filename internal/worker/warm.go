@@ -15,7 +15,8 @@ func (j *job) warm(ready *readyJob) *runner.Warm {
 		return nil
 	}
 	model := readyJob{spec: &queue.Spec{Code: &queue.Content{}}, revision: ready.revision, inputs: &inputs{}}
-	return &runner.Warm{Model: model.command(t.Limits), Preload: t.Preload, Failed: func(reason string) {
+	usual, own := t.SplitPreload()
+	return &runner.Warm{Model: model.command(t.Limits), Hidden: usual, Preload: own, Failed: func(reason string) {
 		j.log.Warn("a warm interpreter did not start, so Python jobs start as usual: correct the template's preload, or set warm: false",
 			"template", t.Name, "reason", reason)
 	}}

@@ -4,10 +4,14 @@ package wire
 // the very command that its jobs have, stopped just before it would open their
 // program. It holds nothing of any job.
 type Warm struct {
-	Argv    []string `json:"argv"`
-	Env     []string `json:"env"`
-	User    string   `json:"user"`
-	Workdir string   `json:"workdir"`
+	Argv []string `json:"argv"`
+	// Env, if it has no PYTHONUNBUFFERED, also suits jobs that add PYTHONUNBUFFERED=1 to it.
+	Env        []string `json:"env"`
+	User       string   `json:"user"`
+	Workdir    string   `json:"workdir"`
+	StackBytes uint64   `json:"stack_bytes"`
+	// Hidden modules are imported too, but a program sees none until it imports it.
+	Hidden  []string `json:"hidden"`
 	Preload []string `json:"preload"`
 }
 
