@@ -3,7 +3,6 @@
 package guest
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -40,6 +39,8 @@ type builder struct {
 	interpreter   interpreter
 	// masks guard a new cell's /proc.
 	masks []mount
+	// cgroups is nil until the first cell.
+	cgroups *cgroupFS
 }
 
 func newBuilder() (*builder, error) {
@@ -85,16 +86,21 @@ func existing(paths ...string) (found []string) {
 	return found
 }
 
-// build moves this thread into a new cell whose writes go to disk. The folders
-// in lower have its files, with the topmost first.
-func (b *builder) build(disk, lower string) (*cell, error) {
+// build moves this thread into a new cell whose writes go to disk. Its root is
+// the detached mount root, or with noMount an overlay of that disk on the image.
+func (b *builder) build(disk string, root int) (_ *cell, err error) {
+	if b.cgroups == nil {
+		if b.cgroups, err = newCgroupFS(); err != nil {
+			return nil, err
+		}
+	}
 	if err := b.network.renew(); err != nil {
 		return nil, err
 	}
 	if err := unix.Unshare(cellNamespaces &^ unix.CLONE_NEWIPC); err != nil {
 		return nil, fmt.Errorf("make namespaces: %w", err)
 	}
-	if err := mountRoot(disk, lower); err != nil {
+	if err := b.mountRoot(disk, root); err != nil {
 		return nil, err
 	}
 	pid, err := startInit()
@@ -145,15 +151,21 @@ func mountAll(root string, mounts []mount) error {
 	return nil
 }
 
-func mountRoot(disk, lower string) error {
-	upper, work := disk+"/upper", disk+"/work"
-	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
-		return err
+const noMount = -1
+
+func (b *builder) mountRoot(disk string, root int) (err error) {
+	if root == noMount {
+		err = unix.Mount("overlay", newRoot, "overlay", unix.MS_NODEV, "lowerdir=/,upperdir="+disk+"/upper,workdir="+disk+"/work,userxattr,volatile")
+	} else {
+		err = unix.MoveMount(root, "", unix.AT_FDCWD, newRoot, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	if err != nil {
+		return fmt.Errorf("mount the cell's root: %w", err)
 	}
 	return mountAll(newRoot, []mount{
-		{"overlay", "/", "overlay", unix.MS_NODEV, "lowerdir=" + lower + ",upperdir=" + upper + ",workdir=" + work + ",userxattr,volatile"},
 		{"/dev", "/dev", "", unix.MS_MOVE, ""},
 		{"/sys", "/sys", "", unix.MS_MOVE, ""},
+		b.cgroups.mount(),
 		{"shm", "/dev/shm", "tmpfs", inert, "mode=1777"},
 		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=64"},
 	})

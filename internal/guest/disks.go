@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +14,6 @@ import (
 
 // disks are the mounted scratch disks, each with whether a cell has used it.
 type disks map[int]bool
-
-func diskDir(id int) string { return path.Join(wire.Home, "disk"+strconv.Itoa(id)) }
 
 // emptied applies the changes of a Prepare, empties every disk that was used
 // but its base, and returns the folder of the next cell's disk.
@@ -31,7 +27,7 @@ func (d disks) emptied(p *wire.Prepare, fds []int) (string, error) {
 		if !used || id == p.Base {
 			continue
 		}
-		dir := diskDir(id)
+		dir := wire.DiskDir(id)
 		if err := errors.Join(os.RemoveAll(dir+"/upper"), os.RemoveAll(dir+"/work")); err != nil {
 			return "", fmt.Errorf("empty disk %d: %w", id, err)
 		}
@@ -43,17 +39,18 @@ func (d disks) emptied(p *wire.Prepare, fds []int) (string, error) {
 		}
 	}
 	d[p.Disk] = true
-	return diskDir(p.Disk), nil
+	dir := wire.DiskDir(p.Disk)
+	return dir, errors.Join(os.Mkdir(dir+"/upper", 0o755), os.Mkdir(dir+"/work", 0o700))
 }
 
 func attach(id int, fds []int) error {
 	if len(fds) != 1 {
 		return errors.New("its mount was not sent")
 	}
-	if err := os.Mkdir(diskDir(id), 0o700); err != nil {
+	if err := os.Mkdir(wire.DiskDir(id), 0o700); err != nil {
 		return err
 	}
-	return unix.MoveMount(fds[0], "", unix.AT_FDCWD, diskDir(id), unix.MOVE_MOUNT_F_EMPTY_PATH)
+	return unix.MoveMount(fds[0], "", unix.AT_FDCWD, wire.DiskDir(id), unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
 func (d disks) drop(id int) error {
@@ -61,8 +58,8 @@ func (d disks) drop(id int) error {
 		return nil
 	}
 	delete(d, id)
-	if err := unix.Unmount(diskDir(id), unix.MNT_DETACH); err != nil {
+	if err := unix.Unmount(wire.DiskDir(id), unix.MNT_DETACH); err != nil {
 		return err
 	}
-	return os.Remove(diskDir(id))
+	return os.Remove(wire.DiskDir(id))
 }

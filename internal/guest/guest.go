@@ -30,6 +30,8 @@ type guest struct {
 	// cellNumber is that of the last Prepare, and prepareErr its outcome.
 	cellNumber int
 	prepareErr error
+	// step is the cell that waits for an Enter, if one does.
+	step *cell
 
 	// session is set once the cell is kept.
 	session atomic.Pointer[session]
@@ -96,6 +98,8 @@ func (g *guest) handle(req wire.Request, fds []int, conn *wire.Conn, onCellThrea
 		})
 	case req.Prepare != nil:
 		err = onCellThread(func() error { return g.prepare(req.Prepare, fds) })
+	case req.Enter != nil:
+		err = onCellThread(func() error { return g.enter(req.Enter, fds) })
 	case req.Stage != nil:
 		err = onCellThread(func() (err error) {
 			if req.Stage.Cell != g.cellNumber || !alive(g.swapFresh(0)) {
@@ -150,6 +154,7 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 		g.swapFresh(g.cell.init)
 		return nil
 	}
+	g.step = nil
 	var last *stagedJob
 	if g.cell != nil {
 		last = g.cell.job
@@ -163,12 +168,10 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 		return err
 	}
 	if p.Base != 0 {
-		if g.cell, err = g.builder.build(dir, diskDir(p.Base)+"/upper:/"); err == nil {
-			g.cell.job = last
-		}
-		return err
+		g.step = &cell{disk: dir, job: last}
+		return nil
 	}
-	if g.cell, err = g.builder.build(dir, "/"); err != nil {
+	if g.cell, err = g.builder.build(dir, noMount); err != nil {
 		return err
 	}
 	g.habits.warm()
@@ -180,6 +183,22 @@ func (g *guest) replaceCell(p *wire.Prepare, fds []int) error {
 	g.habits.pristine.note(g.builder, g.cell, p)
 	g.swapFresh(g.cell.init)
 	return nil
+}
+
+// enter makes the cell of a job's later step.
+func (g *guest) enter(e *wire.Enter, fds []int) error {
+	step := g.step
+	if e.Cell != g.cellNumber || step == nil {
+		return g.prepareErr
+	}
+	if len(fds) != 1 {
+		return errors.New("the cell's root was not sent")
+	}
+	g.step = nil
+	if g.cell, g.prepareErr = g.builder.build(step.disk, fds[0]); g.prepareErr == nil {
+		g.cell.job = step.job
+	}
+	return g.prepareErr
 }
 
 // runOnce starts the run unless it has started before, and waits for its end.

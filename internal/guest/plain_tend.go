@@ -33,7 +33,7 @@ func (s *session) tend(what wire.Tending, run string) (reply wire.Reply, err err
 		return reply, fmt.Errorf("list processes: %w", err)
 	}
 	if what == wire.Measure {
-		reply.Usage = &wire.Usage{CPU: r.cpu}
+		reply.Usage = &wire.Usage{CPU: r.cpu, MemoryKills: r.memoryKills}
 		for _, member := range members {
 			reply.Usage.CPU, reply.Usage.Memory = reply.Usage.CPU+member.CPU, reply.Usage.Memory+member.RSSBytes
 		}
@@ -47,12 +47,33 @@ func (s *session) tend(what wire.Tending, run string) (reply wire.Reply, err err
 	if what == wire.KillAll || what == wire.KillChildren {
 		members = plain.corner(run, members, func(pid int) bool { return spareFirst && pid == r.pid })
 	}
+	if what == wire.KillLargest {
+		return wire.Reply{Done: s.killLargest(members)}, nil
+	}
 	reply.Done = plain.tend(what, members)
 	if what == wire.KillAll && run == "" { // a listing can miss a process that keeps forking
 		_, found := plain.proc.Find(plain.init)
 		reply.Done = !found && (plain.contained() || childless())
 	}
 	return reply, nil
+}
+
+// killLargest is called with the lock, and notes which run has lost the process.
+func (s *session) killLargest(members []herd.Process) bool {
+	if len(members) == 0 {
+		return false
+	}
+	victim := slices.MaxFunc(members, func(a, b herd.Process) int { return cmp.Compare(a.RSSBytes, b.RSSBytes) })
+	if unix.Kill(victim.PID, unix.SIGKILL) != nil {
+		return false
+	}
+	stray := victim.Brand.Sandbox() != plain.brand
+	for id, r := range s.runs {
+		if victim.Brand == plain.brand.Run(id) || stray && r.pid != 0 && victim.Session == r.pid {
+			r.memoryKills++
+		}
+	}
+	return true
 }
 
 // members returns the processes of a run, or of all. Given the run's first process, it adds the
@@ -96,10 +117,6 @@ func childless() bool {
 
 // tend ignores errors, which mean that a process has gone.
 func (p *plainCell) tend(what wire.Tending, members []herd.Process) (done bool) {
-	if what == wire.KillLargest {
-		bySize := func(a, b herd.Process) int { return cmp.Compare(a.RSSBytes, b.RSSBytes) }
-		return len(members) > 0 && unix.Kill(slices.MaxFunc(members, bySize).PID, unix.SIGKILL) == nil
-	}
 	done = true
 	for _, member := range members {
 		switch {

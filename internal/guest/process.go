@@ -56,14 +56,7 @@ func (j *stagedJob) start(spec *wire.Run, fds []int, gate int) (pid int, started
 	}
 
 	var s script
-	cgroup := noCgroup
-	if spec.Unified {
-		cgroup = fds[stdioCount]
-	} else {
-		for _, tasks := range fds[stdioCount:] {
-			s.add("join the cgroup", unix.SYS_WRITE, uintptr(tasks), s.text("0"), 1)
-		}
-	}
+	cgroup := s.joinCgroup(spec, fds[stdioCount:])
 	s.limitStack(spec.StackBytes)
 	j.confine(&s, fds[:stdioCount], gate)
 	opened := new(unix.Timespec)
@@ -88,6 +81,27 @@ func (j *stagedJob) start(spec *wire.Run, fds []int, gate int) (pid int, started
 	return pid, started, err
 }
 
+// joinCgroup adds the calls that put the process in the job's cgroup and hide that
+// cgroup's path. It returns the unified cgroup, in which the process must be forked.
+func (s *script) joinCgroup(spec *wire.Run, fds []int) (unified int) {
+	join := func(fds []int) {
+		for _, tasks := range fds {
+			s.add("join the cgroup", unix.SYS_WRITE, uintptr(tasks), s.text("0"), 1)
+		}
+	}
+	unified = noCgroup
+	var nested []int
+	if last := len(fds) - 1; spec.Unified {
+		unified, fds = fds[0], nil
+	} else if spec.Nested {
+		fds, nested = fds[:last], fds[last:]
+	}
+	join(fds)
+	s.add("hide the cgroup's path", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	join(nested)
+	return unified
+}
+
 // since returns 0 for a time that was not set, as where a child has its own memory.
 func since(then *unix.Timespec) time.Duration {
 	var now unix.Timespec
@@ -100,7 +114,6 @@ func since(then *unix.Timespec) time.Duration {
 // confine adds the calls that turn a fork of the guest into an unprivileged
 // process. Exec then derives its capabilities from the reduced bounding set.
 func (j *stagedJob) confine(s *script, stdio []int, gate int) {
-	s.add("hide the cgroup's path", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	s.add("restore timers", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualTimerSlack)
 	s.add("start a session", unix.SYS_SETSID)
 	for target, fd := range stdio {

@@ -84,7 +84,7 @@ func (n *pristine) restore(b *builder, c *cell, p *wire.Prepare) bool {
 	}
 	// Once there is no process, nothing can change what has been looked at.
 	if !n.alone(c) || !n.filesRestored(b, c) || !n.devicesUntouched() || !n.initUntouched() || !b.network.untouched() ||
-		unix.Unshare(unix.CLONE_NEWIPC) != nil {
+		unix.Unshare(unix.CLONE_NEWIPC) != nil || p.NewCgroup && b.cgroups.remount() != nil {
 		return false
 	}
 	c.job, c.spent = n.job, false

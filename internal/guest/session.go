@@ -25,6 +25,7 @@ type session struct {
 	init int
 	// programs are the files that Stage wrote for jobs' code. They are the cell thread's.
 	programs map[string]fileVersion
+	relays   outputRelays
 
 	mu    sync.Mutex
 	runs  map[string]*sharedRun
@@ -68,11 +69,22 @@ func (g *guest) serveSession(call *wire.SessionCall, fds []int) (reply wire.Repl
 		}
 	}
 	s := g.session.Load()
+	if plain != nil && plain.mode == wire.ModeGVisor && (call.Hand || call.Start != nil && call.Start.Terminal == nil) {
+		var opened []int
+		if fds, opened, err = s.relays.insert(fds, call.Merged); err != nil {
+			return reply, err
+		}
+		defer wire.CloseAll(opened...)
+	}
 	switch {
+	case call.Flush:
+		s.relays.flush()
 	case call.Start != nil:
 		err = g.onCellThread(func() error { return s.start(call.Run, call.Start, fds) })
 	case call.Tend != "" && plain != nil:
 		return s.tend(call.Tend, call.Run)
+	case call.Show != nil && plain != nil:
+		err = showPlainLimits(call.Show)
 	case call.Run != "":
 		return s.control(call, fds)
 	case call.Drain:

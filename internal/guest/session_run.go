@@ -26,6 +26,8 @@ type sharedRun struct {
 	socket int
 	// For a plain guest's Measure: what the first process had used at its end, and the greatest answer so far.
 	cpu, mostCPU time.Duration
+	// memoryKills counts its processes that a plain guest has killed for memory.
+	memoryKills int64
 
 	done chan struct{}
 	exit *wire.Exit

@@ -25,7 +25,7 @@ func step(t *testing.T, s *runner.Sandbox, j *job) result {
 	t.Helper()
 	testenv.Must(t, s.Restage(t.Context(), &j.Job))
 	var stdout, stderr bytes.Buffer
-	outcome, err := s.Run(t.Context(), runner.Streams{Stdout: &stdout, Stderr: &stderr})
+	outcome, err := s.Run(t.Context(), runner.Streams{Stdin: j.stdin, Stdout: &stdout, Stderr: &stderr})
 	testenv.Must(t, err)
 	return result{outcome, stdout.String(), stderr.String()}
 }

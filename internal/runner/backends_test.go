@@ -56,13 +56,21 @@ var suite, confined = map[string]func(*testing.T, *backend){
 	"restart of the worker":   testRestart,
 	"what the runtime lacks":  testLacks,
 	"nothing of the last job": testNothingOfTheLastJob,
+	"stdin is a file":         testStdinIsAFile,
+	"stack":                   testStack,
+	"renames in later steps":  testFoldersCanBeRenamedInLaterSteps,
 }, map[string]func(*testing.T, *backend){
-	"isolation":        testIsolation,
-	"memory":           testMemoryLimit,
-	"processes":        testProcessLimit,
-	"disk":             testDiskLimit,
-	"session's memory": testSessionMemory,
-	"session's forks":  testForkLoopInASession,
+	"isolation":               testIsolation,
+	"memory":                  testMemoryLimit,
+	"processes":               testProcessLimit,
+	"disk":                    testDiskLimit,
+	"session's memory":        testSessionMemory,
+	"session's forks":         testForkLoopInASession,
+	"stdin is read-only":      testStdinCannotBeChanged,
+	"blocking output":         testOutputStaysBlocking,
+	"removals in later steps": testLaterStepsSeeWhatTheFirstRemoved,
+	"limits can be read":      testLimitsCanBeRead,
+	"victims of memory":       testOnlyTheVictimIsOutOfMemory,
 }
 
 func (b *backend) test(t *testing.T, tests ...map[string]func(*testing.T, *backend)) {

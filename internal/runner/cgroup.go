@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/api"
@@ -24,16 +25,17 @@ import (
 // include the guest or the cell's init.
 const (
 	cgroupRoot  = "/sys/fs/cgroup"
-	guestCgroup = "guest"
-	jobCgroup   = "job"
+	guestCgroup = wire.GuestCgroup
+	jobCgroup   = wire.JobCgroup
 
 	cpuPeriodMicros = 100_000
 )
 
 // limiter is the cgroup of a sandbox's jobs, in either version of cgroups.
 type limiter interface {
-	// renew makes it ready for the next job, with its counters at zero.
-	renew() error
+	// renew makes it ready for the next job, with its counters at zero. It says
+	// whether it has replaced the cgroup that holds the memory limit.
+	renew() (replaced bool, err error)
 	apply(api.Limits) error
 	// descriptors are what the guest needs to start a process in it.
 	descriptors() []int
@@ -88,6 +90,23 @@ func (h hierarchy) newLimiter(sandbox string) (limiter, error) {
 		return newLimiterV2(filepath.Join(cgroupRoot, sandbox))
 	}
 	return newLimiterV1(sandbox)
+}
+
+// guestMounts show a sandbox's own cgroups to its guest, which shows the job's to each cell.
+func (h hierarchy) guestMounts(sandbox string) (mounts []specs.Mount) {
+	controllers := []string{""}
+	if !h.unified {
+		controllers = wire.ShownControllers
+	}
+	for _, controller := range controllers {
+		if _, err := os.Stat(filepath.Join(cgroupRoot, controller)); err == nil {
+			mounts = append(mounts, specs.Mount{
+				Source: filepath.Join(cgroupRoot, controller, sandbox), Destination: filepath.Join(wire.CgroupDir, controller),
+				Type: "bind", Options: []string{"bind", "rprivate", "ro", "nosuid", "nodev", "noexec"},
+			})
+		}
+	}
+	return mounts
 }
 
 // names lists the top-level cgroups.
@@ -193,7 +212,7 @@ type gauge struct {
 }
 
 func (g gauge) read(key string) (int64, error) {
-	var buf [1024]byte
+	var buf [2048]byte
 	n, err := unix.Pread(g.fd, buf[:], 0)
 	if err != nil {
 		return 0, fmt.Errorf("read %s: %w", g.path, err)

@@ -18,7 +18,8 @@ import (
 )
 
 // sessionGroups are a session's cgroups. Its limits are those of the job cgroup,
-// under which each run has a cgroup that only says which processes are its own.
+// under which each run has a cgroup that only says which processes are its own,
+// and counts their CPU time and their deaths for lack of memory.
 type sessionGroups struct {
 	unified bool
 	sandbox string
@@ -35,12 +36,37 @@ func (g sessionGroups) dir(controller string, run ...string) string {
 
 func (g sessionGroups) runDir(run string) string { return g.dir("cpuacct", run) }
 
+// runDirs returns a run's cgroup in each hierarchy that has one.
+func (g sessionGroups) runDirs(run string) []string {
+	if g.unified {
+		return []string{g.runDir(run)}
+	}
+	return []string{g.dir("memory", run), g.runDir(run)}
+}
+
+func (g sessionGroups) create(run string) error {
+	for _, dir := range g.runDirs(run) {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if g.unified {
+		return writeSetting(g.dir("")+"/cgroup.subtree_control", "+memory")
+	}
+	// Runtimes read the limit of their own cgroup. With a page more, the session's is always met first.
+	limit, err := readCounter(g.dir("memory")+"/memory.limit_in_bytes", "")
+	if err != nil {
+		return err
+	}
+	return writeSetting(g.dir("memory", run)+"/memory.limit_in_bytes", limit+int64(os.Getpagesize()))
+}
+
 // open makes a run's cgroup, and returns what the guest needs to start a process in it.
 func (g sessionGroups) open(run string) (fds []int, err error) {
-	dir := g.runDir(run)
-	if err := os.Mkdir(dir, 0o755); err != nil {
+	if err := g.create(run); err != nil {
 		return nil, err
 	}
+	dir := g.runDir(run)
 	if g.unified {
 		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -48,8 +74,9 @@ func (g sessionGroups) open(run string) (fds []int, err error) {
 		}
 		return []int{fd}, err
 	}
-	// The run's comes last, because cpu and cpuacct may be one hierarchy.
-	for _, dir := range []string{g.dir("memory"), g.dir("cpu"), g.dir("pids"), g.dir("freezer"), dir} {
+	// The run's come after the session's, because cpu and cpuacct may be one hierarchy.
+	// The very last is the one that wire.Run.Nested is about.
+	for _, dir := range []string{g.dir("memory"), g.dir("cpu"), g.dir("pids"), g.dir("freezer"), dir, g.dir("memory", run)} {
 		fd, err := unix.Open(dir+"/tasks", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			wire.CloseAll(fds...)
@@ -64,7 +91,14 @@ func (g sessionGroups) open(run string) (fds []int, err error) {
 func (g sessionGroups) runs() []string { return subgroups(g.dir("cpuacct")) }
 
 // sweep removes a run's cgroup, and reports false if it still has processes.
-func (g sessionGroups) sweep(run string) bool { return unlessAbsent(unix.Rmdir(g.runDir(run))) == nil }
+func (g sessionGroups) sweep(run string) bool {
+	for _, dir := range g.runDirs(run) {
+		if unlessAbsent(unix.Rmdir(dir)) != nil {
+			return false
+		}
+	}
+	return true
+}
 
 func (g sessionGroups) cpuTime(run string) (time.Duration, error) {
 	return cpuTime(g.unified, g.runDir(run))
@@ -135,31 +169,26 @@ func (g sessionGroups) setQuota(cpus float64) error {
 	return writeSetting(g.dir("cpu")+"/cpu.cfs_quota_us", int64(cpus*cpuPeriodMicros))
 }
 
-// shortages counts the processes that were killed for memory, and how often the
-// session has met its own limit. For a plain container it also counts the forks that the host has refused.
-type shortages struct{ kills, hits, forks int64 }
-
-func (g sessionGroups) shortages() (s shortages, err error) {
-	dir := g.dir("memory")
+// memoryKills counts a run's processes that were killed for memory. With an
+// empty run it counts those that are in the job cgroup itself, and so in no run's.
+func (g sessionGroups) memoryKills(run string) int64 {
+	file := "/memory.oom_control"
 	if g.unified {
-		s.hits, _ = readCounter(dir+"/memory.events", "oom")
-		s.kills, err = readCounter(dir+"/memory.events", "oom_kill")
-		return s, err
+		file = "/memory.events.local"
 	}
-	plain, _ := readCounter(dir+"/memory.failcnt", "")
-	withSwap, _ := readCounter(dir+"/memory.memsw.failcnt", "") // absent where swap is not counted
-	s.hits = plain + withSwap
-	s.kills, err = readCounter(dir+"/memory.oom_control", "oom_kill")
-	return s, err
+	kills, _ := readCounter(g.dir("memory", run)+file, "oom_kill") // a run without a cgroup has lost none
+	return kills
 }
+
+func (g sessionGroups) shortages() shortages { return shortages{kills: g.memoryKills("")} }
 
 // memory returns the bytes in use that the kernel cannot take back.
 func (g sessionGroups) memory() (int64, error) {
-	key := "rss"
+	privateKey, sharedKey := "total_rss", "total_shmem"
 	if g.unified {
-		key = "anon"
+		privateKey, sharedKey = "anon", "shmem"
 	}
-	private, privateErr := readCounter(g.dir("memory")+"/memory.stat", key)
-	shared, sharedErr := readCounter(g.dir("memory")+"/memory.stat", "shmem")
+	private, privateErr := readCounter(g.dir("memory")+"/memory.stat", privateKey)
+	shared, sharedErr := readCounter(g.dir("memory")+"/memory.stat", sharedKey)
 	return private + shared, errors.Join(privateErr, sharedErr)
 }

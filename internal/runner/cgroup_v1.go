@@ -26,6 +26,7 @@ type limiterV1 struct {
 	// open has the tasks file of each controller, and then those of the gauges.
 	open                  []int
 	usage, peak, oom, cpu gauge
+	oomWatch              oomWatch
 	applied               api.Limits
 	oomKills              int64
 }
@@ -61,24 +62,29 @@ func (l *limiterV1) create() error {
 		}
 		g.fd, l.open = fd, append(l.open, fd)
 	}
+	var err error
+	if l.oomWatch, err = watchOOM(false, l.path("memory", "")); err != nil {
+		return err
+	}
 	return writeSetting(l.path("memory", "memory.swappiness"), 0)
 }
 
-func (l *limiterV1) renew() error {
+func (l *limiterV1) renew() (replaced bool, err error) {
 	carried, err := l.usage.read("")
 	if err != nil {
-		return err
+		return false, err
 	}
-	if carried > maxCarriedBytes {
+	if replaced = carried > maxCarriedBytes; replaced {
 		if err := os.Remove(l.path("memory", "")); err != nil {
-			return err
+			return false, err
 		}
 		if err := l.create(); err != nil {
-			return err
+			return false, err
 		}
 	}
+	l.oomWatch.limitHit() // which forgets the last job's
 	l.oomKills, err = l.oom.read("oom_kill")
-	return errors.Join(err, l.peak.zero(), l.cpu.zero())
+	return replaced, errors.Join(err, l.peak.zero(), l.cpu.zero())
 }
 
 func (l *limiterV1) apply(limits api.Limits) (err error) {
@@ -112,13 +118,15 @@ func (l *limiterV1) cpuTime() (time.Duration, error) {
 func (l *limiterV1) memory() (memoryUsage, error) {
 	peak, peakErr := l.peak.read("")
 	kills, killsErr := l.oom.read("oom_kill")
-	// The charge that fails is not counted, and may be as large as a huge page.
-	const slack = 4 << 20
-	return memoryUsage{peak: peak, killed: kills > l.oomKills, atLimit: peak+slack >= l.applied.MemoryMB<<20},
-		errors.Join(peakErr, killsErr)
+	killed := kills > l.oomKills
+	return memoryUsage{peak: peak, killed: killed, atLimit: killed && l.oomWatch.limitHit()}, errors.Join(peakErr, killsErr)
 }
 
 func (l *limiterV1) close() {
+	if l.oomWatch != nil {
+		l.oomWatch.close()
+		l.oomWatch = nil
+	}
 	wire.CloseAll(l.open...)
 	l.open, l.usage.fd, l.peak.fd, l.oom.fd, l.cpu.fd = nil, -1, -1, -1, -1
 }

@@ -32,7 +32,9 @@ func newLimiterV2(sandboxDir string) (*limiterV2, error) {
 		os.Chown(sandboxDir+"/cgroup.procs", hostRoot, hostRoot))
 }
 
-func (l *limiterV2) renew() error {
+func (l *limiterV2) renew() (replaced bool, err error) { return true, l.recreate() }
+
+func (l *limiterV2) recreate() error {
 	l.close()
 	if err := unlessAbsent(os.Remove(l.dir)); err != nil {
 		return err

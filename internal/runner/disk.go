@@ -32,6 +32,8 @@ type disk struct {
 	mount   int
 	// used says that it has had a cell since it was last emptied.
 	used bool
+	// marked says that markOpaque has been over the files of that cell.
+	marked bool
 }
 
 func newDisk(ctx context.Context, dir string, id int, sizeMB int64) (*disk, error) {

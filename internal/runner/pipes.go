@@ -62,6 +62,9 @@ func openPipes(streams Streams, dir string) (*pipes, error) {
 // remote returns the job's stdin, stdout and stderr.
 func (p *pipes) remote() []int { return []int{p.far[0], p.far[1], p.far[len(p.far)-1]} }
 
+// merged reports whether stderr goes into stdout.
+func (p *pipes) merged() bool { return len(p.far) == 2 }
+
 // add makes a pipe and returns this process's end, which is the one at index near.
 func (p *pipes) add(near int) (*os.File, error) {
 	var ends [2]int

@@ -91,7 +91,7 @@ func (s *Sandbox) stagePlain(ctx context.Context, job *Job) error {
 		return err
 	}
 	s.workdir, s.program = spec.Workdir, job.programName(reply.Program)
-	return s.armPlain(job, spec)
+	return s.armPlain(ctx, job, spec)
 }
 
 func (s *Sandbox) restagePlain(ctx context.Context, job *Job) error {
@@ -110,12 +110,18 @@ func (s *Sandbox) restagePlain(ctx context.Context, job *Job) error {
 	if _, s.broken = l.call(ctx, wire.Request{Stage: &wire.Stage{User: spec.User, Workdir: "/", Cwd: "/"}}); s.broken != nil {
 		return s.broken
 	}
-	return s.armPlain(job, spec)
+	return s.armPlain(ctx, job, spec)
 }
 
-func (s *Sandbox) armPlain(job *Job, spec *wire.Stage) error {
-	cell := s.plain.cell
-	if s.broken = cell.limit(job.Limits); s.broken == nil {
+func (s *Sandbox) armPlain(ctx context.Context, job *Job, spec *wire.Stage) error {
+	cell, limits := s.plain.cell, job.Limits
+	s.broken = cell.limit(limits)
+	if s.broken == nil && s.plain.runtime != api.RuntimeProcess {
+		_, s.broken = cell.call(ctx, wire.SessionCall{Show: &wire.ShownLimits{
+			MemoryBytes: limits.MemoryMB << 20, QuotaMicros: int64(limits.CPUs * cpuPeriodMicros), PeriodMicros: cpuPeriodMicros, PIDs: limits.PIDs,
+		}})
+	}
+	if s.broken == nil {
 		s.plain.turn = &Turn{session: cell, job: job, stage: spec, program: s.program}
 	}
 	return s.broken

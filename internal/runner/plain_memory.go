@@ -88,20 +88,3 @@ func (s *Session) meterMemory() (growth func() int64) {
 		return max(most-before, 0)
 	}
 }
-
-// crushed returns the verdict on a job whose plain container has failed, if that met a
-// limit of its own during the job, which is then to blame.
-func (s *Session) crushed(before shortages, began time.Time) (_ Outcome, ok bool) {
-	g, plain := s.groups.(*guestTracker)
-	if !plain || !g.contained {
-		return Outcome{}, false
-	}
-	outcome := Outcome{ExitCode: 128 + killSignal, Signal: killSignal, Wall: time.Since(began)}
-	after, _ := g.shortages()
-	if after.kills > before.kills && after.hits > before.hits {
-		outcome.Status, outcome.PeakMemory = api.StatusOutOfMemory, s.file.MemoryCeiling
-		return outcome, true
-	}
-	outcome.Status = api.StatusFailed
-	return outcome, after.forks > before.forks
-}

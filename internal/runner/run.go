@@ -61,6 +61,9 @@ type Outcome struct {
 	Warm bool
 	// Evaluation is from a session's interpreter.
 	Evaluation api.Evaluation
+
+	// memoryKills counts the processes of a session's job that were killed for memory.
+	memoryKills int64
 }
 
 // Run starts the staged job, once, and returns when all its processes are gone

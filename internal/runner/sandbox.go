@@ -40,6 +40,8 @@ type Sandbox struct {
 	image  *Image
 	link   link
 	limits limiter
+	// guestPID is the host's id of the guest.
+	guestPID uint32
 	// cell is the number of the present cell.
 	cell int
 	// disks is in order of last use. The last is the present cell's.
@@ -129,11 +131,13 @@ func (s *Sandbox) create(ctx context.Context) error {
 	if _, err := s.viewImage(ctx); err != nil {
 		return err
 	}
+	spec := sandboxSpec(r.guestPath(), dir, r.cgroupName(s.id))
+	spec.Mounts = append(spec.Mounts, r.cgroups.guestMounts(r.cgroupName(s.id))...)
 	container, err := r.client.NewContainer(ctx, s.id,
 		containerd.WithSnapshotter(r.snapshotter),
 		containerd.WithSnapshot(s.id),
 		containerd.WithRuntime(plugins.RuntimeRuncV2, &options.Options{IoUid: hostRoot, IoGid: hostRoot}),
-		containerd.WithSpec(sandboxSpec(r.guestPath(), dir, r.cgroupName(s.id))))
+		containerd.WithSpec(spec))
 	if err != nil {
 		return err
 	}
@@ -141,6 +145,7 @@ func (s *Sandbox) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.guestPID = task.Pid()
 	return task.Start(ctx)
 }
 
@@ -201,19 +206,20 @@ func (s *Sandbox) Reset(ctx context.Context) error {
 
 func (s *Sandbox) renew(ctx context.Context) error {
 	s.staged = nil
+	var newCgroup bool
 	if s.broken == nil {
-		s.broken = s.newCell(ctx)
+		newCgroup, s.broken = s.limits.renew()
 	}
 	if s.broken == nil {
-		s.broken = s.limits.renew()
+		s.broken = s.newCell(ctx, newCgroup)
 	}
 	return s.broken
 }
 
 // newCell replaces the cell with one whose disk is of s.diskMB.
-func (s *Sandbox) newCell(ctx context.Context) error {
+func (s *Sandbox) newCell(ctx context.Context, newCgroup bool) error {
 	s.cell++
-	prepare := wire.Prepare{Cell: s.cell}
+	prepare := wire.Prepare{Cell: s.cell, NewCgroup: newCgroup}
 	if s.prestaged = s.base == nil && s.likely != nil; s.prestaged {
 		prepare.Likely = s.likely
 	}
@@ -229,7 +235,7 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 		case d.used && d.worn():
 			drop(i)
 		default:
-			d.used = false
+			d.used, d.marked = false, false
 		}
 	}
 	var next *disk
@@ -252,6 +258,17 @@ func (s *Sandbox) newCell(ctx context.Context) error {
 	prepare.Disk, next.used = next.id, true
 	if _, err := s.link.call(ctx, wire.Request{Prepare: &prepare}, fds...); err != nil {
 		return fmt.Errorf("make a cell: %w", err)
+	}
+	if s.base == nil {
+		return nil
+	}
+	root, err := mountStepRoot(s.guestPID, s.base, next)
+	if err == nil {
+		_, err = s.link.call(ctx, wire.Request{Enter: &wire.Enter{Cell: s.cell}}, root)
+		wire.CloseAll(root)
+	}
+	if err != nil {
+		return fmt.Errorf("make the cell of a later step: %w", err)
 	}
 	return nil
 }

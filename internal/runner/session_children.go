@@ -38,11 +38,14 @@ func (g sessionGroups) disown(interpreter string) (run string) {
 		}
 		if round == 0 {
 			run = api.NewID()
-			_ = os.Mkdir(g.runDir(run), 0o755)
+			_ = g.create(run)
 		}
 		for _, pid := range children {
-			if isChild(pid) {
-				_ = writeSetting(g.runDir(run)+"/cgroup.procs", pid)
+			if !isChild(pid) {
+				continue
+			}
+			for _, dir := range g.runDirs(run) {
+				_ = writeSetting(dir+"/cgroup.procs", pid)
 			}
 		}
 	}

@@ -95,7 +95,7 @@ func (t *Turn) liveInterpreter(ctx context.Context, pipes *pipes) (python *inter
 	start := t.start(append(slices.Clone(t.job.Python.Interpreter), "-c", `exec(__import__("os").environ.pop("SANDQ_PY"))`),
 		append(slices.Clone(s.file.Env), "SANDQ_PY="+interpreterSource), 0)
 	start.Resident, start.Cwd = true, s.file.Workdir
-	if err := s.launch(ctx, run, start, pipes.remote()); err != nil {
+	if err := s.launch(ctx, run, start, pipes); err != nil {
 		return nil, false, err
 	}
 	python = s.watchInterpreter(run)
@@ -139,7 +139,7 @@ func (t *Turn) ask(ctx context.Context, python *interpreter, pipes *pipes) (*ans
 	_ = unix.SetNonblock(ends[0], true) // fails only for a bad descriptor
 	channel := os.NewFile(uintptr(ends[0]), "interpreter")
 	defer channel.Close()
-	_, err = t.session.once(ctx, wire.SessionCall{Run: python.run, Hand: true}, append(pipes.remote(), ends[1])...)
+	_, err = t.session.once(ctx, wire.SessionCall{Run: python.run, Hand: true, Merged: pipes.merged()}, append(pipes.remote(), ends[1])...)
 	wire.CloseAll(ends[1])
 	if err != nil {
 		return nil, err
@@ -180,6 +180,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 	}
 	defer unmark()
 	started(python.run)
+	killsBefore := s.groups.memoryKills(python.run)
 	cpuBefore, _ := s.groups.cpuTime(python.run)
 	used := func() (time.Duration, error) {
 		cpu, err := s.groups.cpuTime(python.run)
@@ -209,6 +210,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 		return Outcome{}, err
 	}
 	cpu, _ := used()
+	kills := s.groups.memoryKills(python.run) - killsBefore
 	var exit *wire.Exit
 	died := a == nil
 	if died {
@@ -221,7 +223,7 @@ func (t *Turn) evaluate(ctx context.Context, pipes *pipes, started func(run stri
 	}
 	exit.Wall, exit.TimedOut, exit.Killed = time.Since(began), stopped == api.StatusTimedOut, stopped == api.StatusCanceled
 	outcome := verdict(exit, t.job.Limits, cpu)
-	outcome.Evaluation = a.Evaluation
+	outcome.Evaluation, outcome.memoryKills = a.Evaluation, kills
 	outcome.Evaluation.StateReset = replaced || died
 	return outcome, err
 }

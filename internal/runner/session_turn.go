@@ -107,37 +107,45 @@ func (t *Turn) Run(ctx context.Context, streams Streams) (outcome Outcome, err e
 		_ = s.groups.setBusy(true) // without it the job is only slower
 		defer func() { _ = s.groups.setBusy(false) }()
 	}
-	before, err := s.groups.shortages()
+	blame, err := s.newBlame()
 	if err != nil {
 		return outcome, err
 	}
+	defer blame.close()
 	pipes, err := openPipes(streams, s.runner.dir)
 	if err != nil {
 		return outcome, err
 	}
-	began, stopWatching := time.Now(), s.watchMemory()
+	stopWatching := s.watchMemory()
 	if t.job.Python != nil {
 		outcome, err = t.evaluate(ctx, pipes, started)
 	} else {
 		outcome, err = t.execute(ctx, pipes, started)
 	}
 	stopWatching()
+	if err == nil && guestMode(s.file.Runtime) == wire.ModeGVisor {
+		err = s.flush()
+	}
 	if err != nil {
-		if verdict, blamed := s.crushed(before, began); blamed {
+		if verdict, blamed := blame.crushed(); blamed {
 			return verdict, pipes.close()
 		}
 	}
 	if err = errors.Join(err, pipes.handOver(s.drain)); err != nil {
 		return Outcome{}, err
 	}
-	// Sessions count kills as a whole, so a job that succeeded is not the victim.
-	if after, _ := s.groups.shortages(); after.kills > before.kills && (outcome.Status == api.StatusFailed || s.passing) {
-		if after.hits == before.hits {
-			return Outcome{}, errHostOutOfMemory
-		}
-		outcome.Status = api.StatusOutOfMemory
+	if outcome, err = blame.settle(outcome); err != nil {
+		return Outcome{}, err
 	}
 	return outcome, unlessStarved(outcome, s.runner.dir)
+}
+
+// flush waits until the guest has passed on what the job has printed.
+func (s *Session) flush() error {
+	ctx, cancel := context.WithTimeout(context.Background(), killGrace)
+	defer cancel()
+	_, err := s.call(ctx, wire.SessionCall{Flush: true})
+	return err
 }
 
 // drain has the guest discard what a job's surviving processes print.
@@ -150,7 +158,7 @@ func (s *Session) drain(fds []int) {
 func (t *Turn) start(argv, env []string, timeout time.Duration) *wire.Start {
 	start := &wire.Start{User: t.stage.User, Cwd: t.stage.Cwd, PIDs: t.session.file.PIDs, Process: wire.Run{
 		Argv: argv, Fallback: t.job.Fallback, Env: env, Timeout: timeout,
-		StackBytes: t.job.stackBytes(), Unified: t.session.cgroups.unified,
+		StackBytes: t.job.stackBytes(), Unified: t.session.cgroups.unified, Nested: !t.session.cgroups.unified,
 	}}
 	if size := t.job.Terminal; size != nil {
 		start.Terminal = window(*size)
@@ -159,11 +167,11 @@ func (t *Turn) start(argv, env []string, timeout time.Duration) *wire.Start {
 }
 
 // launch starts a run in a cgroup of its own.
-func (s *Session) launch(ctx context.Context, run string, start *wire.Start, stdio []int) error {
+func (s *Session) launch(ctx context.Context, run string, start *wire.Start, pipes *pipes) error {
 	cgroup, err := s.groups.open(run)
 	defer wire.CloseAll(cgroup...)
 	if err == nil {
-		_, err = s.call(ctx, wire.SessionCall{Run: run, Start: start}, append(stdio, cgroup...)...)
+		_, err = s.call(ctx, wire.SessionCall{Run: run, Start: start, Merged: pipes.merged()}, append(pipes.remote(), cgroup...)...)
 	}
 	return err
 }
@@ -211,7 +219,7 @@ func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(run strin
 	})
 	var exit *wire.Exit
 	env := t.job.environment(&Image{config: s.file.Config})
-	err = s.launch(waiting, run, t.start(t.job.Command(t.program), env, api.Seconds(limits.TimeoutS)), pipes.remote())
+	err = s.launch(waiting, run, t.start(t.job.Command(t.program), env, api.Seconds(limits.TimeoutS)), pipes)
 	if launched(); err == nil {
 		started(run)
 		exit, err = s.await(waiting, run)
@@ -229,5 +237,7 @@ func (t *Turn) execute(ctx context.Context, pipes *pipes, started func(run strin
 	}
 	killed := exit.Signal == killSignal
 	exit.TimedOut, exit.Killed = exit.TimedOut || killed && stopped == api.StatusTimedOut, killed && stopped == api.StatusCanceled
-	return verdict(exit, limits, cpu), nil
+	outcome := verdict(exit, limits, cpu)
+	outcome.memoryKills = s.groups.memoryKills(run)
+	return outcome, nil
 }

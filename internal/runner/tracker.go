@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,9 @@ type tracker interface {
 	frozen() bool
 	setBusy(bool) error
 	setQuota(cpus float64) error
-	shortages() (shortages, error)
+	// memoryKills counts the processes of a run that were killed for memory.
+	memoryKills(run string) int64
+	shortages() shortages
 	memory() (int64, error)
 }
 
@@ -158,13 +161,22 @@ func (g *guestTracker) setQuota(cpus float64) error {
 	return g.session.cgroups.setQuota(cpus)
 }
 
-func (g *guestTracker) shortages() (s shortages, err error) {
+func (g *guestTracker) memoryKills(run string) int64 {
+	kills := g.kills.Load()
+	if kills == 0 || g.session.passing { // whose processes are all its one run's
+		return kills
+	}
+	reply, _ := g.tend(context.Background(), wire.Measure, run) // the run's other calls see a dead guest
+	return cmp.Or(reply.Usage, new(wire.Usage)).MemoryKills
+}
+
+func (g *guestTracker) shortages() (s shortages) {
 	if g.contained {
-		s, err = g.session.cgroups.shortages()
+		s = g.session.cgroups.shortages()
 		s.forks, _ = readCounter(g.session.cgroups.dir("pids")+"/pids.events", "max")
 	}
-	own := g.kills.Load()
-	return shortages{kills: s.kills + own, hits: s.hits + own, forks: s.forks}, err
+	s.overLimit = g.kills.Load()
+	return s
 }
 
 func (g *guestTracker) memory() (int64, error) {

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/sandq/sandq/internal/pathrule"
@@ -22,7 +23,22 @@ const (
 	RunDir     = Home + "/run"
 	SocketName = "guest.sock"
 	LogName    = "guest.log"
+	// CgroupDir is the sandbox's cgroup, read-only. Under cgroup v1 it has a folder for each of ShownControllers.
+	CgroupDir = Home + "/cgroup"
 )
+
+// These are the children of a sandbox's cgroup.
+const (
+	GuestCgroup = "guest"
+	JobCgroup   = "job"
+)
+
+// ShownControllers are those of cgroup v1 that a job can read. Java needs them all.
+var ShownControllers = []string{"cpu", "cpuacct", "cpuset", "memory", "pids"}
+
+// DiskDir returns where the guest mounts a scratch disk. A cell's writes go to its
+// folder "upper", and the overlay uses its folder "work".
+func DiskDir(id int) string { return Home + "/disk" + strconv.Itoa(id) }
 
 // Request has at most one call set. With none it is a health check.
 type Request struct {
@@ -30,6 +46,7 @@ type Request struct {
 	// Descriptors counts the descriptors sent with the request.
 	Descriptors int          `json:"descriptors,omitempty"`
 	Prepare     *Prepare     `json:"prepare,omitempty"`
+	Enter       *Enter       `json:"enter,omitempty"`
 	Stage       *Stage       `json:"stage,omitempty"`
 	Run         *Run         `json:"run,omitempty"`
 	Warm        *Warm        `json:"warm,omitempty"`
@@ -48,14 +65,21 @@ type Prepare struct {
 	// later ones, so a number that is not above the present cell's does nothing.
 	Cell int `json:"cell"`
 	Disk int `json:"disk"`
-	// Base names a disk that is not emptied. The new cell starts from the files
-	// that are there, cannot change them, and has the last job staged.
+	// Base names a disk that is not emptied. The new cell then waits for an Enter.
 	Base int `json:"base,omitempty"`
 	// Likely, which has no files, is staged in advance. The cell stays fresh, and
 	// takes another Stage, or a Run without one.
 	Likely *Stage `json:"likely,omitempty"`
 	// Drop names disks to unmount, whatever they hold.
 	Drop []int `json:"drop,omitempty"`
+	// NewCgroup says that the job's cgroup has been replaced since the last Prepare.
+	NewCgroup bool `json:"new_cgroup,omitempty"`
+}
+
+// Enter makes the cell of a Prepare that had a Base, with the last job staged. It
+// carries the detached mount of the cell's root. A repeat does nothing.
+type Enter struct {
+	Cell int `json:"cell"`
 }
 
 // Stage writes a job's files into a fresh cell. The request is followed by the
@@ -99,6 +123,9 @@ type Run struct {
 	Env      []string      `json:"env"`
 	Timeout  time.Duration `json:"timeout"`
 	Unified  bool          `json:"unified,omitempty"`
+	// Nested says that the last tasks file is of a cgroup below the job's. The process
+	// joins it inside its cgroup namespace, whose root must be what the cell has mounted.
+	Nested bool `json:"nested,omitempty"`
 	// StackBytes is the soft limit of the process's stack.
 	StackBytes uint64 `json:"stack_bytes,omitempty"`
 	// Warm asks for a fork of the warm interpreter, if that is still there.

@@ -38,4 +38,15 @@ const (
 type Usage struct {
 	CPU    time.Duration `json:"cpu"`
 	Memory int64         `json:"memory"`
+	// MemoryKills counts the run's processes that KillLargest has taken.
+	MemoryKills int64 `json:"memory_kills,omitempty"`
+}
+
+// ShownLimits are what a plain cell's programs read in /sys/fs/cgroup.
+type ShownLimits struct {
+	MemoryBytes int64 `json:"memory_bytes"`
+	// The quota is the CPU time that they may use in each period.
+	QuotaMicros  int64 `json:"quota_micros"`
+	PeriodMicros int64 `json:"period_micros"`
+	PIDs         int64 `json:"pids"`
 }

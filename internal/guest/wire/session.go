@@ -17,6 +17,10 @@ type SessionCall struct {
 	Resize *Window `json:"resize,omitempty"`
 	// Hand passes the request's descriptors to a resident run.
 	Hand bool `json:"hand,omitempty"`
+	// Merged says that the stdout and stderr of a Start or a Hand are one pipe.
+	Merged bool `json:"merged,omitempty"`
+	// Flush is answered when a guest under gVisor has passed on all output so far.
+	Flush bool `json:"flush,omitempty"`
 	// Drain has the request's pipes read and discarded until their writers are gone.
 	Drain bool `json:"drain,omitempty"`
 	// Remove deletes a program that Stage wrote, unless it has changed.
@@ -24,8 +28,9 @@ type SessionCall struct {
 	// Dial connects to a port on the cell's loopback. After a reply with Done, the
 	// connection carries that one's bytes.
 	Dial int `json:"dial,omitempty"`
-	// Tend is for a plain guest.
-	Tend Tending `json:"tend,omitempty"`
+	// Tend and Show are for a plain guest.
+	Tend Tending      `json:"tend,omitempty"`
+	Show *ShownLimits `json:"show,omitempty"`
 }
 
 // Start starts a process beside the cell's others, with the descriptors of a Run
