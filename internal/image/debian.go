@@ -35,6 +35,10 @@ const dropDistutilsShim = `for own in "$1"/usr/lib/python3.*/distutils/core.py; 
 	[ ! -e "$own" ] || rm -f "$1/usr/lib/python3/dist-packages/distutils-precedence.pth"
 done`
 
+// openUserSites gives pip a place to install for the users who have no home to write
+// in: a number without an account, whose home is /, and nobody. Root never reads these.
+const openUserSites = `[ ! -e "$1/usr/bin/pip" ] || install -d -m 1777 "$1/.local" "$1/nonexistent/.local"`
+
 // DefaultCacheDir returns where built images are kept: SANDQ_CACHE_DIR, or a
 // folder in the user's cache.
 func DefaultCacheDir() string {
@@ -130,7 +134,8 @@ func bootstrap(ctx context.Context, packages []string, root string) error {
 		args = append(args, "--dpkgopt=path-exclude=/usr/share/"+unwanted+"/*")
 	}
 	// With this marker, pip refuses to install outside a virtual environment.
-	args = append(args, "--dpkgopt=path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED", "--customize-hook="+dropDistutilsShim)
+	args = append(args, "--dpkgopt=path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED")
+	args = append(args, "--customize-hook="+dropDistutilsShim, "--customize-hook="+openUserSites)
 	// Some packages install links to manual pages, and need the folder for that.
 	args = append(args, "--dpkgopt=path-include=/usr/share/man/man[1-9]", suite, root)
 	cmd := exec.CommandContext(ctx, "mmdebstrap", append(args, hostSources(ctx, suite)...)...)
