@@ -1,10 +1,11 @@
 package template
 
 import (
-	_ "embed"
+	"embed"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	"go.yaml.in/yaml/v3"
@@ -18,6 +19,9 @@ const Polyglot = "polyglot"
 //go:embed builtin.yaml
 var builtinYAML []byte
 
+//go:embed scripts
+var scripts embed.FS
+
 var builtins = sync.OnceValue(func() map[string]entry {
 	var parsed file
 	if err := yaml.Unmarshal(builtinYAML, &parsed); err != nil {
@@ -25,8 +29,26 @@ var builtins = sync.OnceValue(func() map[string]entry {
 	}
 	polyglot := parsed.Templates[Polyglot].Image
 	polyglot.Packages = slices.Concat(parsed.Templates[api.DefaultTemplate].Image.Packages, polyglot.Packages)
+	for _, language := range parsed.Templates[Polyglot].Languages {
+		inlineScripts(language.Build)
+		inlineScripts(language.Run)
+	}
 	return parsed.Templates
 })
+
+// inlineScripts replaces each word that names a script with its text, so that
+// an image needs no file of sandq's.
+func inlineScripts(command []string) {
+	for i, word := range command {
+		if strings.HasPrefix(word, "scripts/") {
+			text, err := scripts.ReadFile(word)
+			if err != nil {
+				panic(err)
+			}
+			command[i] = string(text)
+		}
+	}
+}
 
 // Default returns the template that jobs get without any file.
 func Default() Template {
@@ -41,14 +63,14 @@ func base(name string) Template {
 		from = builtins()[api.DefaultTemplate]
 		from.Pool.Min = new(1)
 	}
-	limits := api.Limits{TimeoutS: 300, CPUs: 1, MemoryMB: 2048, DiskMB: 4096, PIDs: 256, OutputBytes: 1 << 20}
+	limits := api.Limits{TimeoutS: 300, CPUs: 1, MemoryMB: 2048, DiskMB: 4096, PIDs: 1024, OutputBytes: 1 << 20, StackMB: api.DefaultStackMB}
 	return Template{
 		Name: name, Group: DefaultGroup,
 		Source:      Source{Packages: slices.Clone(from.Image.Packages), Reference: from.Image.Reference},
 		Languages:   maps.Clone(from.Languages),
 		Limits:      limits,
 		BuildLimits: api.Limits{TimeoutS: 60, OutputBytes: 64 << 10}.Or(limits),
-		MaxLimits:   api.Limits{TimeoutS: 3600, CPUs: 8, MemoryMB: 16384, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20},
+		MaxLimits:   api.Limits{TimeoutS: 3600, CPUs: 8, MemoryMB: 16384, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20, StackMB: 16384},
 		Pool:        Pool{Min: *from.Pool.Min, MaxJobs: 10_000, MaxAgeS: 3600},
 	}
 }

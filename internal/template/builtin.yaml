@@ -18,25 +18,25 @@ templates:
       packages: [nodejs, gcc, g++, golang-go, default-jdk-headless]
     languages:
       <<: *scripts
-      javascript: {file: main.js, run: [node, "{file}"]}
+      # A word that starts with scripts/ stands for the text of that file.
+      javascript:
+        file: main.js
+        run: [sh, -c, scripts/run-node.sh, sandq, /tmp/sandq-modules, "{file}", "{memory_mb}", "{stack_mb}", scripts/node-modules.js]
       c:
         file: main.c
-        build: [gcc, -O2, -std=gnu17, -pthread, -o, /tmp/sandq-main, "{file}", -lm]
+        build: [sh, -c, scripts/build-c.sh, sandq, /tmp/sandq-main, "{file}"]
         run: [/tmp/sandq-main]
       cpp:
         file: main.cpp
-        build: [g++, -O2, -std=gnu++17, -pthread, -o, /tmp/sandq-main, "{file}"]
+        build: [sh, -c, scripts/build-c.sh, sandq, /tmp/sandq-main, "{file}"]
         run: [/tmp/sandq-main]
       go:
         file: main.go
-        build: [go, build, -o, /tmp/sandq-main, "{file}"]
+        build: [sh, -c, scripts/build-go.sh, sandq, /tmp/sandq-main, "{file}"]
         run: [/tmp/sandq-main]
         env: {GOCACHE: /tmp/sandq-go-cache, GOTOOLCHAIN: local}
-      # The JVM cannot see the job's cgroup, so it is told its limits.
       java:
         file: Main.java
-        build: [javac, "-J-XX:MaxRAM={memory_mb}m", "-J-XX:MaxRAMPercentage=70", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1",
-                -encoding, UTF-8, -d, /tmp/sandq-classes, "{file}"]
-        run: [java, "-XX:MaxRAM={memory_mb}m", "-XX:MaxRAMPercentage=70", "-XX:ActiveProcessorCount={cpus}", "-XX:+UseSerialGC",
-              -Xss64m, -ea, -cp, /tmp/sandq-classes, Main]
+        build: [sh, -c, scripts/build-java.sh, sandq, /tmp/sandq-classes, "{file}", "{memory_mb}", scripts/java-types.awk]
+        run: [sh, -c, scripts/run-java.sh, sandq, /tmp/sandq-classes, "{memory_mb}", "{stack_mb}", "{cpus}"]
     pool: {min: 0}

@@ -28,7 +28,8 @@ type Language struct {
 // Expand fills in the placeholders of a language's command.
 func Expand(command []string, file string, limits api.Limits) []string {
 	placeholders := strings.NewReplacer(FilePlaceholder, file,
-		"{memory_mb}", strconv.FormatInt(limits.MemoryMB, 10), "{cpus}", strconv.Itoa(int(math.Ceil(limits.CPUs))))
+		"{memory_mb}", strconv.FormatInt(limits.MemoryMB, 10), "{stack_mb}", strconv.FormatInt(limits.Stack(), 10),
+		"{cpus}", strconv.Itoa(int(math.Ceil(limits.CPUs))))
 	argv := make([]string, len(command))
 	for i, word := range command {
 		argv[i] = placeholders.Replace(word)

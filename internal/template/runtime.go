@@ -32,6 +32,17 @@ var runtimeName = regexp.MustCompile(`^[A-Za-z0-9/][A-Za-z0-9/_.+-]{0,254}$`)
 // RuntimeName returns the template's runtime, also if that is the default.
 func (t *Template) RuntimeName() string { return cmp.Or(t.Runtime, api.RuntimeRunc) }
 
+// gVisorStackMB is the most that gVisor gives a main thread, whatever its limit says.
+const gVisorStackMB = 128
+
+// RealLimits returns the limits as a process meets them under the template's runtime.
+func (t *Template) RealLimits(limits api.Limits) api.Limits {
+	if t.Runtime == api.RuntimeGVisor || strings.Contains(path.Base(t.Runtime), "runsc") {
+		limits.StackMB = min(limits.Stack(), gVisorStackMB)
+	}
+	return limits
+}
+
 // Lacks reports whether the template's runtime lacks a feature.
 func (t *Template) Lacks(feature Feature) bool {
 	return t.Runtime == api.RuntimeProcess || t.Runtime != "" && feature == FeatureSnapshots

@@ -56,3 +56,11 @@ func TestProcessTemplateHasItsOwnGroupNoImageAndPrivateBuilds(t *testing.T) {
 		}
 	}
 }
+
+func TestCommandIsToldTheStackThatTheRuntimeGives(t *testing.T) {
+	for runtime, want := range map[string]string{"runc": "1024", "gvisor": "128", "io.containerd.runsc.v1": "128"} {
+		got, err := loadRuntime(t, "runtime: "+runtime)
+		equal(t, err, nil)
+		equal(t, template.Expand([]string{"{stack_mb}"}, "", got.RealLimits(got.Limits)), []string{want})
+	}
+}

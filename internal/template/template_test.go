@@ -53,8 +53,8 @@ const everyKey = `templates:
     languages:
       js: {file: main.js, build: [node, --check, "{file}"], run: [node, "{file}"], env: {NO_COLOR: 1}}
     build_limits: {timeout_s: 2}
-    limits: {timeout_s: 1.5, cpu_time_s: 1, cpus: 2, memory_mb: 64, disk_mb: 32, pids: 10, output_bytes: 1e3}
-    max_limits: {timeout_s: 3, cpu_time_s: 2, cpus: 4, memory_mb: 128, disk_mb: 64, pids: 20, output_bytes: 2_000}
+    limits: {timeout_s: 1.5, cpu_time_s: 1, cpus: 2, memory_mb: 64, disk_mb: 32, pids: 10, output_bytes: 1e3, stack_mb: 8}
+    max_limits: {timeout_s: 3, cpu_time_s: 2, cpus: 4, memory_mb: 128, disk_mb: 64, pids: 20, output_bytes: 2_000, stack_mb: 16}
     pool: {min: 0, max_jobs: 5, max_age_s: 60}
 `
 
@@ -68,10 +68,10 @@ func TestEveryKeyIsRead(t *testing.T) {
 			"bash":   {File: "main.sh", Run: []string{"bash", "{file}"}},
 			"python": {File: "main.py", Run: []string{"python3", "{file}"}, Interpreter: []string{"python3"}},
 		},
-		Limits:      api.Limits{TimeoutS: 1.5, CPUTimeS: 1, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 10, OutputBytes: 1000},
-		MaxLimits:   api.Limits{TimeoutS: 3, CPUTimeS: 2, CPUs: 4, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},
+		Limits:      api.Limits{TimeoutS: 1.5, CPUTimeS: 1, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 10, OutputBytes: 1000, StackMB: 8},
+		MaxLimits:   api.Limits{TimeoutS: 3, CPUTimeS: 2, CPUs: 4, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000, StackMB: 16},
 		Pool:        template.Pool{Min: 0, MaxJobs: 5, MaxAgeS: 60},
-		BuildLimits: api.Limits{TimeoutS: 2, CPUTimeS: 2, CPUs: 1, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000},
+		BuildLimits: api.Limits{TimeoutS: 2, CPUTimeS: 2, CPUs: 1, MemoryMB: 128, DiskMB: 64, PIDs: 20, OutputBytes: 2000, StackMB: 16},
 	})
 }
 
@@ -123,8 +123,15 @@ func TestTenantsShares(t *testing.T) {
 
 func TestStatedLimitsMoveTheBuiltInOnesOnTheOtherSide(t *testing.T) {
 	got := mustLoad(t, "templates: {a: {limits: {memory_mb: 65536, pids: 10}, max_limits: {timeout_s: 10, cpu_time_s: 5, cpus: 64}}}")["a"]
-	equal(t, got.Limits, api.Limits{TimeoutS: 10, CPUTimeS: 5, CPUs: 1, MemoryMB: 65536, DiskMB: 4096, PIDs: 10, OutputBytes: 1 << 20})
-	equal(t, got.MaxLimits, api.Limits{TimeoutS: 10, CPUTimeS: 5, CPUs: 64, MemoryMB: 65536, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20})
+	equal(t, got.Limits, api.Limits{TimeoutS: 10, CPUTimeS: 5, CPUs: 1, MemoryMB: 65536, DiskMB: 4096, PIDs: 10, OutputBytes: 1 << 20, StackMB: 1024})
+	equal(t, got.MaxLimits, api.Limits{TimeoutS: 10, CPUTimeS: 5, CPUs: 64, MemoryMB: 65536, DiskMB: 32768, PIDs: 4096, OutputBytes: 64 << 20, StackMB: 16384})
+}
+
+func TestCeilingBelowTheDefaultNumberOfProcessesLowersIt(t *testing.T) {
+	equal(t, template.Default().Limits.PIDs, 1024)
+	for _, got := range mustLoad(t, "templates: {default: {max_limits: {pids: 256}}}") {
+		equal(t, [2]int64{got.Limits.PIDs, got.BuildLimits.PIDs}, [2]int64{256, 256})
+	}
 }
 
 func TestTemplatesShareSettingsThroughAnchors(t *testing.T) {

@@ -26,6 +26,10 @@ func (r *readyJob) language() template.Language {
 
 func (r *readyJob) builds() bool { return len(r.language().Build) > 0 }
 
+func (r *readyJob) expand(command []string, program string, limits api.Limits) []string {
+	return template.Expand(command, program, r.revision.Template.RealLimits(limits))
+}
+
 // buildLimits has room for the job's files, which are staged on the build's disk.
 func (r *readyJob) buildLimits() api.Limits {
 	limits := r.spec.BuildLimits.Or(r.revision.Template.BuildLimits)
@@ -53,7 +57,7 @@ func (r *readyJob) first() *runner.Job {
 	job, language := r.command(r.limits), r.language()
 	if r.builds() {
 		job.Limits, job.Terminal = r.buildLimits(), nil
-		job.Command = func(program string) []string { return template.Expand(language.Build, program, job.Limits) }
+		job.Command = func(program string) []string { return r.expand(language.Build, program, job.Limits) }
 	}
 	if r.spec.Snapshot != "" {
 		job.Snapshot = new(r.inputs.file("", 0, &queue.Content{Blob: r.spec.Snapshot}))
@@ -72,6 +76,7 @@ func (r *readyJob) command(limits api.Limits) *runner.Job {
 	job := &runner.Job{
 		Env: map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
 		Command: func(string) []string { return spec.Argv }, Background: spec.Background, Terminal: spec.Terminal,
+		Buffered: spec.Buffered || len(spec.Cases) > 0,
 	}
 	if spec.Terminal != nil {
 		job.Env["TERM"] = "xterm-256color"
@@ -82,7 +87,7 @@ func (r *readyJob) command(limits api.Limits) *runner.Job {
 	switch {
 	case spec.Code != nil:
 		job.Program = new(r.inputs.file(language.File, 0o644, spec.Code))
-		job.Command = func(program string) []string { return template.Expand(language.Run, program, limits) }
+		job.Command = func(program string) []string { return r.expand(language.Run, program, limits) }
 	case spec.Shell != nil:
 		shell := []string{"bash"}
 		if spec.Login {
