@@ -4,8 +4,6 @@ package grade
 import (
 	"bytes"
 	"iter"
-	"math"
-	"strconv"
 
 	"github.com/sandq/sandq/api"
 )
@@ -43,20 +41,4 @@ func pairwise(got, want iter.Seq[[]byte], equal func(got, want []byte) bool) boo
 	}
 	_, more := next()
 	return !more
-}
-
-// near allows an error that is within the tolerance either absolutely or relative to want.
-func near(got, want []byte, tolerance float64) bool {
-	if bytes.Equal(got, want) {
-		return true
-	}
-	g, gotNumber := decimal(got)
-	w, wantNumber := decimal(want)
-	return gotNumber && wantNumber && math.Abs(g-w) <= tolerance*max(1, math.Abs(w))
-}
-
-// decimal takes no NaN, infinity or hexadecimal, which match only as text.
-func decimal(word []byte) (float64, bool) {
-	number, err := strconv.ParseFloat(string(word), 64)
-	return number, err == nil && len(bytes.Trim(word, "0123456789+-.eE")) == 0
 }
