@@ -53,8 +53,8 @@ func New(ctx context.Context, service string, log *slog.Logger) (*Telemetry, err
 	identity, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", service),
 		attribute.String("service.version", version.String()), attribute.String("service.instance.id", api.NewID())),
 		resource.WithHost(), resource.WithFromEnv())
-	if err != nil {
-		return nil, fmt.Errorf("read OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	if err != nil { // the identity has all that could be read
+		log.Warn("some attributes of this process are left out of its telemetry: write OTEL_RESOURCE_ATTRIBUTES as key=value,key=value", "error", err)
 	}
 	spans, err := exports("TRACES")
 	if err != nil {
