@@ -51,6 +51,7 @@ type Server struct {
 func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, workspaces: map[*mcp.ServerSession]*workspace{}}
 	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "sandq", Version: version.String()}, &mcp.ServerOptions{Instructions: instructions})
+	s.mcp.AddReceivingMiddleware(fitReplies)
 	s.addRunTools()
 	s.addFileTools()
 	return s

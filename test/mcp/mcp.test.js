@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
+import { request } from "node:http";
 import { after, test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -70,6 +71,46 @@ test("long output keeps its ends and says what was cut", async (t) => {
   assert.match(await ok("run_command", { command: "seq 1000 | tee n" }), /^exit code 0\nstdout:\n1\n2\n.*\[\.\.\. 3793 bytes cut here \.\.\.\].*999\n1000$/s);
   assert.match(await ok("run_command", { command: "seq 1000000" }), /\[\.\.\. more than \d+ bytes cut here \.\.\.\].*\n1000000$/s);
   assert.match(await ok("read_file", { path: "n" }), /3793 bytes cut.*first_line and lines/s);
+});
+
+test("no reply is too large for the client", async (t) => {
+  const { call, ok, refused } = await overStdio(t, "--max-output", "30000000");
+  // This stands in for matplotlib, which the image lacks, with eight figures of 1 MiB.
+  const figures = await call("run_python", { code: `
+import os, sys, types
+class Figure:
+    def savefig(self, file, **options): file.write(os.urandom(1 << 20))
+kept = 7
+pyplot = sys.modules["matplotlib.pyplot"] = types.ModuleType("matplotlib.pyplot")
+numbers = list(range(8))
+pyplot.get_fignums, pyplot.figure, pyplot.close = numbers.copy, lambda number: Figure(), numbers.remove` });
+  assert.equal(figures.content.filter((part) => part.type === "image").length, 6);
+  assert.match(figures.content.at(-1).text, /^2 of the images did not fit/);
+
+  // JSON takes six bytes for each of these characters.
+  await ok("run_command", { command: "{ echo first; head -c 3M /dev/zero | tr '\\0' '\\1'; echo last; } >controls" });
+  assert.match((await ok("read_file", { path: "controls" })).replaceAll("\x01", ""), /^first\s+\[\.\.\. \d+ bytes cut here \.\.\.\]\s+last\n$/);
+  assert.match(await ok("run_command", { command: "head -c 1M controls; head -c 1M controls >&2" }), /bytes cut here/);
+  assert.match(await refused("run_command", { command: "true", timeout_s: "x".repeat(11 << 20) }), /timeout_s/);
+  assert.equal(await ok("run_python", { code: "kept" }), "exit code 0\nvalue:\n7");
+});
+
+test("a proxy may pass any Host, but a page under a rebound name is refused", async () => {
+  const initialize = { protocolVersion: "2025-06-18", capabilities: {}, clientInfo: { name: "test", version: "1" } };
+  const status = async (headers) => {
+    const accepts = { "Content-Type": "application/json", Accept: "application/json, text/event-stream" };
+    const sent = request(url, { method: "POST", agent: false, headers: { ...accepts, ...headers } });
+    sent.end(JSON.stringify({ jsonrpc: "2.0", id: 1, method: "initialize", params: initialize }));
+    const [reply] = await once(sent, "response");
+    return reply.resume().statusCode;
+  };
+  const token = bearer(process.env.SANDQ_TOKEN);
+  assert.equal(await status({ ...token, Host: "mcp.example.com" }), 200);
+  assert.equal(await status({ ...token, Host: "mcp.example.com", Origin: "https://mcp.example.com" }), 200);
+  assert.equal(await status({ ...token, Origin: url.origin }), 200);
+  assert.equal(await status({ Host: "mcp.example.com" }), 401);
+  assert.equal(await status({ ...token, Host: "mcp.example.com", Origin: "https://other.example.com" }), 403);
+  assert.equal(await status({ ...token, Host: `rebound.example.com:${url.port}`, Origin: `http://rebound.example.com:${url.port}` }), 403);
 });
 
 test("refusals carry their advice", async (t) => {
