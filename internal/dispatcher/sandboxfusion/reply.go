@@ -15,6 +15,10 @@ import (
 // maxFetchBytes bounds the files of one reply, which is built in memory.
 const maxFetchBytes = 32 << 20
 
+// exitOutputLimit is the code of a program that passes a judge's limit on output, and
+// gets SIGXFSZ. Some callers read nothing but the code and stdout.
+const exitOutputLimit = 128 + 25
+
 // The protocol's statuses, of a reply and of a command.
 const (
 	success      = "Success"
@@ -41,7 +45,7 @@ type CommandResult struct {
 	_             struct{} `nullable:"true"`
 	Status        string   `json:"status" enum:"Finished,TimeLimitExceeded"`
 	ExecutionTime float64  `json:"execution_time" doc:"Seconds."`
-	ReturnCode    *int     `json:"return_code" doc:"Null after a timeout. 128+n after signal n."`
+	ReturnCode    *int     `json:"return_code" doc:"Null after a timeout. 128+n after signal n. 153 in place of 0 if the run's output is cut."`
 	Stdout        string   `json:"stdout"`
 	Stderr        string   `json:"stderr"`
 }
@@ -61,11 +65,9 @@ func (r *Run) reply(ctx context.Context, job *api.Job) *RunCodeReply {
 		return ourFailure(job.ID, "the job ran, but sandq lost some of its output")
 	}
 	reply := &RunCodeReply{Status: failed, ExecutorPodName: &job.Worker, JobID: job.ID}
-	if job.Status == api.StatusSucceeded {
-		reply.Status = success
-	}
 	var notes []string
-	result := func(what string, step *api.Step) *CommandResult {
+	whole := true
+	result := func(what string, step *api.Step, outputLimit int64) *CommandResult {
 		c := &CommandResult{Status: finished, ExecutionTime: step.RunMS / 1000, ReturnCode: &step.ExitCode, Stdout: step.Stdout, Stderr: step.Stderr}
 		switch step.Status {
 		case api.StatusTimedOut:
@@ -75,60 +77,78 @@ func (r *Run) reply(ctx context.Context, job *api.Job) *RunCodeReply {
 			c.ReturnCode, notes = new(cmp.Or(step.ExitCode, 137)), append(notes, what+" ran out of memory")
 		}
 		if step.StdoutTruncated || step.StderrTruncated {
-			notes = append(notes, what+" printed more than the template's output_bytes")
+			whole = false
+			notes = append(notes, fmt.Sprintf("%s printed more than the limit of %d bytes, so its output is cut", what, outputLimit))
 		}
 		return c
 	}
+	outputLimit := r.Template.MaxLimits.OutputBytes
 	if job.Build != nil {
-		reply.CompileResult = result("the build", job.Build)
+		reply.CompileResult = result("the build", job.Build, min(outputLimit, api.MaxCasesOutput/2))
 	}
 	if job.Build == nil || job.Build.Status == api.StatusSucceeded {
 		reply.RunResult = result("the program", &api.Step{
 			Status: job.Status, ExitCode: *cmp.Or(job.ExitCode, new(0)), RunMS: job.RunMS,
 			Stdout: job.Stdout, Stderr: job.Stderr, StdoutTruncated: job.StdoutTruncated, StderrTruncated: job.StderrTruncated,
-		})
+		}, outputLimit)
+		if job.Status == api.StatusSucceeded && (job.StdoutTruncated || job.StderrTruncated) {
+			reply.RunResult.ReturnCode = new(exitOutputLimit)
+		}
 	}
-	files, omitted, err := r.fetch(ctx, job)
+	files, err := r.fetch(ctx, job)
 	if err != nil {
 		return ourFailure(job.ID, "the job ran, but sandq cannot read a file of fetch_files: %v", err)
 	}
-	reply.Files, reply.Message = files, strings.Join(append(notes, omitted...), "; ")
+	if job.Status == api.StatusSucceeded && whole && len(files.omitted) == 0 {
+		reply.Status = success
+	}
+	reply.Files, reply.Message = files.contents, strings.Join(slices.Concat(notes, files.omitted, files.notFiles), "; ")
 	return reply
 }
 
-// programsDoing has the reasons for which a file is left out. Any other is our failure.
-var programsDoing = []api.Code{
-	api.CodePermissionDenied, api.CodeIsADirectory, api.CodeNotADirectory, api.CodeNotARegularFile,
-	api.CodeFileTooLarge, api.CodeFileUnreadable, api.CodeLimitExceeded,
+// The reasons for which a path is left out. Any other is our failure.
+var (
+	notAFile      = []api.Code{api.CodeIsADirectory, api.CodeNotADirectory, api.CodeNotARegularFile}
+	programsDoing = []api.Code{api.CodePermissionDenied, api.CodeFileTooLarge, api.CodeFileUnreadable, api.CodeLimitExceeded}
+)
+
+// fetched is what became of fetch_files.
+type fetched struct {
+	// contents are in base64, under the caller's own spelling of their paths.
+	contents map[string]string
+	// omitted tells of the files that exist and are left out, and notFiles of paths that hold something else.
+	omitted, notFiles []string
 }
 
-// fetch returns the files under the caller's own spelling of their paths, and why any that exist are left out.
-func (r *Run) fetch(ctx context.Context, job *api.Job) (files map[string]string, omitted []string, err error) {
-	files = map[string]string{}
+func (r *Run) fetch(ctx context.Context, job *api.Job) (*fetched, error) {
+	files := &fetched{contents: map[string]string{}}
 	room := int64(maxFetchBytes)
 	for _, name := range r.Request.FetchFiles {
 		artifact, found := job.Outputs[path.Clean(name)]
 		if !found {
 			artifact, found = job.Outputs[globEscaper.Replace(name)] // a failure to search
 		}
-		switch _, done := files[name]; {
+		switch _, done := files.contents[name]; {
 		case done || !found || artifact.Error != nil && artifact.Error.Code == api.CodeFileNotFound:
-		case artifact.Error != nil && !slices.Contains(programsDoing, artifact.Error.Code):
-			return nil, nil, artifact.Error
+		case artifact.Error != nil && slices.Contains(notAFile, artifact.Error.Code):
+			files.notFiles = append(files.notFiles, artifact.Error.Message)
+		case artifact.Error != nil && slices.Contains(programsDoing, artifact.Error.Code):
+			files.omitted = append(files.omitted, artifact.Error.Message)
 		case artifact.Error != nil:
-			omitted = append(omitted, artifact.Error.Message)
+			return nil, artifact.Error
 		case *artifact.Size > room:
-			omitted = append(omitted, fmt.Sprintf("%s would take files above %d MiB: get it as the blob %s", api.Quote(name), maxFetchBytes>>20, artifact.Blob))
+			files.omitted = append(files.omitted,
+				fmt.Sprintf("%s would take files above %d MiB: get it as the blob %s", api.Quote(name), maxFetchBytes>>20, artifact.Blob))
 		default:
 			var content []byte
 			if err := insist(ctx, func() (err error) {
 				content, err = r.Jobs.ReadBlob(ctx, artifact.Blob)
 				return err
 			}); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
-			files[name], room = base64.StdEncoding.EncodeToString(content), room-*artifact.Size
+			files.contents[name], room = base64.StdEncoding.EncodeToString(content), room-*artifact.Size
 		}
 	}
-	return files, omitted, nil
+	return files, nil
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/template"
 )
 
 // named gives each blob its name as its content.
@@ -26,11 +27,11 @@ func TestFetchedFilesMayHave32MiBTogether(t *testing.T) {
 		{limit, 1, "a", `"b" would take files above 32 MiB: get it as the blob second`},
 		{limit + 1, 1, "b", `"a" would take files above 32 MiB: get it as the blob first`},
 	} {
-		run := Run{Jobs: named{}, Request: &RunCodeRequest{FetchFiles: []string{"a", "b"}}}
+		run := Run{Jobs: named{}, Template: new(template.Template), Request: &RunCodeRequest{FetchFiles: []string{"a", "b"}}}
 		job := &api.Job{JobInfo: api.JobInfo{Status: api.StatusSucceeded}}
 		job.Outputs = map[string]api.Artifact{"a": {Blob: "first", Size: &c.a}, "b": {Blob: "second", Size: &c.b}}
 		reply := run.reply(t.Context(), job)
-		if got := strings.Join(slices.Sorted(maps.Keys(reply.Files)), " "); got != c.fetched || reply.Message != c.omitted || reply.Status != success {
+		if got := strings.Join(slices.Sorted(maps.Keys(reply.Files)), " "); got != c.fetched || reply.Message != c.omitted || (reply.Status == success) != (c.omitted == "") {
 			t.Errorf("%d and %d bytes: got %s with %q and the message %q", c.a, c.b, reply.Status, got, reply.Message)
 		}
 	}

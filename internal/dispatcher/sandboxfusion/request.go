@@ -64,11 +64,14 @@ func (r *RunCodeRequest) job(t *template.Template) (*api.JobRequest, *api.Error)
 	job := &api.JobRequest{ID: api.NewID(), Name: "run_code", Template: t.Name, Code: r.Code, Stdin: *cmp.Or(r.Stdin, new(""))}
 	job.Language, _ = r.language(t)
 	job.Limits.MemoryMB = max(r.MemoryLimitMB, 0)
+	// The protocol has no limit on output, and so no way to ask for more.
+	job.Limits.OutputBytes = t.MaxLimits.OutputBytes
 	var refusal *api.Error
 	if job.Limits.TimeoutS, refusal = timeout("run_timeout", r.RunTimeout, t); refusal != nil {
 		return nil, refusal
 	}
 	if len(t.Languages[job.Language].Build) > 0 {
+		job.BuildLimits.OutputBytes = t.MaxLimits.OutputBytes
 		if job.BuildLimits.TimeoutS, refusal = timeout("compile_timeout", r.CompileTimeout, t); refusal != nil {
 			return nil, refusal
 		}
