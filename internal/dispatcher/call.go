@@ -27,6 +27,8 @@ const (
 	maxWait      = 24 * time.Hour
 	// A body below smallBodyBytes never waits for room in memory.
 	smallBodyBytes = 256 << 10
+	// maxUnusedBodyBytes is how much is read of a body that its route does not take.
+	maxUnusedBodyBytes = 4 << 10
 )
 
 // jsonOptions pass on the JSON that a program gave as its result, whatever its names.
@@ -80,6 +82,30 @@ func (c *call) decode(v any) error {
 		return refusal
 	}
 	return nil
+}
+
+// refuseBody is for a route that takes no body. It allows an empty object, which many
+// clients send with every POST.
+func (c *call) refuseBody() error {
+	if c.r.ContentLength == 0 {
+		return nil
+	}
+	body, err := c.body(maxUnusedBodyBytes)
+	var data []byte
+	if err == nil {
+		data, err = io.ReadAll(hurried{body, time.Now().Add(stallTimeout)})
+	}
+	if err == nil && len(bytes.TrimSpace(data)) > 0 {
+		if refusal := strictjson.Decode(data, new(struct{})); refusal != nil {
+			err = refusal
+		}
+	}
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return refusal.Suggest("This route takes no body. Send none, or {}. /openapi.json lists its query parameters.")
+	}
+	c.r = c.r.WithContext(c.r.Context()) // a copy, as the server's own must stay as it is
+	c.r.Body, c.r.ContentLength = http.NoBody, 0
+	return err
 }
 
 // letGo says that the decoded body is no longer needed.

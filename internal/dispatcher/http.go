@@ -25,6 +25,9 @@ import (
 
 const (
 	shutdownTimeout = 10 * time.Second
+	// idleTimeout outlasts the 600 s for which Google's load balancers keep a connection.
+	// One that we closed first could meet a request, which would get a 502.
+	idleTimeout = 11 * time.Minute
 	// maxBufferedBytes bounds the large request bodies that are in memory at once.
 	maxBufferedBytes = 4 * api.MaxRequestBytes
 )
@@ -41,7 +44,7 @@ type server struct {
 func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:           (&server{Service: s, buffered: semaphore.NewWeighted(maxBufferedBytes), room: newRoom()}).handler(),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	served := make(chan error, 1)
@@ -81,7 +84,7 @@ func (s *server) handler() http.Handler {
 		w.Header().Set("Allow", strings.Join(allowed, ", "))
 		s.refuse(w, r, api.NewError(api.CodeMethodNotAllowed, "%s takes %s, not %.20s", api.Quote(r.URL.Path), strings.Join(allowed, " and "), r.Method))
 	})
-	return mux
+	return s.restoreSlashes(mux)
 }
 
 func (s *server) serve(r route) http.HandlerFunc {
@@ -97,6 +100,9 @@ func (s *server) serve(r route) http.HandlerFunc {
 			if leave, err = s.room.enter(c.caller.Tenant, s.cfg.MaxRequests); err == nil {
 				defer leave()
 			}
+		}
+		if err == nil && r.body == nil && r.method != "" {
+			err = c.refuseBody()
 		}
 		if err == nil {
 			defer c.bind()()

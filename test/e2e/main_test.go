@@ -105,7 +105,7 @@ func newStack(files ...string) (_ *stack, err error) {
 	}
 	cfg := devstack.Config{
 		Dir: s.dir, Slots: slots, Guest: filepath.Join(testDir, runner.GuestName),
-		Tenants: map[string]string{"other": api.NewID()},
+		Tenants: map[string]string{"other": api.NewID() + "/" + api.NewID()}, // a slash, as tokens in base64 have
 		Log:     slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	if err := configure(&cfg, files); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -46,7 +47,7 @@ func (r fusionReply) summary() string {
 // runCode sends no bearer token, like verl.
 func (c caller) runCode(t testing.TB, rest, body string) reply {
 	t.Helper()
-	return c.call(t, "POST /sandboxfusion/"+c.token+rest, body, "Authorization: ")
+	return c.call(t, "POST /sandboxfusion/"+url.PathEscape(c.token)+rest, body, "Authorization: ")
 }
 
 func TestRunCodeGivesSandboxFusionsVerdicts(t *testing.T) {
