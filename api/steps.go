@@ -22,7 +22,7 @@ type Case struct {
 	Stdin        string  `json:"stdin,omitempty" doc:"Standard input as text."`
 	StdinBase64  []byte  `json:"stdin_base64,omitempty" doc:"Standard input as bytes."`
 	StdinBlob    string  `json:"stdin_blob,omitempty" doc:"Standard input as the digest of an uploaded blob."`
-	Expected     *string `json:"expected,omitzero" doc:"The stdout that passes. Without it, exit code 0 passes."`
+	Expected     *string `json:"expected,omitzero" doc:"The stdout that passes. Without it, exit code 0 passes. Null is refused, unless expected_blob has the answer."`
 	ExpectedBlob string  `json:"expected_blob,omitempty" doc:"The stdout that passes, as the digest of an uploaded blob."`
 	Limits       Limits  `json:"limits,omitzero" doc:"Each absent limit takes the job's."`
 }

@@ -82,7 +82,7 @@ func readBatch(name string, file io.Reader, defaults api.BatchDefaults, onInvali
 func parseRow(text []byte) (*api.JobRequest, *api.Error) {
 	job := new(api.JobRequest)
 	if err := strictjson.Decode(text, job); err != nil {
-		if err.Code == api.CodeMalformedJSON {
+		if err.Code == api.CodeMalformedJSON && err.Suggestion == api.NewError(err.Code, "").Suggestion {
 			err.Suggestion = "Write each job as one JSON object on one line, in UTF-8."
 		}
 		return nil, err

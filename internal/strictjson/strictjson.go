@@ -28,6 +28,8 @@ var options = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarsh
 	json.UnmarshalFromFunc(readNumber[float64]),
 	json.UnmarshalFromFunc(readNumber[int64]),
 	json.UnmarshalFromFunc(refuseNullItem),
+	json.UnmarshalFromFunc(refuseNullCases),
+	json.UnmarshalFromFunc(readCase),
 )))
 
 // Decode reads one JSON object into the struct that v points to.
@@ -45,7 +47,7 @@ func Decode(data []byte, v any) *api.Error {
 		return refusal
 	}
 	if err := json.Unmarshal(data, v, options); err != nil {
-		return explain(err, reflect.TypeOf(v))
+		return explain(err, data, reflect.TypeOf(v))
 	}
 	return nil
 }
@@ -87,7 +89,7 @@ func refuseNullItem(dec *jsontext.Decoder, _ *string) error {
 	return nil
 }
 
-func explain(err error, root reflect.Type) *api.Error {
+func explain(err error, data []byte, root reflect.Type) *api.Error {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		field, _ := locate(root, syntax.JSONPointer)
 		if errors.Is(err, jsontext.ErrDuplicateName) {
@@ -99,6 +101,10 @@ func explain(err error, root reflect.Type) *api.Error {
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			return api.NewError(api.CodeMalformedJSON, "the JSON breaks off after %d bytes", syntax.ByteOffset).At(field)
 		}
+		if bytes.HasPrefix(data[min(syntax.ByteOffset, int64(len(data))):], []byte("NaN")) && field != "" {
+			return api.NewError(api.CodeMalformedJSON, "%s is NaN, which is not JSON: Python writes it for a value that is missing", field).At(field).
+				Suggest("Give the value, or leave the field out.")
+		}
 		return api.NewError(api.CodeMalformedJSON, "the JSON is broken after %d bytes: %v", syntax.ByteOffset, syntax.Err).At(field)
 	}
 	semantic, ok := errors.AsType[*json.SemanticError](err)
@@ -106,6 +112,9 @@ func explain(err error, root reflect.Type) *api.Error {
 		return api.NewError(api.CodeMalformedJSON, "%v", err)
 	}
 	field, want := locate(root, semantic.JSONPointer)
+	if gap, ok := errors.AsType[*gapError](err); ok {
+		return gap.refusal(field)
+	}
 	switch {
 	case errors.Is(err, json.ErrUnknownName):
 		_, holder := locate(root, semantic.JSONPointer.Parent())

@@ -1,0 +1,86 @@
+package strictjson
+
+import (
+	"errors"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/api"
+)
+
+// gapError is a value that stands for missing data where a job's answers belong.
+// Elsewhere null is the same as leaving a field out. Here that would pass any output.
+type gapError struct {
+	// member is the field at fault within the value that was read, if it is not that value itself.
+	member  string
+	written string
+	remedy  string
+}
+
+func (g *gapError) Error() string { return "a gap in the answers" }
+
+func (g *gapError) refusal(field string) *api.Error {
+	if g.member != "" {
+		field += "." + g.member
+	}
+	return api.Invalid(field, "is %s, so any output would pass", g.written).Suggest("%s", g.remedy)
+}
+
+func refuseNullCases(dec *jsontext.Decoder, _ *[]api.Case) error {
+	if dec.PeekKind() != 'n' {
+		return errors.ErrUnsupported
+	}
+	return skipGap(dec, "Give a list of cases, or leave cases out to run the program without a check.")
+}
+
+func skipGap(dec *jsontext.Decoder, remedy string) error {
+	if _, err := dec.ReadToken(); err != nil {
+		return err
+	}
+	return &gapError{written: "null", remedy: remedy}
+}
+
+// readCase refuses a case that names an answer and has none. One of the two fields
+// may be null beside the other, as it is in a table with a column for each.
+func readCase(dec *jsontext.Decoder, into *api.Case) error {
+	if dec.PeekKind() == 'n' {
+		return skipGap(dec, "Give the case as an object, or remove it.")
+	}
+	var read struct {
+		api.Case
+		Expected     optionalText `json:"expected"`
+		ExpectedBlob optionalText `json:"expected_blob"`
+	}
+	if err := json.UnmarshalDecode(dec, &read); err != nil {
+		return err
+	}
+	*into = read.Case
+	into.Expected = read.Expected.text
+	if read.ExpectedBlob.text != nil {
+		into.ExpectedBlob = *read.ExpectedBlob.text
+	}
+	const remedy = "Give the answer, or leave the field out to pass on exit code 0 alone."
+	switch {
+	case into.Expected != nil || into.ExpectedBlob != "":
+		return nil
+	case read.Expected.present:
+		return &gapError{"expected", "null", remedy}
+	case read.ExpectedBlob.text != nil:
+		return &gapError{"expected_blob", "empty", remedy}
+	case read.ExpectedBlob.present:
+		return &gapError{"expected_blob", "null", remedy}
+	}
+	return nil
+}
+
+// optionalText tells a null from a field that is absent.
+type optionalText struct {
+	present bool
+	text    *string
+}
+
+func (o *optionalText) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	o.present = true
+	return json.UnmarshalDecode(dec, &o.text)
+}
