@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
+	"strings"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -210,15 +212,42 @@ func (r *batchRun) submit(ctx context.Context) error {
 	if r.batch.State != api.BatchOpen {
 		return nil
 	}
-	passed := r.progress.phase("submitting", len(r.input.rows))
-	err := inBlocks(ctx, r.input, func(ctx context.Context, rows rowSeq) (any, error) {
-		return nil, r.client.AppendBatch(ctx, r.batch.ID, rows)
-	}, func(_ any, rows int64) { passed(rows) })
+	err := r.send(ctx)
+	// A row can be refused after the check, as when its template's first build fails.
+	for r.skipInvalid && r.skipRefused(err) {
+		// By now a check may find the other rows with that fault, all at once.
+		if err = r.check(ctx); err == nil {
+			err = r.send(ctx)
+		}
+	}
 	// The summary tells of the rows that a batch which was canceled meanwhile lacks.
 	if err == nil || hasCode(err, api.CodeBatchClosed) {
 		_, err = r.client.CloseBatch(ctx, r.batch.ID)
 	}
 	return err
+}
+
+func (r *batchRun) send(ctx context.Context) error {
+	passed := r.progress.phase("submitting", len(r.input.rows))
+	return inBlocks(ctx, r.input, func(ctx context.Context, rows rowSeq) (any, error) {
+		return nil, r.client.AppendBatch(ctx, r.batch.ID, rows)
+	}, func(_ any, rows int64) { passed(rows) })
+}
+
+// skipRefused marks a row as invalid if err is a lasting refusal of it, and reports whether it did.
+func (r *batchRun) skipRefused(err error) bool {
+	refusal, ok := errors.AsType[*api.Error](err)
+	if !ok || refusal.HTTPStatus() >= http.StatusInternalServerError || refusal.Code == api.CodeBatchClosed {
+		return false
+	}
+	row := r.input.row(refusal.Details.Line)
+	if row == nil || row.invalid {
+		return false
+	}
+	row.invalid = true
+	refusal.Message = strings.TrimPrefix(refusal.Message, fmt.Sprintf("line %d: ", row.Line))
+	r.noteInvalid(row.Place, refusal)
+	return true
 }
 
 func hasCode(err error, code api.Code) bool {

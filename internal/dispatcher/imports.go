@@ -56,13 +56,41 @@ func (s *Service) revisionFor(ctx context.Context, entry *catalogEntry, own stri
 	if revision != nil {
 		return revision, nil
 	}
-	if revision, refusal = entry.pinned(ctx); refusal != nil {
-		_, failure := entry.state()
+	return entry.pinnedForJob(ctx)
+}
+
+// pinnedForJob is pinned, but a failure that has a code of its own keeps it.
+func (e *catalogEntry) pinnedForJob(ctx context.Context) (*template.Revision, *api.Error) {
+	revision, refusal := e.pinned(ctx)
+	if refusal != nil {
+		_, failure := e.state()
 		if typed, ok := errors.AsType[*api.Error](failure); ok {
 			refusal = new(*typed) // callers amend it
 		}
 	}
 	return revision, refusal
+}
+
+// checkImage returns the refusal that revisionFor is already sure to give. It starts
+// no build, and waits for none.
+func (c *catalog) checkImage(ctx context.Context, entry *catalogEntry, own string) error {
+	if image.IsImport(own) {
+		_, err := c.findImport(ctx, own)
+		return err
+	}
+	_, failure := entry.state()
+	if source := entry.template.Source; source.Imported() {
+		wanted, err := c.findImport(ctx, source.Reference)
+		if tried, _ := errors.AsType[importFailure](failure); err != nil || tried.archive != wanted.Archive {
+			return err // any failure is that of an earlier archive
+		}
+	}
+	if failure != nil {
+		if _, refusal := entry.pinnedForJob(ctx); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
 }
 
 // pinOwnImport gives a job a revision with its image, which is then fixed and kept like a template's.

@@ -30,7 +30,7 @@ type row struct {
 // vet gives each row its defaults, and then its refusal if it has a fault. The
 // fingerprints are those of the lines that the batch has.
 func (s *Service) vet(ctx context.Context, tenant string, defaults *api.BatchDefaults, rows []*row, fingerprints map[int64]string) error {
-	needs, origins := map[string][]*row{}, map[string]origin{}
+	needs, origins, images := map[string][]*row{}, map[string]origin{}, map[rowImage]*api.Error{}
 	for _, r := range rows {
 		if r.refusal == nil {
 			r.refusal = r.identify(defaults, fingerprints)
@@ -40,6 +40,9 @@ func (s *Service) vet(ctx context.Context, tenant string, defaults *api.BatchDef
 			continue
 		}
 		if err := s.planRow(ctx, tenant, r, origins); err != nil {
+			return err
+		}
+		if err := s.checkRowImage(ctx, r, images); err != nil {
 			return err
 		}
 		if r.refusal == nil {
@@ -89,6 +92,32 @@ func (s *Service) planRow(ctx context.Context, tenant string, r *row, origins ma
 	r.plan, r.refusal = s.plan(r.request, from)
 	r.refusal = cmp.Or(r.refusal, s.permitPriority(tenant, &r.request))
 	return err
+}
+
+// rowImage is all that decides whether a row has an image.
+type rowImage struct {
+	template *catalogEntry
+	own      string
+}
+
+// checkRowImage refuses a planned row whose image is known to be missing. It looks each image up once.
+func (s *Service) checkRowImage(ctx context.Context, r *row, known map[rowImage]*api.Error) error {
+	if r.refusal != nil || r.plan.origin.spec.Revision != "" { // a snapshot keeps its image
+		return nil
+	}
+	wanted := rowImage{r.plan.template, r.plan.request.Image}
+	refusal, seen := known[wanted]
+	if !seen {
+		err := s.catalog.checkImage(ctx, wanted.template, wanted.own)
+		if refusal, _ = errors.AsType[*api.Error](err); refusal == nil && err != nil {
+			return err
+		}
+		known[wanted] = refusal
+	}
+	if refusal != nil {
+		r.refusal = new(*refusal) // each row's gets its line
+	}
+	return nil
 }
 
 func rowConflict() *api.Error {
