@@ -40,7 +40,8 @@ type BatchRows struct {
 	Rows []BatchRow `json:"rows"`
 }
 
-// BatchRetry gives a new job to each row whose job ended lost, error or expired.
+// BatchRetry gives a new job to each row whose job ended lost, error or expired, or
+// whose output could not be stored.
 type BatchRetry struct {
 	Round int `json:"round" doc:"The batch's round plus one. Sending a round again retries no row a second time."`
 }
@@ -59,19 +60,25 @@ const (
 
 // Batch is many jobs that are submitted, watched and cancelled together.
 type Batch struct {
-	ID       string            `json:"id"`
-	Name     string            `json:"name"`
-	Labels   map[string]string `json:"labels"`
-	State    BatchState        `json:"state" enum:"open,closed,finished"`
-	Canceled bool              `json:"canceled"`
-	Round    int               `json:"round" doc:"How many retries it has had."`
-	Rows     int64             `json:"rows"`
-	Counts   map[Status]int64  `json:"counts" doc:"Rows by the status of their latest job. It has every status."`
+	ID         string            `json:"id"`
+	Name       string            `json:"name"`
+	Labels     map[string]string `json:"labels"`
+	State      BatchState        `json:"state" enum:"open,closed,finished"`
+	Canceled   bool              `json:"canceled"`
+	Round      int               `json:"round" doc:"How many retries it has had."`
+	Rows       int64             `json:"rows"`
+	Counts     map[Status]int64  `json:"counts" doc:"Rows by the status of their latest job. It has every status."`
+	OutputLost int64             `json:"output_lost" doc:"Rows whose status is a verdict, but whose output sandq could not store. A retry takes them."`
 
 	CreatedAt     time.Time  `json:"created_at"`
 	FinishedAt    *time.Time `json:"finished_at"`
 	ExpiresAt     *time.Time `json:"expires_at" doc:"When it is forgotten, with its jobs. Null while any of them is not final."`
 	ResultSubject string     `json:"result_subject" doc:"A NATS wildcard for the results of all its jobs."`
+}
+
+// Retryable returns how many rows a retry would take.
+func (b *Batch) Retryable() int64 {
+	return b.Counts[StatusLost] + b.Counts[StatusError] + b.Counts[StatusExpired] + b.OutputLost
 }
 
 // BatchList is one page of a tenant's batches, newest first.

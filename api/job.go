@@ -36,7 +36,7 @@ func (s Status) Final() bool {
 }
 
 // Verdict reports whether the status says what the program did, good or bad,
-// as opposed to what happened around it.
+// as opposed to what happened around it. Before you score a job, ask [JobInfo.HasVerdict].
 func (s Status) Verdict() bool {
 	return s == StatusSucceeded || s == StatusFailed || s == StatusTimedOut || s == StatusOutOfMemory
 }
@@ -82,6 +82,10 @@ type JobInfo struct {
 	ResultSubject   string     `json:"result_subject" doc:"The NATS subject of the result."`
 	Error           *Error     `json:"error" doc:"Why the status is error, expired or lost, else null."`
 }
+
+// HasVerdict reports whether the job can be scored: its status says what the program
+// did, and sandq has lost none of its output.
+func (j *JobInfo) HasVerdict() bool { return j.Status.Verdict() && !j.OutputLost }
 
 // Job is a job as the HTTP API returns it. The output fields are filled once
 // the job is final.

@@ -57,7 +57,8 @@ func (c *Client) CancelBatch(ctx context.Context, id string) (*api.Batch, error)
 	return c.onBatch(ctx, id, request{method: http.MethodPost, path: "/cancel", slack: sweepSlack})
 }
 
-// RetryBatch gives a new job to each row whose job ended lost, error or expired.
+// RetryBatch gives a new job to each row whose job ended lost, error or expired, or
+// whose output could not be stored.
 // A lost row may have run already. Round is the batch's Round plus one, so that a
 // call that is repeated retries no row a second time.
 func (c *Client) RetryBatch(ctx context.Context, id string, round int) (*api.Batch, error) {

@@ -19,7 +19,7 @@ func batchCommand() *cobra.Command {
 		batchRunCommand(), batchListCommand(), batchResultsCommand(),
 		onBatchCommand("get", "Show a batch as it stands", getBatch),
 		onBatchCommand("cancel", "Cancel a batch, and wait until it has ended", cancelBatch),
-		onBatchCommand("retry", "Give each lost, error and expired row a new job", retryBatch))
+		onBatchCommand("retry", "Give a new job to each row that sandq failed to run, or whose output it lost", retryBatch))
 }
 
 // onBatchCommand makes a command that acts on a batch, and prints it.
@@ -52,7 +52,7 @@ func cancelBatch(ctx context.Context, c *client.Client, id string) (*api.Batch, 
 
 func retryBatch(ctx context.Context, c *client.Client, id string) (*api.Batch, error) {
 	batch, err := c.GetBatch(ctx, id)
-	if err != nil || retriable(batch) == 0 {
+	if err != nil || batch.Retryable() == 0 {
 		return batch, err
 	}
 	return c.RetryBatch(ctx, id, batch.Round+1)
@@ -125,7 +125,10 @@ func printBatch(w io.Writer, batch *api.Batch) error {
 	rows.add("name", batch.Name)
 	rows.add("state", stateOf(batch))
 	rows.add("rows", strconv.FormatInt(batch.Rows, 10))
-	rows.add("statuses", tally(batch, api.Statuses()...))
+	rows.add("statuses", tally(batch.Counts, api.Statuses()...))
+	if batch.OutputLost > 0 {
+		rows.add("output lost", plural(batch.OutputLost, "row"))
+	}
 	rows.add("retries", strconv.Itoa(batch.Round))
 	rows.add("created", localTime(batch.CreatedAt))
 	if batch.FinishedAt != nil {

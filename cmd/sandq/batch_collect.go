@@ -29,8 +29,8 @@ func (r *batchRun) collect(ctx context.Context) error {
 			return fmt.Errorf("the results of batch %s do not add up to its counts", batch.ID)
 		case !r.log.matches(batch):
 			r.state.Cursor = "" // OUT has lost lines since the cursor was saved
-		case batch.Round < r.retries && !batch.Canceled && retriable(batch) > 0:
-			r.out.note("retry %d of %d, for %s", batch.Round+1, r.retries, plural(retriable(batch), "row"))
+		case batch.Round < r.retries && !batch.Canceled && batch.Retryable() > 0:
+			r.out.note("retry %d of %d, for %s", batch.Round+1, r.retries, plural(batch.Retryable(), "row"))
 			if _, err := r.client.RetryBatch(ctx, batch.ID, batch.Round+1); err != nil {
 				return err
 			}
@@ -91,7 +91,7 @@ func (r *batchRun) emit(end bool) error {
 	var lines []int64
 	for _, row := range r.input.rows[r.streamed:] {
 		result, logged := r.log.latest[row.Line]
-		if !end && !result.status.Verdict() && (logged || !row.invalid) {
+		if !end && !result.hasVerdict && (logged || !row.invalid) {
 			break
 		}
 		lines = append(lines, row.Line)
@@ -102,8 +102,4 @@ func (r *batchRun) emit(end bool) error {
 
 func ended(batch *api.Batch) int64 {
 	return batch.Rows - batch.Counts[api.StatusQueued] - batch.Counts[api.StatusRunning]
-}
-
-func retriable(batch *api.Batch) int64 {
-	return batch.Counts[api.StatusLost] + batch.Counts[api.StatusError] + batch.Counts[api.StatusExpired]
 }

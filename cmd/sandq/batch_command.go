@@ -39,7 +39,7 @@ were skipped; 125 sandq refused the file or failed; 130 interrupted.`,
 	flags.StringVarP(&r.outPath, "out", "o", "", "write the results to the file `OUT`")
 	flags.BoolVar(&r.fresh, "fresh", false, "start a new batch, even if these rows have run before")
 	flags.BoolVar(&r.skipInvalid, "skip-invalid", false, "run the good rows of a file that has bad ones")
-	flags.IntVar(&r.retries, "retries", 0, "retry lost, error and expired rows until the batch has had `N` retries")
+	flags.IntVar(&r.retries, "retries", 0, "retry the rows without a verdict until the batch has had `N` retries")
 	flags.StringVarP(&defaults.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
 	flags.StringVar(&defaults.Language, "language", "", "the `LANGUAGE` of code (default python)")
 	registerEnv(cmd, &env)

@@ -35,7 +35,8 @@ type loggedResult struct {
 	offset, size int64
 	id           string
 	status       api.Status
-	outputLost   bool
+	hasVerdict   bool
+	truncated    bool
 }
 
 func newResultLog(file *os.File) *resultLog {
@@ -92,7 +93,7 @@ func (l *resultLog) add(job *api.Job) error {
 }
 
 func (l *resultLog) index(job *api.JobInfo, size int) {
-	l.latest[job.Line] = loggedResult{l.size, int64(size), job.ID, job.Status, job.OutputLost}
+	l.latest[job.Line] = loggedResult{l.size, int64(size), job.ID, job.Status, job.HasVerdict(), job.StdoutTruncated || job.StderrTruncated}
 	l.size += int64(size)
 	l.untidy, l.lastLine = l.untidy || job.Line <= l.lastLine, job.Line
 }

@@ -21,20 +21,23 @@ const (
 
 // summarize reports a finished batch, and returns its exit code.
 func (r *batchRun) summarize() error {
-	var ours, absent, outputLost []int64
-	verdicts, batch := 0, r.batch
+	var ours, absent, outputLost, truncated []int64
+	verdicts, counts, batch := 0, map[api.Status]int64{}, r.batch
 	for _, row := range r.input.rows {
 		result, logged := r.log.latest[row.Line]
 		switch {
 		case !logged:
 			absent = append(absent, row.Line)
-		case result.status.Verdict():
+		case result.hasVerdict:
 			verdicts++
+			counts[result.status]++
+		case result.status.Verdict():
+			outputLost = append(outputLost, row.Line)
 		case result.status != api.StatusCanceled:
 			ours = append(ours, row.Line)
 		}
-		if result.outputLost {
-			outputLost = append(outputLost, row.Line)
+		if result.truncated {
+			truncated = append(truncated, row.Line)
 		}
 	}
 	took := ""
@@ -42,14 +45,18 @@ func (r *batchRun) summarize() error {
 		took = " in " + batch.FinishedAt.Sub(batch.CreatedAt).Round(100*time.Millisecond).String()
 	}
 	r.out.note("batch %s finished%s: %d of %d rows have a verdict", batch.ID, took, verdicts, len(r.input.rows))
-	r.out.note("  the programs' verdicts: %s", tally(batch, api.StatusSucceeded, api.StatusFailed, api.StatusTimedOut, api.StatusOutOfMemory))
-	if len(ours) == 0 {
+	r.out.note("  the programs' verdicts: %s", tally(counts, api.StatusSucceeded, api.StatusFailed, api.StatusTimedOut, api.StatusOutOfMemory))
+	if len(ours)+len(outputLost) == 0 {
 		r.out.note("  sandq's own failures: none")
-	} else {
-		r.out.note("  sandq's own failures: %s (%s)", tally(batch, api.StatusLost, api.StatusError, api.StatusExpired), someLines(ours))
+	}
+	if len(ours) > 0 {
+		r.out.note("  sandq's own failures: %s (%s)", tally(batch.Counts, api.StatusLost, api.StatusError, api.StatusExpired), someLines(ours))
 	}
 	if len(outputLost) > 0 {
 		r.out.note("  sandq lost some output of %s (%s)", plural(len(outputLost), "row"), someLines(outputLost))
+	}
+	if len(truncated) > 0 {
+		r.out.note("  the output of %s was truncated (%s); see --output-bytes before you compare it", plural(len(truncated), "row"), someLines(truncated))
 	}
 	if n := batch.Counts[api.StatusCanceled]; n > 0 {
 		r.out.note("  canceled: %s", plural(n, "row"))
@@ -66,7 +73,9 @@ func (r *batchRun) summarize() error {
 		return nil
 	case batch.Canceled:
 		r.out.note("the batch was canceled; add --fresh to run every row again")
-	case len(ours) > 0:
+	case int64(len(outputLost)) > batch.OutputLost:
+		r.out.note("no retry takes a row whose output was lost after its end; add --fresh to run every row again")
+	case len(ours)+len(outputLost) > 0:
 		r.out.note("add --retries %d to give only the rows without a verdict a new job; a lost one may have run already", batch.Round+1)
 	case verdicts+len(absent) == len(r.input.rows):
 		return exitSkipped
@@ -102,10 +111,10 @@ func (r *batchRun) stopped(err error) error {
 }
 
 // tally lists how many rows have each of these statuses.
-func tally(batch *api.Batch, statuses ...api.Status) string {
+func tally(counts map[api.Status]int64, statuses ...api.Status) string {
 	var parts []string
 	for _, status := range statuses {
-		if n := batch.Counts[status]; n > 0 {
+		if n := counts[status]; n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", n, status))
 		}
 	}

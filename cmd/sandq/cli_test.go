@@ -137,8 +137,9 @@ func TestRunExitsWithTheJobsCodeAndNotesWhatOutputHides(t *testing.T) {
 		{api.JobInfo{Status: api.StatusOutOfMemory, ExitCode: new(0)}, 137, []string{"out of memory"}},
 		{api.JobInfo{Status: api.StatusCanceled}, 130, []string{"before it started"}},
 		{api.JobInfo{Status: api.StatusLost, Error: api.NewError(api.CodeWorkerLost, "gone")}, 125, []string{"gone", "may have run"}},
-		{api.JobInfo{Status: api.StatusSucceeded, StdoutTruncated: true, StderrTruncated: true, OutputLost: true, Attempts: 2}, 0,
-			[]string{"stdout was truncated", "stderr was truncated", "was lost", "attempt 2"}},
+		{api.JobInfo{Status: api.StatusSucceeded, StdoutTruncated: true, StderrTruncated: true, Attempts: 2}, 0,
+			[]string{"stdout was truncated", "stderr was truncated", "attempt 2"}},
+		{api.JobInfo{Status: api.StatusSucceeded, ExitCode: new(0), OutputLost: true}, 125, []string{"was lost"}},
 	} {
 		(&scripted{result: c.result, output: []api.OutputEvent{outputPiece(1, api.Stdout, "a\xff\x00")}}).start(t)
 		runCLI(t.Context(), "", "run", "--", "x").expect(t, c.code, "a\xff\x00", c.notes...)

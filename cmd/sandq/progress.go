@@ -102,7 +102,7 @@ func (p *progress) show(batch *api.Batch, fetched int) {
 		return
 	}
 	detail := fmt.Sprintf(", %d succeeded", batch.Counts[api.StatusSucceeded])
-	if n := retriable(batch); n > 0 {
+	if n := batch.Retryable(); n > 0 {
 		detail += fmt.Sprintf(", %d without a verdict", n)
 	}
 	p.set(ended(batch), batch.Rows, detail)

@@ -171,6 +171,9 @@ func (r *jobRun) cancel(ctx context.Context) error {
 }
 
 func exitCodeOf(job *api.JobInfo) exitCode {
+	if job.OutputLost && job.Status.Verdict() { // what was printed must not pass for all of it
+		return exitOurFailure
+	}
 	switch job.Status {
 	case api.StatusSucceeded:
 		return 0

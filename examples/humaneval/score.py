@@ -81,8 +81,8 @@ def main() -> None:
             sys.exit(f"{args.samples}: {args.problems} has no task {task!r}")
         jobs.append(json.dumps(job(problems[task], sample["completion"])))
 
-    # sandq exits 0 only if every row has a verdict. To count a row that it lost as
-    # a wrong answer would lower the score.
+    # sandq exits 0 only if every row has a verdict. To count a row that it lost, or
+    # whose output it lost, as a wrong answer would lower the score.
     command = ["sandq", "batch", "run", "-", "-o", out, "--timeout", "10", *flags]
     run = subprocess.run(command, input="\n".join(jobs), text=True, check=False)
     if run.returncode != 0:
@@ -91,6 +91,11 @@ def main() -> None:
     outcomes: defaultdict[str, list[bool]] = defaultdict(list)
     for result in read_rows(out):
         passed = result["status"] == "succeeded" and CHECKED in result["stdout"]
+        if result["status"] == "succeeded" and result["stdout_truncated"] and not passed:
+            sys.exit(
+                f"no score, because the output of sample {result['line']} was cut where"
+                " it may say that its checks passed: raise --output-bytes"
+            )
         outcomes[result["name"]].append(passed)
     print(f"{len(jobs)} samples, for {len(outcomes)} of {len(problems)} problems")
     for k in args.k:

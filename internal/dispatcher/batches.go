@@ -106,8 +106,8 @@ func (s *Service) CancelBatch(ctx context.Context, ref queue.BatchRef) (*api.Bat
 	return s.batchAfter(ctx, ref, err)
 }
 
-// RetryBatch gives a new job to each row that has ended lost, error or expired,
-// and returns the batch.
+// RetryBatch gives a new job to each row that has ended lost, error or expired, or
+// without its output, and returns the batch.
 func (s *Service) RetryBatch(ctx context.Context, ref queue.BatchRef, round int) (*api.Batch, error) {
 	if round < 1 {
 		return nil, api.Invalid("round", "is %d", round).Suggest("Send the batch's round plus one.")
@@ -117,7 +117,7 @@ func (s *Service) RetryBatch(ctx context.Context, ref queue.BatchRef, round int)
 		return nil, explainBatch(ref, err)
 	}
 	info := batch.Info(s.cfg.Retention)
-	if rows := info.Counts[api.StatusLost] + info.Counts[api.StatusError] + info.Counts[api.StatusExpired]; rows > 0 && round > info.Round {
+	if rows := info.Retryable(); rows > 0 && round > info.Round {
 		if err := s.permitRetry(ctx, batch); err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ func batchRoutes() []route {
 			params: []param{id}, reply: api.Batch{}, handle: func(c *call) error { return c.onBatch(c.CancelBatch) },
 		},
 		{
-			method: post, path: "/v1/batches/{id}/retry", id: "retryBatch", summary: "Give a new job to each row that ended lost, error or expired",
+			method: post, path: "/v1/batches/{id}/retry", id: "retryBatch", summary: "Give a new job to each row that ended lost, error or expired, or without its output",
 			params: []param{id}, body: api.BatchRetry{}, reply: api.Batch{}, handle: (*call).retryBatch,
 		},
 		{

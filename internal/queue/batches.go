@@ -84,7 +84,7 @@ func (b *Batch) State() api.BatchState {
 func (b *Batch) Info(retention time.Duration) api.Batch {
 	info := api.Batch{
 		ID: b.Ref.ID, Name: b.Head.Name, Labels: b.Head.Labels, State: b.State(), Canceled: b.has("canceled"),
-		Round: int(integer(b.fields["round"])), Counts: map[api.Status]int64{},
+		Round: int(integer(b.fields["round"])), Counts: map[api.Status]int64{}, OutputLost: integer(b.fields["output_lost"]),
 		CreatedAt: b.time("created"), ResultSubject: api.ResultSubject(b.Ref.Tenant, b.Ref.ID, "*"),
 	}
 	if info.Labels == nil {
@@ -127,8 +127,8 @@ func (l *Ledger) CancelBatch(ctx context.Context, ref BatchRef) error {
 	return l.changeBatch(ctx, batchCloseScript, ref, true)
 }
 
-// RetryBatch picks the rows that have ended lost, error or expired, unless it
-// has had this round. WorkOnBatch then gives them new jobs.
+// RetryBatch picks the rows that have ended lost, error or expired, or without their
+// output, unless it has had this round. WorkOnBatch then gives them new jobs.
 func (l *Ledger) RetryBatch(ctx context.Context, ref BatchRef, round int) error {
 	return l.changeBatch(ctx, batchRetryScript, ref, round)
 }

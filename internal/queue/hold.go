@@ -71,7 +71,8 @@ func (l *Ledger) Release(ctx context.Context, hold Hold) (*Record, error) {
 }
 
 func (l *Ledger) letGo(ctx context.Context, hold Hold, word string, result Result) (*Record, error) {
-	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " ")).Result()
+	outputLost := api.Status(word).Verdict() && result.Output != nil && result.Output.Lost
+	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " "), outputLost).Result()
 	if err != nil {
 		return nil, err
 	}

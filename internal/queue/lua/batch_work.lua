@@ -39,6 +39,7 @@ local function retry()
     call('ZREM', lines, row)
     call('ZADD', lines, whole(job.line), row_name(job))
     count(old, -1)
+    if old.output_lost then tally(key, 'output_lost', -1) end
     use_revision(old, -1)
     release_blobs(tenant, blobs)
     call('HDEL', job_key(ref), 'spec', 'blobs')

@@ -1,6 +1,6 @@
 -- Takes a worker's last word on a job that it holds, and returns the job as it
 -- then stands. The word is a final status, "setback" or "release".
-local ref, token, word, result, blobs = unpack(ARGV)
+local ref, token, word, result, blobs, output_lost = unpack(ARGV)
 
 local job = owned(ref, token)
 if not job then
@@ -15,6 +15,10 @@ elseif word == 'setback' then
 elseif word == 'lost' then
   lose(ref, job, result)
 else
+  if job.batch and output_lost == '1' then
+    job.output_lost = true
+    tally(batch_key(job.batch), 'output_lost', 1)
+  end
   finalize(ref, job, word, result)
 end
 if is_final(job) then keep_blobs(ref, blobs) end

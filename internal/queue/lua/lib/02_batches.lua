@@ -4,7 +4,7 @@
 --
 --   lines      the latest of each row, by line
 --   results    every one that is final, in the order of its end
---   retryable  the latest ones that ended lost, error or expired
+--   retryable  the latest ones that ended lost, error or expired, or without their output
 
 local function batch_key(batch, part) return 'sandq:batch:' .. batch .. (part and ':' .. part or '') end
 

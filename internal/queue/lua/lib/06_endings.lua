@@ -4,7 +4,7 @@ local MAX_ATTEMPTS = 3
 local MAX_SETBACKS = 3
 -- The outbox leaves a result to its worker for this long.
 local OUTBOX_GRACE = 3 * SECOND
--- A row that ends like this keeps its spec and pins, for a retry.
+-- A row that ends like this, or without its output, keeps its spec and pins, for a retry.
 local RETRYABLE = {lost = true, error = true, expired = true}
 
 -- outbox_delay is how long the ledger's own endings wait to be published.
@@ -20,7 +20,7 @@ local function finalize(ref, job, status, result, code)
   job.finished, job.code = now, code
   job.deadline, job.cancel, job.setbacks = nil, nil, nil
   local key = job_key(ref)
-  if job.batch and RETRYABLE[status] then
+  if job.batch and (RETRYABLE[status] or job.output_lost) then
     call('RPUSH', batch_key(job.batch, 'retryable'), row_name(job))
   else
     if job.pins then pin_blobs(split(ref), call('HGET', key, 'blobs'), -1) end
