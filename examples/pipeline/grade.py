@@ -34,6 +34,8 @@ def jobs() -> Iterator[sandq.JobRequest]:
 def verdict(job: sandq.Job) -> str:
     if job.passed:
         return "passed"
+    if job.build and job.build.status != "succeeded":  # then no case has run
+        return "build failed"
     last = job.cases[-1]
     return "wrong answer" if last.status == "succeeded" else last.status
 
@@ -45,7 +47,8 @@ def main() -> int:
         for job in client.map(jobs(), limits={"cpu_time_s": 1, "memory_mb": 256}, progress=True):
             if not job.has_verdict:
                 # sandq's failure says nothing about the program, so it must not count as a wrong answer.
-                print(f"{job.line} {job.name}: not scored: {job.error or job.status}")
+                cause = job.error or ("its output was lost" if job.output_lost else job.status)
+                print(f"{job.line} {job.name}: not scored: {cause}")
                 unscored += 1
                 continue
             print(f"{job.line} {job.name}: {verdict(job)}")

@@ -13,3 +13,7 @@ templates:
         run: [echo, hello, "{who}"]
         args: {who: {type: string}}
     pool: {min: 0}
+  builds:
+    languages:
+      script: {file: main.sh, build: [bash, "{file}"], run: ["true"]}
+    pool: {min: 0}

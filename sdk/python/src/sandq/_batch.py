@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
 
+from . import errors
 from ._encode import JobEncoder, dumps
 from ._transport import LEAST_POLL, LONG_POLL, Request, Transport
 from .models import Job, Progress
@@ -26,7 +27,12 @@ async def fill(transport: Transport, path: str, jobs: Iterable[JobRequest]) -> N
         rows.clear()
 
     for line, job in enumerate(jobs, 1):
-        row = dumps({"line": line, "job": await JobEncoder(transport).encode(job)})
+        try:
+            row = dumps({"line": line, "job": await JobEncoder(transport).encode(job)})
+        except errors.RequestError as refusal:
+            refusal.message = f"line {line}: {refusal.message}"
+            refusal.details["line"] = line
+            raise
         if rows and (len(rows) == _MOST_ROWS or size + len(row) > _MOST_BYTES):
             await flush()
             size = 0

@@ -61,8 +61,8 @@ class AsyncClient:
     async def run(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Runs one of `argv`, `shell`, `code` and `command`, and returns the final job, whatever the program did.
 
-        If sandq could not start the job or lost it, that error is raised, with the job in its `job`. A call that is
-        interrupted cancels its job, unless you chose the `id`.
+        If sandq could not start the job, lost it or lost some of its output, that error is raised, with the job in its `job`.
+        A call that is interrupted cancels its job, unless you chose the `id`.
         """
         return await self._run({**job, "argv": argv})
 
@@ -114,8 +114,8 @@ class AsyncClient:
     ) -> AsyncGenerator[Job, None]:
         """Runs the jobs as one batch, and yields each final job: in their order, or else as they end. `line` counts them from 1.
 
-        A job that sandq could not start or lost is yielded too, so check `has_verdict`. Leaving the loop early cancels the rest,
-        unless you chose the `id`: the same id and jobs then resume the batch, and run nothing twice.
+        A job that sandq could not start, or lost, or whose output it lost, is yielded too, so check `has_verdict`. Leaving the loop early
+        cancels the rest, unless you chose the `id`: the same id and jobs then resume the batch, and run nothing twice.
         """
         batch = id or new_id()
         path = path_of("batches", batch)

@@ -6,8 +6,9 @@ import base64
 import hashlib
 import io
 import json
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePath
@@ -76,6 +77,16 @@ def _digest(source: IO[bytes]) -> str:
     return "sha256:" + digest.hexdigest()
 
 
+def _is_missing(value: object) -> bool:
+    """Whether a value stands for missing data, as None and pandas's NaN do."""
+    return value is None or isinstance(value, float) and math.isnan(value)
+
+
+def _gap(field: str, value: object, remedy: str) -> errors.InvalidRequest:
+    """Elsewhere None is the same as leaving a field out. Among a job's answers, that would pass any output."""
+    return errors.InvalidRequest(f"{field} is {value!r:.40}, which gives no answer to check", remedy, details={"field": field})
+
+
 class JobEncoder:
     """Encodes one job. The same job always gives the same JSON, which a repeated id depends on."""
 
@@ -83,6 +94,8 @@ class JobEncoder:
         self._transport, self._room = transport, _INLINE_JOB
 
     async def encode(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        if "cases" in fields and not isinstance(fields["cases"], Iterable):
+            raise _gap("cases", fields["cases"], "Give a list of cases, or leave cases out to run the program without a check.")
         job = given(fields)
         if isinstance(job.get("argv"), str):
             raise errors.InvalidRequest(
@@ -95,13 +108,23 @@ class JobEncoder:
         if "files" in job:
             job["files"] = {os.fspath(path): await self._file(job["files"][path]) for path in sorted(job["files"], key=os.fspath)}
         if "cases" in job:
-            job["cases"] = [await self._inputs(given(case)) for case in job["cases"]]
+            job["cases"] = [await self._case(f"cases[{index}]", case) for index, case in enumerate(job["cases"])]
         return job
 
-    async def _inputs(self, fields: dict[str, Any]) -> dict[str, Any]:
+    async def _case(self, field: str, case: object) -> dict[str, Any]:
+        if not isinstance(case, Mapping):
+            raise _gap(field, case, "Give the case as a dict, or remove it.")
+        answers = [name for name in ("expected", "expected_blob") if name in case]
+        if answers and _is_missing(case.get("expected")) and (_is_missing(case.get("expected_blob")) or case["expected_blob"] == ""):
+            raise _gap(f"{field}.{answers[0]}", case[answers[0]], "Give the answer, or leave the field out to pass on exit code 0 alone.")
+        # A table with a column for each of the two has a gap in one of them.
+        present = {name: value for name, value in given(case).items() if not (name in answers and _is_missing(value))}
+        return await self._inputs(present, field + ".")
+
+    async def _inputs(self, fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         for name in ("stdin", "expected"):
             if name in fields:
-                form, value = await self._content(name, fields.pop(name), takes_base64=name == "stdin")
+                form, value = await self._content(prefix + name, fields.pop(name), takes_base64=name == "stdin")
                 fields[name if form == "text" else f"{name}_{form}"] = value
         return fields
 

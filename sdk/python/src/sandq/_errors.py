@@ -102,6 +102,19 @@ class JobError(SandqError):
     """A job or session could not start, or sandq lost it. If it is `retryable`, nothing ran."""
 
 
+class OutputLost(JobError):
+    """A job ran, but sandq lost some of its output. `job` has its status, and the output that is left."""
+
+    code = "output_lost"
+    job: Job
+
+    @classmethod
+    def of(cls, job: Job) -> OutputLost:
+        error = cls(f"job {job.id} ran, but sandq lost some of its output", "Do not score it. Run it again, if that is safe.")
+        error.job, error.docs = job, "docs/python-sdk.md#errors"
+        return error
+
+
 class ServerError(SandqError):
     """sandq, or the way to it, failed."""
 

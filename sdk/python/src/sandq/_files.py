@@ -12,7 +12,7 @@ import httpx
 
 from . import _trees, errors
 from ._encode import opened, to_bytes
-from ._transport import Request, Transport, new_id
+from ._transport import Request, Transport
 from ._wire import Body
 from .models import FileFailure, FileInfo, FileList, GrepResult, Reply
 
@@ -133,21 +133,20 @@ class AsyncFiles:
             raise failed[0].error
 
     async def download(self, path: str, destination: str | os.PathLike[str]) -> None:
-        """Copies a file or a folder to `destination` on this machine. A name or a link that leads out of a folder is UnsafePath."""
+        """Copies a file or a folder to `destination` on this machine.
+
+        An entry of a folder that cannot be saved stops no other. The first such failure is raised, and its `details["failed"]` names all.
+        """
         local = Path(destination)
         if (await self.stat(path)).type == "directory":
             with tempfile.TemporaryFile() as archive:
                 await self._save(self._request("GET", "/tar", path=await self.realpath(path)), archive)
                 await self._transport.wire.offload(lambda: _trees.unpack(archive, local))
             return
-        local.parent.mkdir(parents=True, exist_ok=True)
-        partial = local.with_name(f".sandq-{new_id()}")
-        try:
-            with partial.open("wb") as file:
-                await self._save(self._request("GET", "", path=path), file)
-            partial.replace(local)
-        finally:
-            partial.unlink(missing_ok=True)
+        with _trees.saving(local):
+            local.parent.mkdir(parents=True, exist_ok=True)
+        with _trees.replacing(local) as partial, partial.open("wb") as file:
+            await self._save(self._request("GET", "", path=path), file)
 
     async def _save(self, request: Request, file: IO[bytes]) -> None:
         async def consume(response: httpx.Response) -> None:

@@ -9,6 +9,7 @@ from ._errors import GoneError as GoneError
 from ._errors import JobError as JobError
 from ._errors import LimitError as LimitError
 from ._errors import NotFoundError as NotFoundError
+from ._errors import OutputLost as OutputLost
 from ._errors import RateError as RateError
 from ._errors import RequestError as RequestError
 from ._errors import SandqError as SandqError

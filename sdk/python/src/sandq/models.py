@@ -149,15 +149,17 @@ class Job(Step):
 
     @property
     def has_verdict(self) -> bool:
-        """Whether the status says what the program did, good or bad. Score no other job."""
-        return self.status in ("succeeded", "failed", "timed_out", "out_of_memory")
+        """Whether the status says what the program did, good or bad, and sandq lost none of its output. Score no other job."""
+        return self.status in ("succeeded", "failed", "timed_out", "out_of_memory") and not self.output_lost
 
     def raise_for_error(self) -> Job:
-        """Raises the job's error, if sandq could not start it or lost it, and otherwise returns the job."""
-        if self.error is None:
-            return self
-        self.error.job = self
-        raise self.error
+        """Raises an error if sandq could not start the job, lost it or lost some of its output, and otherwise returns the job."""
+        if self.error is not None:
+            self.error.job = self
+            raise self.error
+        if self.output_lost:
+            raise _errors.OutputLost.of(self)
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,7 +46,7 @@ class BatchDefaults(TypedDict, total=False):
 
 
 class JobOptions(BatchDefaults, total=False):
-    """All of a job but `argv`. None is the same as leaving a field out."""
+    """All of a job but `argv`. None is the same as leaving a field out, but `cases` and their answers refuse it."""
 
     shell: str | None
     login: bool
@@ -64,7 +64,7 @@ class JobOptions(BatchDefaults, total=False):
     cwd: str | None
     user: str | None
     outputs: Sequence[str] | None
-    cases: Sequence[Case] | None
+    cases: Sequence[Case]
     compare: Literal["trim", "exact", "float"] | None
     tolerance: float | None
     stop_on_failure: bool

@@ -97,6 +97,8 @@ class AsyncTools:
         job.update({"template": self._template, "keep": "ends", "limits": limits})
         try:
             return _dumps(self._summary(await self._target.run(**job)))
+        except errors.OutputLost as lost:
+            return _dumps(self._summary(lost.job))
         except (errors.RequestError, errors.ForbiddenError) as refusal:
             if isinstance(refusal, (errors.UnknownTemplate, errors.ScopeMissing)):
                 raise  # no model can mend these

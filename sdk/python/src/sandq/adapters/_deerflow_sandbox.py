@@ -38,7 +38,10 @@ class SandqSandbox(Sandbox):
                 raise ValueError(f"{name!r} is not a valid name for an environment variable")
         limits = self._ceilings.limits(timeout or self._timeout, _OUTPUT_BYTES)
         with self._translated():
-            job = self.session.run(shell=command, env=env, merge_stderr=True, keep="ends", limits=limits)
+            try:
+                job = self.session.run(shell=command, env=env, merge_stderr=True, keep="ends", limits=limits)
+            except errors.OutputLost as lost:
+                job = lost.job
         note = {
             "succeeded": "",
             "failed": f"Exit Code: {job.exit_code}",

@@ -107,8 +107,8 @@ class SandqSandboxEnvironment(SandboxEnvironment):
                 job = await self._run(cmd, options)
         except (errors.UnknownUser, errors.CwdNotFound, errors.InvalidRequest) as error:
             return ExecResult(success=False, returncode=126, stdout="", stderr=f"{error.message}\n")
-        if job.output_lost:  # a scorer must not take what is left for the model's answer
-            raise RuntimeError(f"sandq lost some of the output of job {job.id}")
+        except errors.OutputLost as lost:  # a scorer must not take what is left for the model's answer
+            raise RuntimeError(f"sandq lost some of the output of job {lost.job.id}") from None
         if job.status == "timed_out":
             late = TimeoutError(f"the command timed out after {self._ceilings.timeout(timeout):g} seconds")
             vars(late)["truncated_output"] = job.stdout + job.stderr  # Inspect shows it to the model

@@ -72,6 +72,8 @@ class SandqCodeExecToolProvider(CodeExecToolProvider):
         limits = self._ceilings.limits(timeout or self._shell_timeout, _OUTPUT_BYTES)
         try:
             job = await session.run(argv, shell=cmd if argv is None else None, keep="ends", limits=limits)
+        except errors.OutputLost as lost:
+            job = lost.job
         except (errors.ForbiddenError, errors.RequestError) as refusal:
             kind = "command_not_allowed" if isinstance(refusal, errors.ForbiddenError) else "invalid_argument"
             return CommandResult(1, "", refusal.message, kind, refusal.suggestion)
