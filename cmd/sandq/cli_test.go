@@ -165,7 +165,7 @@ func TestEveryFlagReachesTheJob(t *testing.T) {
 	s := (&scripted{}).start(t)
 	t.Setenv("MINE", "copied")
 	line := "run -d --id i --name n -t t --image m -e A=b,c=d -e MINE -w sub -u 1:2 -l k=v -i --timeout 1m30s --cpu-time 0.5 --cpus 2 " +
-		"--memory-mb 64 --disk-mb 32 --pids 9 --output-bytes 7 --keep ends --merge-stderr --idempotent --priority low --start-within 5 " +
+		"--memory-mb 64 --stack-mb 16 --disk-mb 32 --pids 9 --output-bytes 7 --keep ends --merge-stderr --idempotent --priority low --start-within 5 " +
 		"echo -n --json"
 	runCLI(t.Context(), "in", strings.Fields(line)...).expect(t, 0, "j\n")
 	runCLI(t.Context(), "", "run", "-d", "--id", "i", "--login", "--shell", "").expect(t, 0, "j\n")
@@ -174,7 +174,7 @@ func TestEveryFlagReachesTheJob(t *testing.T) {
 		ID: "i", Name: "n", Template: "t", Image: "m", Argv: []string{"echo", "-n", "--json"}, StdinBase64: []byte("in"),
 		Env: map[string]string{"A": "b,c=d", "MINE": "copied"}, Cwd: "sub", User: "1:2", Labels: map[string]string{"k": "v"},
 		Keep: api.KeepEnds, MergeStderr: true, Idempotent: true, Priority: api.PriorityLow, StartWithinS: 5,
-		Limits: api.Limits{TimeoutS: 90, CPUTimeS: 0.5, CPUs: 2, MemoryMB: 64, DiskMB: 32, PIDs: 9, OutputBytes: 7},
+		Limits: api.Limits{TimeoutS: 90, CPUTimeS: 0.5, CPUs: 2, MemoryMB: 64, StackMB: 16, DiskMB: 32, PIDs: 9, OutputBytes: 7},
 	}, {ID: "i", Shell: new(""), Login: true}, {ID: "i", Code: new("1"), Language: "js", Warm: new(false)}}
 	if !reflect.DeepEqual(s.submitted, want) {
 		t.Errorf("got  %+v\nwant %+v", s.submitted, want)

@@ -64,6 +64,7 @@ func registerLimits(cmd *cobra.Command, limits, build *api.Limits) {
 	flags.Var((*seconds)(&limits.CPUTimeS), "cpu-time", "limit the CPU `TIME` of all processes")
 	flags.Float64Var(&limits.CPUs, "cpus", 0, "use at most `N` CPUs at once")
 	flags.Int64Var(&limits.MemoryMB, "memory-mb", 0, "limit memory to `N` MiB")
+	flags.Int64Var(&limits.StackMB, "stack-mb", 0, "let the main thread's stack grow to `N` MiB")
 	flags.Int64Var(&limits.DiskMB, "disk-mb", 0, "limit the disk to `N` MiB")
 	flags.Int64Var(&limits.PIDs, "pids", 0, "allow `N` processes and threads at once")
 	flags.Int64Var(&limits.OutputBytes, "output-bytes", 0, "keep `N` bytes of each of stdout and stderr")

@@ -27,6 +27,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 	registerLifetime(cmd, &session.Lifetime)
 	flags.Float64Var(&session.Limits.CPUs, "cpus", 0, "use at most `N` CPUs at once")
 	flags.Int64Var(&session.Limits.MemoryMB, "memory-mb", 0, "limit memory to `N` MiB")
+	flags.Int64Var(&session.Limits.StackMB, "stack-mb", 0, "let the stack of each job's main thread grow to `N` MiB")
 	flags.Int64Var(&session.Limits.DiskMB, "disk-mb", 0, "limit the disk to `N` MiB")
 	flags.Int64Var(&session.Limits.PIDs, "pids", 0, "allow `N` processes and threads at once")
 }

@@ -77,7 +77,8 @@ func printTemplate(w io.Writer, t *api.Template) error {
 		name string
 		api.Limits
 	}{{"limits", t.Limits}, {"max_limits", t.MaxLimits}} {
-		rows.add(l.name, fmt.Sprintf("timeout_s=%v cpus=%v memory_mb=%d disk_mb=%d pids=%d output_bytes=%d", l.TimeoutS, l.CPUs, l.MemoryMB, l.DiskMB, l.PIDs, l.OutputBytes))
+		rows.add(l.name, fmt.Sprintf("timeout_s=%v cpus=%v memory_mb=%d stack_mb=%d disk_mb=%d pids=%d output_bytes=%d",
+			l.TimeoutS, l.CPUs, l.MemoryMB, l.StackMB, l.DiskMB, l.PIDs, l.OutputBytes))
 	}
 	rows.add("images", strings.Join(t.Images, " "))
 	each("allow_commands", t.AllowCommands)

@@ -13,6 +13,7 @@ class Limits(TypedDict, total=False):
     cpu_time_s: float
     cpus: float
     memory_mb: int
+    stack_mb: int
     disk_mb: int
     pids: int
     output_bytes: int
