@@ -16,7 +16,7 @@ attempt() {
 		errors=$(printf '%s\n' "$messages" | grep -aE '^[^ ].*:[0-9]+:[0-9]+: (fatal )?error: ')
 		if [ -z "$errors" ]; then
 			# The source is not at fault: the link failed, or the compiler lacks this standard.
-			case $messages in *-std=*) [ -z "$said" ] || continue ;; esac
+			case $messages in *unrecognized*-std=*) [ -z "$said" ] || continue ;; esac
 			said=$messages fewest=0
 			return 1
 		fi
@@ -45,8 +45,9 @@ rm -f "$out.a"
 for other in ./*.c* ./*/*.c* ./*/*/*.c*; do
 	case $source:$other in *.c:*.c | *.cpp:*.c | *.cpp:*.cpp | *.cpp:*.cc | *.cpp:*.cxx) ;; *) continue ;; esac
 	[ -f "$other" ] && [ "$other" != "$source" ] || continue
-	if attempt "$other" -iquote . -c -o "$out.o"; then
-		objcopy --weaken-symbol=main "$out.o" && ar qcs "$out.a" "$out.o" && members=$((members + 1))
+	object=$out-$members.o
+	if attempt "$other" -iquote . -c -o "$object"; then
+		objcopy --weaken-symbol=main "$object" && ar rcs "$out.a" "$object" && members=$((members + 1))
 	else
 		broken="$broken$said
 "

@@ -2,8 +2,8 @@
 # Usage: build-go.sh OUTPUT SOURCE
 out=$1 source=./$2
 
-# Go limits a stack to 1 GB, whatever the process's own limit is. This file, which
-# exists only for the compiler, gives it the process's limit.
+# Go's stacks double, so its own limit of 1 GB ends them at 512 MiB. This file, which
+# exists only for the compiler, raises that limit to the process's.
 stack=./0_sandq_stack.go
 printf '%s\n' 'package main
 import (sandqDebug "runtime/debug"; sandqSyscall "syscall")
@@ -22,7 +22,7 @@ set -- ./*.go
 
 # Go's own listing leaves out tests, and files for other systems or build tags.
 listed=$(GO111MODULE=off go list -e -f '{{range .GoFiles}}{{println .}}{{end}}{{range .CgoFiles}}{{println .}}{{end}}' . 2>/dev/null)
-has_main() { grep -qE '^[[:space:]]*func[[:space:]]+main[[:space:]]*\(' "$1"; }
+has_main() { grep -qE '(^|;)[[:space:]]*func[[:space:]]+main[[:space:]]*\(' "$1"; }
 set --
 while IFS= read -r other; do
 	other=./$other
