@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/template"
@@ -177,6 +179,24 @@ for change in lambda: os.chmod("/proc/self/exe", 0), lambda: open("/proc/self/ex
 			t.Errorf("both forks drew %s", word)
 		}
 	}
+}
+
+func TestForksSeedTheGeneratorsOfAPreloadedModule(t *testing.T) {
+	archive, err := testenv.DefaultImage()
+	testenv.Must(t, err)
+	base, err := tarball.ImageFromPath(archive, nil)
+	testenv.Must(t, err)
+	img, err := mainRunner.LoadImage(t.Context(), archiveSource(testenv.DockerTarball(t, testenv.AddLayer(t, base, testenv.ImageFile{
+		Path: "/usr/lib/python3/dist-packages/dice.py", Content: "import random\nfair, loaded = random.Random(), random.Random(7)",
+	}))))
+	testenv.Must(t, err)
+	s := &warmSandbox{Sandbox: startSandbox(t, mainRunner, img), model: program(""), preload: []string{"dice"}}
+	const fair, loaded = "import dice; print(dice.fair.random())", "import dice; print(dice.loaded.random())"
+	first := s.run(t, program(fair), true).ended(t, api.StatusSucceeded, 0)
+	if second := s.run(t, program(fair), true); second.stdout == first.stdout {
+		t.Errorf("both forks drew %s", first.stdout)
+	}
+	s.run(t, program(loaded), true).printed(t, runIn(t, s.Sandbox, program(loaded)).stdout)
 }
 
 func TestJobThatWouldStartDifferentlyIsNoFork(t *testing.T) {

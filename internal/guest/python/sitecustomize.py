@@ -60,7 +60,9 @@ def start() -> None:
     for name in set(sys.modules) - loaded:
         if name.startswith("warm_"):
             del sys.modules[name]
-    server.serve(HiddenModules(loaded, recorder))
+    hidden = HiddenModules(loaded, recorder)
+    del loaded, recorder  # else each fork would free them, and copy their pages to do so
+    server.serve(hidden)
 
 
 install()

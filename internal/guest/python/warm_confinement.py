@@ -55,7 +55,7 @@ class Confinement:
                 os.setresuid(self.uid, self.uid, self.uid)
                 check(prctl(PR_SET_DUMPABLE, *self.dumpable))
             check(prctl(PR_SET_SECCOMP, *self.seccomp))
-            for fd in pids, mounts, ipc, network, stdin, stdout, stderr, *cgroups:
+            for fd in (pids, mounts, ipc, network, stdin, stdout, stderr, *cgroups):
                 os.close(fd)
             for prepare in preparations:
                 prepare()

@@ -98,7 +98,9 @@ class Ending:
         if frame.f_code.co_code[frame.f_lasti] == self.return_opcode:
             return 0
         uncaught = trace is not None and trace.tb_frame is frame and trace.tb_lasti == frame.f_lasti
-        return 1 if uncaught and isinstance(sys.__dict__.get("last_value"), Exception) else None
+        if not uncaught or sys.excepthook is not sys.__excepthook__:  # another hook may exit with a code of its own
+            return None
+        return 1 if isinstance(sys.__dict__.get("last_value"), Exception) else None
 
 
 def finalizes(objects: list[object], kinds: set[type]) -> bool:
