@@ -18,6 +18,7 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
+	wire.ApplyRlimits()
 	if args := os.Args[1:]; len(args) == 2 && (args[0] == wire.ModeProcess || os.Getpid() == 1) {
 		fmt.Fprintln(os.Stderr, "sandq-guest:", guest.ServePlain(args[0], args[1]))
 		os.Exit(1)

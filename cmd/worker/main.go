@@ -28,7 +28,7 @@ func main() {
 func (s *settings) declare(flags *pflag.FlagSet) {
 	daemon.BackendFlags(flags, &s.RedisURL, &s.NATSURL, &s.AllowUnsafeRedis)
 	flags.StringVar(&s.Dir, "dir", s.Dir, "this worker's own folder, for its id, cache and scratch disks")
-	flags.StringVar(&s.ID, "id", "", "a name that no other worker has (default: generated, and kept in --dir)")
+	flags.StringVar(&s.ID, "id", "", "a name that no other worker of the fleet has (default: generated, and kept in --dir)")
 	flags.StringVar(&s.Group, "group", "", "the group whose jobs it runs (default: default, or process with that back end)")
 	flags.StringVar(&s.Backend, "backend", s.Backend, "containerd, or process, which needs no root and gives jobs NO ISOLATION")
 	flags.StringVar(&s.Socket, "containerd", s.Socket, "containerd's socket")

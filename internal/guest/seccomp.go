@@ -4,6 +4,7 @@ package guest
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"slices"
 
@@ -13,8 +14,8 @@ import (
 )
 
 // jobFilter is the second seccomp filter, which denies a job the calls that
-// only the guest needs. It need not look at the architecture, because the
-// sandbox's own filter admits only the native one.
+// only the guest needs. The sandbox's own filter admits the native calls
+// and those of wire.Admits386, and kills a process that makes any other.
 var jobFilter = newJobFilter(hostCollectsCores())
 
 // hostCollectsCores reports whether the kernel hands core dumps to a program or a socket of
@@ -30,17 +31,49 @@ type filter = []unix.SockFilter
 // Offsets in the kernel's struct seccomp_data. An argument's low half comes first.
 const (
 	numberOffset = 0
+	archOffset   = 4
 	argsOffset   = 16
 	argBytes     = 8
 )
 
 func newJobFilter(pinCoreLimit bool) *unix.SockFprog {
-	program := slices.Concat(loadWord(numberOffset), keepOutputBlocking(), deny(wire.GuestSyscalls))
+	var program filter
+	if wire.Admits386 {
+		program = slices.Concat(loadWord(archOffset), ifEqual(unix.AUDIT_ARCH_I386, filter386(pinCoreLimit)))
+	}
+	program = slices.Concat(program, loadWord(numberOffset), keepOutputBlocking(), deny(wire.GuestSyscalls))
 	if pinCoreLimit {
 		program = append(program, ignoreCoreLimit(unix.SYS_SETRLIMIT, unix.SYS_PRLIMIT64)...)
 	}
 	program = append(program, allowCall()...)
 	return &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+}
+
+// filter386 does the same for the calls of 32-bit x86, which have other numbers.
+func filter386(pinCoreLimit bool) filter {
+	const (
+		setrlimit, socketcall, prlimit = 75, 102, 340
+		socketcallSocket               = 1
+		// Calls from this one on have one number on every architecture.
+		firstShared = 424
+	)
+	older := map[string]uint32{"mount": 21, "umount2": 52, "pivot_root": 217, "unshare": 310, "setns": 346}
+	calls := maps.Clone(wire.GuestSyscalls)
+	for name, number := range calls {
+		if number >= firstShared {
+			continue
+		}
+		if calls[name] = older[name]; calls[name] == 0 {
+			return skipCall(unix.ENOSYS) // a call that cannot be denied must not get through
+		}
+	}
+	// socketcall has its arguments in memory, where the sandbox's filter cannot see a family that it denies.
+	program := slices.Concat(loadWord(numberOffset), deny(calls),
+		ifEqual(socketcall, loadWord(argsOffset), ifEqual(socketcallSocket, skipCall(unix.ENOSYS)), allowCall()))
+	if pinCoreLimit {
+		program = append(program, ignoreCoreLimit(setrlimit, prlimit)...)
+	}
+	return append(program, allowCall()...)
 }
 
 // deny needs the call's number to be loaded.

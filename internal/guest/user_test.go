@@ -39,12 +39,12 @@ func TestUserIsResolvedAsDockerDoes(t *testing.T) {
 
 func TestUnknownUserIsRefusedWithTheReason(t *testing.T) {
 	for spec, want := range map[string]string{
-		"ghost":      "user ghost: the image has no such user",
-		"broken":     "user broken: the image has no such user",
-		"-1":         "user -1: the image has no such user",
-		"app:ghosts": "user ghosts: the image has no such group",
-		"4294967296": "user 4294967296: the greatest id is 16777215",
-		"0:16777216": "user 16777216: the greatest id is 16777215",
+		"ghost":        "user ghost: the image has no such user",
+		"broken":       "user broken: the image has no such user",
+		"-1":           "user -1: the image has no such user",
+		"app:ghosts":   "user ghosts: the image has no such group",
+		"4294967296":   "user 4294967296: the greatest id is 2147483647",
+		"0:2147483648": "user 2147483648: the greatest id is 2147483647",
 	} {
 		_, err := resolveUser(spec, testPasswd, testGroup)
 		if refusal, ok := errors.AsType[*wire.Refusal](err); !ok || refusal.Error() != want {

@@ -71,7 +71,7 @@ func TestForkRefusedInAnEarlierJobTakesNoBlame(t *testing.T) {
 		r.await(t, "up\n")
 		return r, feeder
 	}
-	name := runner.Namespace(b.cfg.WorkerID) + "." + sandbox.ID() + "/*/pids.max"
+	name := runner.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + sandbox.ID() + "/*/pids.max"
 	limit := func(most string) {
 		for _, path := range glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name) {
 			testenv.Must(t, os.WriteFile(path, []byte(most), 0))

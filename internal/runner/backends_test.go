@@ -183,7 +183,7 @@ func (b *backend) processes(t *testing.T, id string) (pids []int) {
 		}
 		return pids
 	}
-	name := runner.Namespace(b.cfg.WorkerID) + "." + id + "/*/cgroup.procs"
+	name := runner.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + id + "/*/cgroup.procs"
 	for _, path := range glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name) {
 		listed, _ := os.ReadFile(path)
 		for member := range strings.FieldsSeq(string(listed)) {

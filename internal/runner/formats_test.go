@@ -24,7 +24,7 @@ func TestSessionFileOfVersion1IsReadAndANewerOneIsLeftAlone(t *testing.T) {
 		t.Errorf("got %+v and %v", got, err)
 	}
 
-	r := &Runner{dir: t.TempDir(), namespace: Namespace(t.Name())}
+	r := &Runner{dir: t.TempDir(), namespace: Namespace(t.Name(), t.TempDir())}
 	path := r.sessionDir("s") + "/session.json"
 	if err := os.MkdirAll(r.sessionDir("s"), 0o700); err != nil {
 		t.Fatal(err)

@@ -212,7 +212,7 @@ func (b *lockedBuffer) String() string {
 // members returns the host's ids of the processes in a sandbox's "job" or "guest" cgroup.
 func members(t *testing.T, cfg runner.Config, s *runner.Sandbox, cgroup string) []string {
 	t.Helper()
-	name := runner.Namespace(cfg.WorkerID) + "." + s.ID() + "/" + cgroup + "/cgroup.procs"
+	name := runner.Namespace(cfg.WorkerID, cfg.Dir) + "." + s.ID() + "/" + cgroup + "/cgroup.procs"
 	paths := glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name)
 	if len(paths) != 1 {
 		t.Fatalf("want one %s, got %v", name, paths)

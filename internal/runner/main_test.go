@@ -106,7 +106,7 @@ func archiveSource(path string) runner.ImageSource {
 }
 
 func dialContainerd(cfg runner.Config) (*containerd.Client, error) {
-	return containerd.New(cfg.Socket, containerd.WithDefaultNamespace(runner.Namespace(cfg.WorkerID)))
+	return containerd.New(cfg.Socket, containerd.WithDefaultNamespace(runner.Namespace(cfg.WorkerID, cfg.Dir)))
 }
 
 // awaitNoTrace waits because the kernel frees a loop device in the background.
@@ -124,7 +124,7 @@ func awaitNoTrace(cfg runner.Config) error {
 
 // traces lists by kind all that exists of one worker's sandboxes.
 func traces(cfg runner.Config) (map[string][]string, error) {
-	ctx, namespace := context.Background(), runner.Namespace(cfg.WorkerID)
+	ctx, namespace := context.Background(), runner.Namespace(cfg.WorkerID, cfg.Dir)
 	found := map[string][]string{}
 	add := func(kind, name string) { found[kind] = append(found[kind], name) }
 	for _, path := range glob("/sys/fs/cgroup/"+namespace+"*", "/sys/fs/cgroup/*/"+namespace+"*") {

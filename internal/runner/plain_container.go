@@ -11,9 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/mount"
-	"github.com/containerd/containerd/v2/pkg/cio"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/api"
@@ -57,10 +55,6 @@ func (s *Sandbox) renewContainer(ctx context.Context, laterStep bool) error {
 
 func (s *Sandbox) createPlain(ctx context.Context) error {
 	r := s.runner
-	runtime, err := r.runtimeOption(s.plain.runtime)
-	if err != nil {
-		return err
-	}
 	view, err := s.viewImage(ctx)
 	if err != nil {
 		return err
@@ -70,16 +64,9 @@ func (s *Sandbox) createPlain(ctx context.Context) error {
 		return fmt.Errorf("mount its parts: %w", err)
 	}
 	parts := r.partsDir(s.id)
-	container, err := r.client.NewContainer(ctx, s.id, runtime,
-		containerd.WithSpec(plainSpec(parts+"/guest", parts+"/run", r.cgroupName(s.id), guestMode(s.plain.runtime), s.id)))
-	if err != nil {
-		return err
-	}
-	task, err := container.NewTask(ctx, cio.NullIO, containerd.WithRootFS([]mount.Mount{root}))
-	if err != nil {
-		return err
-	}
-	return task.Start(ctx)
+	spec := plainSpec(parts+"/guest", parts+"/run", r.cgroupName(s.id), guestMode(s.plain.runtime), s.id)
+	_, err = r.startContainer(ctx, s.id, s.plain.runtime, spec, []mount.Mount{root})
+	return err
 }
 
 // mountParts returns the container's root: an overlay of the scratch disk on the image.

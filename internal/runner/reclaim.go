@@ -29,7 +29,7 @@ func (r *Runner) reclaim(ctx context.Context) error {
 		}
 	}
 	if err == nil && !r.process {
-		r.killShims(r.isStray)
+		r.killShims(func(id string) bool { return r.isStray(id) && (ids[id] || !r.sharesName()) })
 	}
 	return err
 }
@@ -48,17 +48,23 @@ func (r *Runner) leftovers(ctx context.Context) (map[string]bool, error) {
 	if err != nil || r.process {
 		return ids, err
 	}
+	// Under a shared name, a sandbox is this worker's only if it has a folder here, as each does from first to last.
+	add := func(id string) {
+		if !r.sharesName() || !sandboxID.MatchString(id) {
+			ids[id] = true
+		}
+	}
 	containers, err := r.client.ContainerService().List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, c := range containers {
-		ids[c.ID] = true
+		add(c.ID)
 	}
 	// Committed snapshots are images. Any other is a sandbox's, or is half made.
 	err = r.snapshots.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
 		if info.Kind != snapshots.KindCommitted {
-			ids[info.Name] = true
+			add(info.Name)
 		}
 		return nil
 	})
@@ -67,7 +73,7 @@ func (r *Runner) leftovers(ctx context.Context) (map[string]bool, error) {
 	}
 	for _, name := range r.cgroups.names() {
 		if id, ours := strings.CutPrefix(name, r.cgroupName("")); ours {
-			ids[id] = true
+			add(id)
 		}
 	}
 	return ids, nil

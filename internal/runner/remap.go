@@ -20,10 +20,6 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
-// hostRoot is the host's id for a sandbox's root. The range that starts here is
-// above those of /etc/subuid and of systemd.
-const hostRoot = 1_900_000_000
-
 const hostname = "sandbox"
 
 // runtimeFiles are those of /etc that Docker also supplies, whatever the image has.
@@ -118,10 +114,10 @@ func shiftOwners(ctx context.Context, dir string) error {
 			return err
 		}
 		stat := info.Sys().(*syscall.Stat_t)
-		if stat.Uid >= hostRoot && stat.Uid < hostRoot+wire.IDCount && stat.Gid >= hostRoot && stat.Gid < hostRoot+wire.IDCount {
+		if isHostID(stat.Uid) && isHostID(stat.Gid) {
 			return nil // done with its layer, or under another name
 		}
-		if err := os.Lchown(path, hostID(stat.Uid), hostID(stat.Gid)); err != nil {
+		if err := os.Lchown(path, int(hostID(stat.Uid)), int(hostID(stat.Gid))); err != nil {
 			return err
 		}
 		if info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0 && info.Mode()&fs.ModeSymlink == 0 {
@@ -129,13 +125,4 @@ func shiftOwners(ctx context.Context, dir string) error {
 		}
 		return nil
 	})
-}
-
-// hostID maps an id that a sandbox does not have to its "nobody".
-func hostID(id uint32) int {
-	const nobody = 65534
-	if id >= wire.IDCount {
-		id = nobody
-	}
-	return hostRoot + int(id)
 }

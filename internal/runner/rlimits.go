@@ -6,9 +6,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/guest/wire"
 )
 
 const unlimited = unix.RLIM_INFINITY
@@ -35,7 +38,7 @@ func usualRlimits() []rlimit {
 		{"RLIMIT_MEMLOCK", unix.RLIMIT_MEMLOCK, 8 << 20, 8 << 20},
 		{"RLIMIT_MSGQUEUE", unix.RLIMIT_MSGQUEUE, 819200, 819200},
 		{"RLIMIT_NICE", unix.RLIMIT_NICE, 0, 0},
-		{"RLIMIT_NOFILE", unix.RLIMIT_NOFILE, files, files},
+		{"RLIMIT_NOFILE", unix.RLIMIT_NOFILE, min(files, 1<<16), files}, // some programs close every descriptor up to the soft limit,
 		{"RLIMIT_NPROC", unix.RLIMIT_NPROC, unlimited, unlimited},
 		{"RLIMIT_RSS", unix.RLIMIT_RSS, unlimited, unlimited},
 		{"RLIMIT_RTPRIO", unix.RLIMIT_RTPRIO, 0, 0},
@@ -68,12 +71,17 @@ func mayRaiseLimits(pid int) bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
 }
 
-// specRlimits is rlimitsUnder for a spec.
-func specRlimits(pid int) (limits []specs.POSIXRlimit) {
-	for _, limit := range rlimitsUnder(pid) {
-		limits = append(limits, specs.POSIXRlimit{Type: limit.name, Soft: limit.soft, Hard: limit.hard})
+// setRlimits gives a sandbox's guest the limits that containerd's process can grant. The guest
+// sets them itself. They are also in the spec, for a runtime that has to raise a hard one.
+func setRlimits(guest *specs.Process, containerdPID int, inSpec bool) {
+	limits := wire.Rlimits{}
+	for _, limit := range rlimitsUnder(containerdPID) {
+		limits[limit.resource] = syscall.Rlimit{Cur: limit.soft, Max: limit.hard}
+		if inSpec {
+			guest.Rlimits = append(guest.Rlimits, specs.POSIXRlimit{Type: limit.name, Soft: limit.soft, Hard: limit.hard})
+		}
 	}
-	return limits
+	guest.Env = append(guest.Env, limits.Variable())
 }
 
 // listenerPID returns the process that listens on a socket. If this process cannot

@@ -3,20 +3,21 @@
 // Package runner owns images, sandboxes and limits on one machine. It is the
 // only importer of containerd.
 //
-// All that a runner makes is named after its worker: a containerd namespace,
-// the cgroups, and a folder. It can therefore find its own leftovers after a
-// crash without touching anyone else's. Scratch disks need no such care: they
-// have no name, and the kernel frees them with their last user.
+// A runner's containerd namespace and cgroups are named after its worker's id
+// and folder. It can therefore find its own leftovers after a crash without
+// touching anyone else's. Scratch disks need no such care: they have no name,
+// and the kernel frees them with their last user.
 package runner
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -24,8 +25,6 @@ import (
 	"github.com/containerd/log"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-
-	"github.com/sandq/sandq/internal/hostfs"
 )
 
 // DefaultSocket is where the system's containerd listens.
@@ -38,10 +37,13 @@ const DefaultSnapshotter = "overlayfs"
 type Config struct {
 	Socket      string
 	Snapshotter string
-	// WorkerID must be the same after a restart, and differ between workers.
+	// WorkerID must be the same after a restart.
 	WorkerID string
 	// Dir holds scratch disks and sockets. No other runner may use it.
 	Dir string
+	// Namespace, if set, replaces the one that follows from WorkerID and Dir. That lets
+	// a runner in another folder remove all that a worker has left, with its sessions.
+	Namespace string
 	// Guest is the path of the sandq-guest program.
 	Guest string
 	// Process makes a runner that has only the runtime process. It needs neither containerd nor root.
@@ -57,49 +59,73 @@ type Runner struct {
 	snapshots   snapshots.Snapshotter
 	snapshotter string
 	namespace   string
-	dir         string
-	cgroups     hierarchy
-	adopted     []*Session
-}
-
-// Namespace returns the containerd namespace of a worker. The names of its
-// cgroups start with the same word.
-func Namespace(workerID string) string { return "sandq-" + shortHash(workerID) }
-
-func shortHash(s string) string {
-	sum := sha256.Sum256([]byte(s))
-	return hex.EncodeToString(sum[:8])
+	// place is what placeFile has.
+	place      string
+	dir, guest string
+	cgroups    hierarchy
+	adopted    []*Session
+	// probe is the sandbox of Probe, until it is destroyed.
+	probe atomic.Pointer[Sandbox]
+	// keyringFlags has whether each runtime's program takes --no-new-keyring.
+	keyringFlags sync.Map
 }
 
 // Open connects to containerd and removes all that an earlier process of the
 // same worker left running, apart from its sessions.
 func Open(ctx context.Context, cfg Config) (_ *Runner, err error) {
-	r := &Runner{process: cfg.Process, socket: cfg.Socket, snapshotter: cfg.Snapshotter, namespace: Namespace(cfg.WorkerID)}
+	r := &Runner{process: cfg.Process, socket: cfg.Socket, snapshotter: cfg.Snapshotter}
 	if r.dir, err = filepath.Abs(cfg.Dir); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(r.sandboxDir(""), 0o700); err != nil {
+	r.place = findPlace(r.dir)
+	r.namespace = cmp.Or(cfg.Namespace, namespaceAt(cfg.WorkerID, r.place))
+	if err := r.open(ctx, cfg.Guest); err != nil {
+		return nil, errors.Join(err, r.disconnect())
+	}
+	if !r.sharesName() {
+		return r, nil
+	}
+	own, err := r.claimNamespace(ctx)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("claim the containerd namespace %s: %w", r.namespace, err), r.disconnect())
+	}
+	if own || len(r.adopted) > 0 {
+		return r, nil
+	}
+	// Another fleet's worker has the namespace, and this one has nothing left there.
+	if err := errors.Join(r.savePlace(r.dir), r.disconnect()); err != nil {
 		return nil, err
 	}
-	if err := r.installGuest(cfg.Guest); err != nil {
-		return nil, err
+	return Open(ctx, cfg)
+}
+
+func (r *Runner) open(ctx context.Context, guest string) (err error) {
+	if err := os.MkdirAll(r.sandboxDir(""), 0o700); err != nil {
+		return err
+	}
+	if err := r.savePlace(r.place); err != nil {
+		return err
+	}
+	if err := r.installGuest(guest); err != nil {
+		return err
 	}
 	if !r.process {
+		raiseInheritedQuotas()
 		if r.cgroups, err = findHierarchy(); err != nil {
-			return nil, err
+			return err
 		}
-		if r.client, err = connect(ctx, cfg.Socket, r.namespace); err != nil {
-			return nil, err
+		if r.client, err = connect(ctx, r.socket, r.namespace); err != nil {
+			return err
 		}
 		r.snapshots = r.client.SnapshotService(r.snapshotter)
 	}
 	if err := r.adoptSessions(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("take over sessions: %w", err), r.disconnect())
+		return fmt.Errorf("take over sessions: %w", err)
 	}
 	if err := r.reclaim(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("reclaim leftover sandboxes: %w", err), r.disconnect())
+		return fmt.Errorf("reclaim leftover sandboxes: %w", err)
 	}
-	return r, nil
+	return nil
 }
 
 // Close removes any sandbox that is left, and disconnects. Images stay cached, and
@@ -110,11 +136,12 @@ func (r *Runner) Close(ctx context.Context) error {
 }
 
 func (r *Runner) disconnect() error {
-	if r.process {
-		return nil
+	err := r.unmountPrograms()
+	if r.client == nil {
+		return err
 	}
 	_ = os.Remove(filepath.Join("/run/containerd/runc", r.namespace)) // runc never removes it, even when empty
-	return r.client.Close()
+	return errors.Join(err, r.client.Close())
 }
 
 // ContainerdVersion asks the containerd at socket for its version.
@@ -150,17 +177,5 @@ func connect(ctx context.Context, socket, namespace string) (*containerd.Client,
 	return client, nil
 }
 
-// installGuest copies the guest, so that an upgrade of the installed one does
-// not change it under this process, and so that sandboxes may run it whatever
-// its mode was.
-func (r *Runner) installGuest(source string) error {
-	program, err := os.ReadFile(source)
-	if err != nil {
-		return fmt.Errorf("read the guest: %w; build it with \"make build\" and keep it beside this program", err)
-	}
-	return hostfs.WriteFile(r.guestPath(), 0o755, program)
-}
-
-func (r *Runner) guestPath() string           { return filepath.Join(r.dir, GuestName) }
 func (r *Runner) sandboxDir(id string) string { return filepath.Join(r.dir, "sandboxes", id) }
 func (r *Runner) cgroupName(id string) string { return r.namespace + "." + id }

@@ -72,8 +72,15 @@ func guestMode(runtime string) string {
 	return wire.ModeContained
 }
 
-// runtimeOption chooses a runtime other than runc for a container.
-func (r *Runner) runtimeOption(runtime string) (containerd.NewContainerOpts, error) {
+// runtimeOption chooses a template's runtime for a container.
+//
+// runc would make a keyring for each container, and a user may have only 200. All
+// sandboxes' roots are one user of the host, and seccomp denies them keyrings anyway.
+func (r *Runner) runtimeOption(ctx context.Context, runtime string) (containerd.NewContainerOpts, error) {
+	settings := &options.Options{IoUid: hostRoot, IoGid: hostRoot, NoNewKeyring: true}
+	if runtime == "" || runtime == plugins.RuntimeRuncV2 {
+		return containerd.WithRuntime(plugins.RuntimeRuncV2, settings), nil
+	}
 	program, err := findRuntime(runtime)
 	if err != nil {
 		return nil, err
@@ -81,14 +88,29 @@ func (r *Runner) runtimeOption(runtime string) (containerd.NewContainerOpts, err
 	if shimName.MatchString(runtime) {
 		return containerd.WithRuntime(runtime, nil), nil
 	}
+	settings.NoNewKeyring = guestMode(runtime) != wire.ModeGVisor && r.takesKeyringFlag(ctx, program)
 	if filepath.Base(program) == runsc {
 		script := fmt.Sprintf("#!/bin/sh\nexec '%s' %s \"$@\"\n", strings.ReplaceAll(program, "'", `'\''`), runscFlags)
-		program = filepath.Join(r.dir, runsc+"-"+shortHash(script))
+		program = filepath.Join(filepath.Dir(r.guestPath()), runsc+"-"+shortHash(script))
 		if _, missing := exec.LookPath(program); missing != nil {
 			err = hostfs.WriteFile(program, 0o700, []byte(script))
 		}
 	}
-	return containerd.WithRuntime(plugins.RuntimeRuncV2, &options.Options{BinaryName: program, IoUid: hostRoot, IoGid: hostRoot}), err
+	settings.BinaryName = program
+	return containerd.WithRuntime(plugins.RuntimeRuncV2, settings), err
+}
+
+// takesKeyringFlag asks a runtime's program, which would refuse a flag that it does not know.
+func (r *Runner) takesKeyringFlag(ctx context.Context, program string) bool {
+	if takes, known := r.keyringFlags.Load(program); known {
+		return takes == true
+	}
+	help, err := exec.CommandContext(ctx, program, "create", "--help").CombinedOutput()
+	takes := strings.Contains(string(help), "no-new-keyring")
+	if err == nil {
+		r.keyringFlags.Store(program, takes)
+	}
+	return takes
 }
 
 // NewSandboxOn is NewSandbox for a template's runtime. With process, the image does not count.

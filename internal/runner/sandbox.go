@@ -9,14 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/containerd/containerd/api/types/runc/options"
-	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
-	"github.com/containerd/containerd/v2/pkg/cio"
-	"github.com/containerd/containerd/v2/plugins"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/wire"
@@ -64,6 +61,8 @@ type Sandbox struct {
 	broken error
 	// plain is set for any runtime but runc.
 	plain *plainState
+	// sharedID is id, for other goroutines.
+	sharedID atomic.Pointer[string]
 }
 
 // NewSandbox names a sandbox, which Start then creates. Its first cell will have
@@ -76,6 +75,7 @@ func (r *Runner) NewSandbox(image *Image, diskMB int64) *Sandbox {
 
 func (s *Sandbox) name() {
 	s.id = api.NewID()[:16]
+	s.sharedID.Store(new(s.id))
 	s.link = link{path: filepath.Join(s.runner.sandboxDir(s.id), wire.SocketName)}
 }
 
@@ -87,8 +87,8 @@ func (s *Sandbox) runtime() string {
 	return s.plain.runtime
 }
 
-// ID returns the id of the sandbox's container.
-func (s *Sandbox) ID() string { return s.id }
+// ID returns the id of the sandbox's present container. It may overlap the other methods.
+func (s *Sandbox) ID() string { return *s.sharedID.Load() }
 
 // Start creates the sandbox and its first cell. Whether or not it succeeds, the
 // sandbox needs a Destroy.
@@ -133,20 +133,9 @@ func (s *Sandbox) create(ctx context.Context) error {
 	}
 	spec := sandboxSpec(r.guestPath(), dir, r.cgroupName(s.id))
 	spec.Mounts = append(spec.Mounts, r.cgroups.guestMounts(r.cgroupName(s.id))...)
-	container, err := r.client.NewContainer(ctx, s.id,
-		containerd.WithSnapshotter(r.snapshotter),
-		containerd.WithSnapshot(s.id),
-		containerd.WithRuntime(plugins.RuntimeRuncV2, &options.Options{IoUid: hostRoot, IoGid: hostRoot}),
-		containerd.WithSpec(spec))
-	if err != nil {
-		return err
-	}
-	task, err := container.NewTask(ctx, cio.NullIO)
-	if err != nil {
-		return err
-	}
-	s.guestPID = task.Pid()
-	return task.Start(ctx)
+	var err error
+	s.guestPID, err = r.startContainer(ctx, s.id, "", spec, nil)
+	return err
 }
 
 func (s *Sandbox) awaitGuest(ctx context.Context) error {

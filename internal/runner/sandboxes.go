@@ -10,9 +10,12 @@ import (
 // sandboxID tells a sandbox's snapshot from that of an image which is being unpacked.
 var sandboxID = regexp.MustCompile(`^[0-9A-Za-z]{16}$`)
 
-// Sandboxes names each sandbox, other than a session's, that has a container, a snapshot, a cgroup or a folder.
+// Sandboxes names each sandbox, other than a session's or a probe's, that has a container, a snapshot, a cgroup or a folder.
 func (r *Runner) Sandboxes(ctx context.Context) (ids []string, err error) {
 	found, err := r.leftovers(ctx)
+	if probe := r.probe.Load(); probe != nil {
+		delete(found, probe.ID())
+	}
 	for id := range found {
 		if sandboxID.MatchString(id) && r.isStray(id) {
 			ids = append(ids, id)

@@ -24,9 +24,8 @@ const (
 	guestPIDs        = 256
 )
 
-// sandboxSpec returns the OCI spec of a sandbox, from paths on the host.
+// sandboxSpec returns the OCI spec of a sandbox, from paths on the host. startContainer completes it.
 func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
-	ids := []specs.LinuxIDMapping{{ContainerID: 0, HostID: hostRoot, Size: wire.IDCount}}
 	capabilities := slices.Concat(jobCapabilities, slices.Sorted(maps.Keys(wire.GuestCapabilities)))
 	return &specs.Spec{
 		Version:  specs.Version,
@@ -40,7 +39,6 @@ func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
 			// Else it inherits the protection that containerd has from the host's OOM killer.
 			OOMScoreAdj:  new(1000),
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Permitted: capabilities, Effective: capabilities},
-			Rlimits:      specRlimits(0),
 		},
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
@@ -51,8 +49,8 @@ func sandboxSpec(guest, runDir, cgroup string) *specs.Spec {
 			{Destination: wire.RunDir, Type: "bind", Source: runDir, Options: []string{"bind", "rprivate", "nosuid", "nodev", "noexec"}},
 		},
 		Linux: &specs.Linux{
-			UIDMappings: ids,
-			GIDMappings: ids,
+			UIDMappings: idMap,
+			GIDMappings: idMap,
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.UserNamespace}, {Type: specs.MountNamespace}, {Type: specs.PIDNamespace},
 				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.NetworkNamespace},
@@ -86,12 +84,15 @@ func plainSpec(guest, runDir, cgroup, mode, id string) *specs.Spec {
 }
 
 // guestProfile is containerd's default profile for a job's capabilities, plus
-// the few calls that make cells, for the native architecture only.
+// the few calls that make cells, for the architectures that the job's filter knows.
 func guestProfile() *specs.LinuxSeccomp {
 	profile := seccomp.DefaultProfile(&specs.Spec{
 		Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: jobCapabilities}},
 	})
 	profile.Architectures = nil
+	if wire.Admits386 {
+		profile.Architectures = []specs.Arch{specs.ArchX86_64, specs.ArchX86}
+	}
 	profile.Syscalls = slices.DeleteFunc(profile.Syscalls, func(rule specs.LinuxSyscall) bool {
 		return slices.Equal(rule.Names, []string{"clone3"})
 	})

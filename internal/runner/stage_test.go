@@ -79,7 +79,7 @@ func TestJobThatCannotBeStagedIsRefusedByName(t *testing.T) {
 		"cwd is the guest's": {command("true").in("/proc/self/fd"), api.CodeCwdNotFound, "/proc/self/fd"},
 		"unknown user":       {command("true").as("ghost"), api.CodeUnknownUser, "ghost"},
 		"unknown group":      {command("true").as("0:ghosts"), api.CodeUnknownUser, "ghosts"},
-		"id out of range":    {command("true").as("16777216"), api.CodeUnknownUser, "16777215"},
+		"id out of range":    {command("true").as("2147483648"), api.CodeUnknownUser, "2147483647"},
 		"file over a folder": {command("true").file("/etc", 0o644, "x").file("next", 0o644, "y"), api.CodeFileNotWritten, "/etc"},
 		"file inside a file": {command("true").file("/etc/passwd/x", 0o644, "x"), api.CodeFileNotWritten, "not a directory"},
 		"file in /proc":      {command("true").file("/proc/1/comm", 0o644, "x"), api.CodeFileNotWritten, "/proc"},

@@ -20,7 +20,7 @@ func StackTraces(dir string) (map[string][]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespace := runner.Namespace(strings.TrimSpace(string(id)))
+	namespace := runner.Namespace(strings.TrimSpace(string(id)), filepath.Join(dir, "worker", "runner"))
 	state := filepath.Dir(devstack.Containerd{Dir: filepath.Join(dir, "containerd")}.Socket())
 	found := map[string][]string{}
 	note := func(kind, text string) {

@@ -38,9 +38,11 @@ func (t Traces) String() string {
 	return text.String()
 }
 
+func (w *Worker) namespace() string { return runner.Namespace(w.ID, filepath.Join(w.Dir, "runner")) }
+
 // Traces returns all that exists of the worker's sandboxes, and nothing of any other worker's.
 func (w *Worker) Traces() Traces {
-	ctx, namespace, found := context.Background(), runner.Namespace(w.ID), Traces{}
+	ctx, namespace, found := context.Background(), w.namespace(), Traces{}
 	found.add("cgroup", glob("/sys/fs/cgroup/"+namespace+".*", "/sys/fs/cgroup/*/"+namespace+".*")...)
 	found.add("folder", glob(w.Dir+"/runner/sandboxes/*")...)
 	found.add("mount", mounts(w.Dir+"/", "/"+namespace+"/")...)

@@ -116,13 +116,13 @@ func (f *Fleet) reclaim(w *Worker, guest string) {
 	}
 	// A folder of its own serves even if the worker's disk is full.
 	r, err := runner.Open(ctx, runner.Config{
-		Socket: f.containerd.Socket(), Snapshotter: runner.DefaultSnapshotter, WorkerID: w.ID, Dir: f.path("reclaim"), Guest: guest,
+		Socket: f.containerd.Socket(), Snapshotter: runner.DefaultSnapshotter, Namespace: w.namespace(), Dir: f.path("reclaim"), Guest: guest,
 	})
 	if err == nil {
 		err = r.Close(ctx)
 	}
 	f.report(err)
-	for _, pid := range shims(runner.Namespace(w.ID)) {
+	for _, pid := range shims(w.namespace()) {
 		kill(pid)
 	}
 }

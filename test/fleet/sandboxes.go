@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/internal/guest/wire"
-	"github.com/sandq/sandq/internal/runner"
 )
 
 // Busy reports whether a job's process exists in one of the worker's sandboxes.
@@ -61,7 +60,7 @@ func (w *Worker) KillSandbox(id string) {
 // if it had died while it started that shim.
 func (w *Worker) DisownSandbox(id string) {
 	w.fleet.t.Helper()
-	bundle := filepath.Join(filepath.Dir(w.fleet.containerd.Socket()), "io.containerd.runtime.v2.task", runner.Namespace(w.ID), id)
+	bundle := filepath.Join(filepath.Dir(w.fleet.containerd.Socket()), "io.containerd.runtime.v2.task", w.namespace(), id)
 	notes := glob(bundle+"/address", bundle+"/bootstrap.json")
 	if len(notes) == 0 {
 		w.fleet.t.Fatalf("%s does not name a shim", bundle)
@@ -99,7 +98,7 @@ func (w *Worker) BreakConnection(id string) {
 
 // cgroups returns the guest's or the job's cgroup of the sandboxes that match a pattern.
 func (w *Worker) cgroups(sandboxes, part string) []string {
-	name := runner.Namespace(w.ID) + "." + sandboxes + "/" + part
+	name := w.namespace() + "." + sandboxes + "/" + part
 	return glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name)
 }
 
@@ -117,7 +116,7 @@ func (w *Worker) members(sandboxes, part string) (pids []int) {
 
 // CPUWeight returns a sandbox's weight against others, or 0 if it has none.
 func (w *Worker) CPUWeight(id string) (weight int) {
-	name := runner.Namespace(w.ID) + "." + id
+	name := w.namespace() + "." + id
 	for _, file := range glob("/sys/fs/cgroup/"+name+"/cpu.weight", "/sys/fs/cgroup/cpu/"+name+"/cpu.shares") {
 		text, _ := os.ReadFile(file)
 		weight, _ = strconv.Atoi(strings.TrimSpace(string(text)))

@@ -2,7 +2,11 @@
 
 package wire
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
 
 // What the guest may do and a job may not. The worker grants these to the
 // sandbox, and the guest takes the same ones away from each job.
@@ -31,5 +35,8 @@ var (
 	}
 )
 
-// IDCount is how many user and group ids, from 0, exist in a sandbox.
-const IDCount = 1 << 24
+// Admits386 says that a sandbox also takes the system calls of 32-bit x86 programs.
+const Admits386 = runtime.GOARCH == "amd64"
+
+// IDCount is how many user and group ids, from 0, a job can run as. Docker has the same bound.
+const IDCount = 1 << 31
