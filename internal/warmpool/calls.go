@@ -34,7 +34,7 @@ func (p *Pool[S]) call(e *entry[S], s state, timeout time.Duration, method func(
 		defer cancel()
 		err := method(ctx)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			p.config.Log.Warn("a sandbox failed, and will be destroyed", "sandbox", e.id, "kind", e.kind.Key, "state", string(s), "error", err)
+			p.config.Log.Warn("a sandbox failed, and will be destroyed", "sandbox", e.sandbox.ID(), "kind", e.kind.Key, "state", string(s), "error", err)
 		}
 		p.update(func() { done(err) })
 	})
@@ -44,7 +44,7 @@ func (p *Pool[S]) call(e *entry[S], s state, timeout time.Duration, method func(
 // first waiter whom it suits, who need not be w.
 func (p *Pool[S]) start(kind Kind[S], w *waiter[S]) {
 	sandbox := kind.New()
-	e := &entry[S]{sandbox: sandbox, id: sandbox.ID(), kind: kind, brief: true, waiter: w, gone: make(chan struct{})}
+	e := &entry[S]{sandbox: sandbox, kind: kind, brief: true, waiter: w, gone: make(chan struct{})}
 	p.entries = append(p.entries, e)
 	p.call(e, starting, startTimeout, sandbox.Start, func(err error) {
 		e.startedAt, e.startEvent = time.Now(), p.nextEvent()
@@ -55,7 +55,11 @@ func (p *Pool[S]) start(kind Kind[S], w *waiter[S]) {
 				p.answer(e.waiter, nil, err)
 			}
 		}
+		failed := err != nil && !e.doomed
 		p.becomeIdle(e, err)
+		if failed && p.config.OnNoSandbox != nil && p.count(starting)+p.count(destroying) == len(p.entries) {
+			p.config.OnNoSandbox()
+		}
 	})
 }
 
@@ -128,7 +132,7 @@ func (p *Pool[S]) destroy(e *entry[S]) {
 				break
 			}
 			pause := backOff(failures)
-			p.config.Log.Error("cannot destroy a sandbox", "sandbox", e.id, "kind", e.kind.Key, "retry_in", pause, "error", err)
+			p.config.Log.Error("cannot destroy a sandbox", "sandbox", e.sandbox.ID(), "kind", e.kind.Key, "retry_in", pause, "error", err)
 			p.update(func() { e.destroyErr = err })
 			time.Sleep(pause)
 		}

@@ -23,7 +23,6 @@ const (
 // entry is the pool's record of one sandbox.
 type entry[S Sandbox] struct {
 	sandbox S
-	id      string
 	kind    Kind[S]
 	tenant  string
 	jobs    int
@@ -66,7 +65,7 @@ func (e *entry[S]) spent(now time.Time) bool {
 
 func (e *entry[S]) String() string {
 	if e.destroyErr != nil {
-		return fmt.Sprintf("%s (%s: %v)", e.id, e.state, e.destroyErr)
+		return fmt.Sprintf("%s (%s: %v)", e.sandbox.ID(), e.state, e.destroyErr)
 	}
-	return fmt.Sprintf("%s (%s)", e.id, e.state)
+	return fmt.Sprintf("%s (%s)", e.sandbox.ID(), e.state)
 }

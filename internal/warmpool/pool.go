@@ -24,6 +24,7 @@ var ErrClosed = errors.New("the sandbox pool is closed")
 // Sandbox is what the pool keeps. The pool never overlaps two of the calls that
 // take a context, and makes none during a lease.
 type Sandbox interface {
+	// ID may change with any other call. The pool asks for it at any time, so it must not block.
 	ID() string
 	Start(context.Context) error
 	Check(context.Context) error
@@ -56,6 +57,8 @@ type Config struct {
 	// it. Zero is for ever.
 	IdleTimeout time.Duration
 	Log         *slog.Logger
+	// OnNoSandbox, if set, is called under the pool's lock when a Start fails and the pool has no working sandbox.
+	OnNoSandbox func()
 }
 
 // Stats counts the sandboxes in each state, and the leases so far.
@@ -184,7 +187,7 @@ func (p *Pool[S]) IDs() (ids []string) {
 	defer p.mu.Unlock()
 	for _, e := range p.entries {
 		if e.destroyErr == nil {
-			ids = append(ids, e.id)
+			ids = append(ids, e.sandbox.ID())
 		}
 	}
 	return ids

@@ -4,6 +4,7 @@ package worker
 
 import (
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -18,10 +19,13 @@ func (in *incarnation) condition() queue.Condition {
 		Pool: api.Pool{Ready: pool.Ready, Leased: pool.Leased, Preparing: pool.Starting + pool.Resetting, Hits: pool.Hits, Misses: pool.Misses},
 	}
 	report.Pace = in.pace.note(time.Now(), max(report.BusySlots, min(int(in.rota.jobs.Load()), in.cfg.Slots)), in.metrics.ran.Load())
-	report.Fault, _ = in.fault.Load().(string)
+	fault := in.health.fault()
+	if fault != nil {
+		report.Fault = strings.ToValidUTF8(fault.Error(), "")
+	}
 	return queue.Condition{
 		Draining: in.starting.Err() != nil, Rested: in.rota.rested() && in.sessions.Count() == 0,
-		LowDisk: in.diskBelow(in.cfg.MinFreeDiskMB), SessionsFull: in.sessions.Full(), Report: report,
+		LowDisk: in.diskBelow(in.cfg.MinFreeDiskMB), SessionsFull: in.sessions.Full() || fault != nil, Report: report,
 	}
 }
 

@@ -65,11 +65,14 @@ const (
 	KeepSessions = "keep"
 )
 
+// DefaultDir is a worker's folder unless it is given another.
+const DefaultDir = "/var/lib/sandq/worker"
+
 // DefaultConfig returns the settings that suit this machine.
 func DefaultConfig() Config {
 	slots, memoryMB := machineSize()
 	return Config{
-		Dir: "/var/lib/sandq/worker", Backend: BackendContainerd,
+		Dir: DefaultDir, Backend: BackendContainerd,
 		Socket: runner.DefaultSocket, Snapshotter: runner.DefaultSnapshotter,
 		Slots: slots, MemoryMB: memoryMB,
 		PoolIdleTimeout: 5 * time.Minute, BlobCacheMB: 4096, MinFreeDiskMB: 256, DrainTimeout: time.Minute,
@@ -115,7 +118,7 @@ func (c *Config) validate() (err error) {
 }
 
 // identify locks the worker's folder and settles its id. Two workers with one
-// id would destroy each other's sandboxes.
+// folder would destroy each other's sandboxes.
 func (c *Config) identify() (*os.File, error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, err

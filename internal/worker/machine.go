@@ -3,14 +3,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/hostfs"
-	"github.com/sandq/sandq/internal/retry"
 )
 
 // With less free disk than this no job starts, because its writes would soon fail.
@@ -27,8 +27,14 @@ func (w *Worker) containerdStartedAfter(t time.Time) bool {
 	return err == nil && socket.ModTime().After(t) && !socket.ModTime().After(time.Now())
 }
 
-// machineFault says why no job at all can start here now, if that is so.
-func (w *Worker) machineFault(ctx context.Context) error {
+func (w *Worker) newHealth() *health {
+	return &health{
+		glance: w.checkMachine, probe: w.probeRuntimes, pause: w.capacity.pause, log: w.log,
+		suspicion: make(signal, 1), questions: make(chan chan error),
+	}
+}
+
+func (w *Worker) checkMachine(ctx context.Context) error {
 	if w.diskBelow(exhaustedDiskMB) {
 		return errors.New("the worker's disk is full")
 	}
@@ -37,9 +43,15 @@ func (w *Worker) machineFault(ctx context.Context) error {
 	return w.runner.Ping(ctx)
 }
 
-// awaitRepair has heartbeats tell of a fault, until it has passed or ctx ends.
-func (w *Worker) awaitRepair(ctx context.Context, fault error) {
-	w.fault.Store(strings.ToValidUTF8(fault.Error(), ""))
-	defer w.fault.Store("")
-	_ = retry.While(ctx, func(error) bool { return true }, func() error { return w.machineFault(ctx) })
+// probeRuntimes fails if none of the runtimes that the group's templates use can make a sandbox.
+// While one can, the failures of another are held against the jobs that need it.
+func (w *Worker) probeRuntimes(ctx context.Context) (fault error) {
+	for _, runtime := range w.stock.runtimes(ctx) {
+		err := w.runner.Probe(ctx, runtime)
+		if err == nil {
+			return nil
+		}
+		fault = cmp.Or(fault, fmt.Errorf("no sandbox can start: %w", err))
+	}
+	return fault
 }

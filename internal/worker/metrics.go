@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
@@ -90,10 +91,12 @@ func (w *Worker) leaks(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	owned := w.pool.IDs()
-	found = slices.DeleteFunc(found, func(id string) bool {
-		_, becoming := w.becoming.Load(id)
-		return becoming || slices.Contains(owned, id)
-	})
+	for key := range w.becoming.Range {
+		if sandbox, ok := key.(*runner.Sandbox); ok {
+			owned = append(owned, sandbox.ID())
+		}
+	}
+	found = slices.DeleteFunc(found, func(id string) bool { return slices.Contains(owned, id) })
 	if len(found) == 0 {
 		return 0, nil
 	}

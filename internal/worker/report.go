@@ -33,11 +33,11 @@ func (j *job) cannotStart(err error) {
 	}
 	// A fault of this machine is not held against the job, or one bad worker
 	// would turn a whole backlog into errors.
-	if fault := j.machineFault(j.starting); fault != nil && !j.seat.bound {
-		defer j.capacity.pause()()
-		j.giveBack(fault)
-		j.awaitRepair(j.welcome, fault) // the wait outlasts this job
-		return
+	if !j.seat.bound {
+		if fault := j.health.diagnose(j.starting); fault != nil {
+			j.giveBack(fault)
+			return
+		}
 	}
 	// Nor is one that has just passed. A failed load of an image is remembered for a while.
 	if j.containerdStartedAfter(j.seat.admitted.Add(-failureMemory)) {

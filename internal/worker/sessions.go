@@ -59,10 +59,11 @@ func (w *Worker) makeSession(ctx context.Context, record *queue.SessionRecord) (
 	}
 	leased, err := w.pool.Lease(ctx, base.kind, record.Ref.Tenant)
 	if err != nil {
+		w.health.suspect()
 		return nil, err
 	}
-	w.becoming.Store(leased.Sandbox.ID(), nil)
-	defer w.becoming.Delete(leased.Sandbox.ID())
+	w.becoming.Store(leased.Sandbox, nil)
+	defer w.becoming.Delete(leased.Sandbox)
 	leased.Detach()
 	return leased.Sandbox.Keep(ctx, record.Ref.String(), base.first())
 }

@@ -77,6 +77,21 @@ func (s *stock) want(ids []string) {
 	}
 }
 
+// runtimes returns those of the group's templates that this worker has, with runc first.
+func (s *stock) runtimes(ctx context.Context) (runtimes []string) {
+	s.mu.Lock()
+	wanted := s.wanted
+	s.mu.Unlock()
+	for _, id := range wanted {
+		revision, err := s.revision(ctx, id)
+		if err == nil && revision.Template.Group == s.worker.cfg.Group && s.worker.runner.Supports(revision.Template.Runtime) == nil {
+			runtimes = append(runtimes, revision.Template.Runtime)
+		}
+	}
+	slices.Sort(runtimes)
+	return slices.Compact(runtimes)
+}
+
 // keepWarm also evicts images, but only once it knows those that templates need.
 func (s *stock) keepWarm(ctx context.Context) {
 	var evictor sync.WaitGroup

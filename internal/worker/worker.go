@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -53,11 +52,10 @@ type Worker struct {
 	capacity *capacity
 	stock    *stock
 	acks     *acks
-	// fault has the text of the machine's fault while jobs wait for its end.
-	fault atomic.Value
+	health   *health
 
 	sessions *session.Keeper
-	// becoming has the ids of sandboxes on their way from the pool to a session.
+	// becoming has each *runner.Sandbox on its way from the pool to a session.
 	becoming sync.Map
 	// live has a *liveapi.Job for the queue.Ref of each job in a session.
 	live      sync.Map
@@ -104,7 +102,8 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, e
 	if err != nil {
 		return nil, err
 	}
-	w.pool = warmpool.New[*runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log})
+	w.health = w.newHealth()
+	w.pool = warmpool.New[*runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log, OnNoSandbox: w.health.suspect})
 	w.stock, w.acks = newStock(w, newImages(w, stored, free)), &acks{ledger: w.ledger}
 	w.sessions = w.newKeeper()
 	w.metrics = newMetrics(t, w)
@@ -123,6 +122,7 @@ func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var loops sync.WaitGroup
 	loops.Go(func() { w.stock.keepWarm(background) })
+	loops.Go(func() { w.health.watch(background) })
 	loops.Go(func() { w.acks.run(background) })
 
 	var err error
@@ -154,8 +154,13 @@ func (w *Worker) Prepare(ctx context.Context, revisionID, tenant string) error {
 	return err
 }
 
-// Ready reports whether the worker can reach Redis and NATS.
-func (w *Worker) Ready(ctx context.Context) error { return w.backend.Ping(ctx) }
+// Ready reports whether the worker can start jobs, and reach Redis and NATS.
+func (w *Worker) Ready(ctx context.Context) error {
+	if fault := w.health.fault(); fault != nil {
+		return fault
+	}
+	return w.backend.Ping(ctx)
+}
 
 func (w *Worker) close() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
