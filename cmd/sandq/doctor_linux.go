@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -13,16 +14,18 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/devstack"
+	"github.com/sandq/sandq/internal/worker"
 )
 
 func doctorCommand() *cobra.Command {
-	return &cobra.Command{
+	var dir string
+	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run sandboxes, and that the dispatcher can run a job",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (verdict error) {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			for _, check := range append(devstack.Checks(""), fleetChecks(cmd.Context())...) {
+			for _, check := range slices.Concat(devstack.Checks(""), devstack.WorkerNotes(dir), fleetChecks(cmd.Context())) {
 				switch {
 				case check.Problem == nil:
 					fmt.Fprintf(table, "ok\t%s\t%s\n", check.Name, printable(check.Found))
@@ -39,6 +42,8 @@ func doctorCommand() *cobra.Command {
 			return verdict
 		},
 	}
+	cmd.Flags().StringVar(&dir, "worker-dir", worker.DefaultDir, "the folder that a worker on this machine has as its --dir")
+	return cmd
 }
 
 // fleetChecks runs one job on the dispatcher that the other commands would use.

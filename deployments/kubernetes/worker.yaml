@@ -25,6 +25,12 @@ spec:
       enableServiceLinks: false
       # SIGTERM drains it. This must be at least 30 s more than its drain timeout.
       terminationGracePeriodSeconds: 360
+      # All sandboxes would share these two quotas. Each job's memory limit bounds its pipes and watches.
+      initContainers:
+        - name: quotas
+          image: sandq-worker
+          command: [sh, -c, "cd /proc/sys/fs && echo 0 >pipe-user-pages-soft && echo 2147483647 >epoll/max_user_watches"]
+          securityContext: {privileged: true}
       containers:
         - name: worker
           image: sandq-worker
@@ -47,7 +53,8 @@ spec:
           volumeMounts:
             - {name: sockets, mountPath: /run/containerd}
             - {name: snapshots, mountPath: /var/lib/containerd}
-            - {name: state, mountPath: /var/lib/sandq}
+            # Where the node mounts /var noexec, containerd must see the tmpfs that the worker mounts here.
+            - {name: state, mountPath: /var/lib/sandq, mountPropagation: Bidirectional}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: devices, mountPath: /dev}
       volumes:

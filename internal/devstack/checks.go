@@ -26,7 +26,7 @@ type Check struct {
 
 // Checks looks at this machine. The guest is looked for if its path is empty.
 func Checks(guest string) []Check {
-	checks := []Check{checkRoot(), checkKernel(), checkCgroups(), checkUserNamespaces(), checkLoop()}
+	checks := []Check{checkRoot(), checkKernel(), checkCgroups(), checkUserNamespaces(), checkHostIDs(), checkLoop()}
 	for _, p := range [][2]string{
 		{"containerd", "containerd"}, {"containerd-shim-runc-v2", "containerd"}, {"runc", "runc"}, {"redis-server", "redis-server"},
 	} {
@@ -101,6 +101,25 @@ func checkUserNamespaces() Check {
 		check.Problem = errors.New("user namespaces are off: run \"sysctl user.max_user_namespaces=15000\"")
 	}
 	return check
+}
+
+func checkHostIDs() Check {
+	return Check{Name: "host ids", Found: "unused", Problem: runner.CheckHostIDs("/etc")}
+}
+
+// WorkerNotes looks for what would limit a worker that has the folder dir, without keeping it from running.
+func WorkerNotes(dir string) []Check {
+	folder := Check{Name: "worker's folder", Found: dir, Optional: true}
+	if runner.Noexec(dir) {
+		folder.Problem = fmt.Errorf("%s is mounted noexec: a worker in a container needs bidirectional mount propagation there, "+
+			"and with --backend process a job cannot run a program that it brings or builds; for that, choose another folder with --dir", dir)
+	}
+	quotas := Check{Name: "shared quotas", Found: "lifted", Optional: true}
+	if most, err := os.ReadFile("/proc/sys/fs/pipe-user-pages-soft"); err == nil && strings.TrimSpace(string(most)) != "0" {
+		quotas.Problem = errors.New("all sandboxes share the quotas of pipe buffers and epoll watches: " +
+			"run \"sysctl fs.pipe-user-pages-soft=0 fs.epoll.max_user_watches=2147483647\"")
+	}
+	return []Check{folder, quotas}
 }
 
 func checkLoop() Check {
