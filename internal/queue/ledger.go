@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -42,7 +44,7 @@ type Ledger struct {
 	beats *redis.Client
 }
 
-// Open connects, and checks that this release can read what is stored.
+// Open connects, and checks that Redis is new enough and that this release can read what is stored.
 func Open(ctx context.Context, redisURL string) (*Ledger, error) {
 	redisURL, watchers, err := cutSentinels(redisURL)
 	if err != nil {
@@ -62,7 +64,10 @@ func Open(ctx context.Context, redisURL string) (*Ledger, error) {
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	l := &Ledger{options: *options, sentinels: watchers}
 	l.client, l.beats = l.newClient(64), l.newClient(2)
-	if err := l.checkFormat(ctx); err != nil {
+	if err = l.checkVersion(ctx); err == nil {
+		err = l.checkFormat(ctx)
+	}
+	if err != nil {
 		l.Close()
 		if refusal, ok := errors.AsType[sentinelRefusal](err); ok {
 			err = refusal // no wait will mend it
@@ -104,21 +109,26 @@ func (l *Ledger) Close() {
 // newerInScript matches a script's refusal of a record that a later release wrote.
 var newerInScript = regexp.MustCompile(`(job|session) \S+ has format version (\d+)`)
 
+// scriptWrapper matches what Redis 6.2 puts before the refusal of a command in a script.
+var scriptWrapper = regexp.MustCompile(`^ERR Error running script .*?@user_script: ?\d+: -`)
+
+// refusedWith reports whether the server's error starts with any of these words.
+func refusedWith(refusal redis.Error, words ...string) bool {
+	text := strings.TrimPrefix(scriptWrapper.ReplaceAllString(refusal.Error(), ""), "ERR ")
+	return slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(text, word) })
+}
+
 // classify marks every error that a later try may not meet as ErrUnavailable or ErrFull.
 func classify(err error) error {
 	if err == nil || errors.Is(err, redis.Nil) {
 		return err
 	}
-	if redis.IsOOMError(err) || redis.HasErrorPrefix(err, "MISCONF") {
+	refusal, fromServer := errors.AsType[redis.Error](err)
+	if fromServer && refusedWith(refusal, "OOM ", "MISCONF") {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	if _, fromServer := errors.AsType[redis.Error](err); !fromServer {
+	if !fromServer || refusedWith(refusal, "LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS", "max number of clients") {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	for _, passing := range []string{"LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS", "max number of clients"} {
-		if redis.HasErrorPrefix(err, passing) {
-			return fmt.Errorf("%w: %w", ErrUnavailable, err)
-		}
 	}
 	if found := newerInScript.FindStringSubmatch(err.Error()); found != nil {
 		return &codec.VersionError{What: "a " + found[1], Got: int(integer(found[2])), Newest: FormatVersion}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/sandq/sandq/internal/version"
 )
 
 // ErrFull means that Redis has no room for a write.
@@ -17,6 +19,21 @@ type UnsafeError struct{ Faults []string }
 func (e *UnsafeError) Error() string {
 	return "this Redis can forget accepted jobs and claims, so a job could vanish or start twice: " +
 		strings.Join(e.Faults, "; ") + ". Correct that, or accept the risk with --allow-unsafe-redis"
+}
+
+// oldestRedis is the first version with SMISMEMBER and counted pops, which the scripts use.
+const oldestRedis = "6.2"
+
+func (l *Ledger) checkVersion(ctx context.Context) error {
+	info, err := l.client.InfoMap(ctx, "server").Result()
+	if err = classify(err); Passing(err) {
+		return err
+	}
+	// A user who may not ask gets no version, and a wrong password shows in the next call.
+	if found := info["Server"]["redis_version"]; version.Before(found, oldestRedis) {
+		return fmt.Errorf("this Redis has version %s, and sandq needs %s or later; upgrade Redis", found, oldestRedis)
+	}
+	return nil
 }
 
 // CheckSettings returns an *UnsafeError unless Redis is set up as the promises need.
