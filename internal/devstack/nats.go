@@ -3,6 +3,7 @@
 package devstack
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ type NATS struct {
 	// Callout makes Token the password of the daemons' user, and has dispatchers
 	// with the Issuer decide on all other clients.
 	Callout bool
+	// MaxStoreBytes is the server's max_file_store. With 0 it has no limit: the streams
+	// have their own, and a server whose limit falls below theirs refuses to change them.
+	MaxStoreBytes int64
 }
 
 const natsUser = "sandq"
@@ -49,9 +53,7 @@ func (n NATS) Start() (stop func(), err error) {
 	options := &server.Options{
 		Host: listenHost(n.Host), Port: n.Port, Authorization: n.Token,
 		JetStream: true, StoreDir: n.Dir, NoSigs: true, DisableJetStreamBanner: true,
-		// The streams have limits of their own. One that followed the free disk
-		// could refuse them after a restart.
-		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
+		JetStreamMaxStore: cmp.Or(n.MaxStoreBytes, 1<<50), JetStreamMaxMemory: 1 << 20,
 	}
 	if n.Callout {
 		options.Authorization, options.Users, options.AuthTimeout = "", []*server.User{{Username: natsUser, Password: n.Token}}, 5

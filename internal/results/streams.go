@@ -69,33 +69,96 @@ func (c Streams) configs(total int64) []jetstream.StreamConfig {
 	return configs
 }
 
-// EnsureStreams creates the streams, or brings them to these settings.
+// EnsureStreams creates the streams, or brings them to these settings. On a server
+// that has become too small for them, it leaves them as they are, and warns.
 func (s *Store) EnsureStreams(ctx context.Context, c Streams) error {
-	total := c.Bytes
-	if total == 0 {
-		total = DefaultStorageBytes
+	before, err := s.existingStreams(ctx)
+	if err != nil {
+		return err
 	}
-	for i := 0; i < len(c.configs(total)); {
-		config := c.configs(total)[i]
-		switch err := s.ensureStream(ctx, config, c.Bytes == 0); {
-		case errors.Is(err, ErrFull) && c.Bytes == 0 && total > minStorageBytes:
-			total /= 2
-		case errors.Is(err, ErrFull):
-			return fmt.Errorf("set up stream %s: %w; lower --storage-mb, or raise the server's max_file_store", config.Name, err)
-		case err != nil:
-			return fmt.Errorf("set up stream %s: %w", config.Name, err)
-		default:
-			i++
+	for total := cmp.Or(c.Bytes, DefaultStorageBytes); ; total /= 2 {
+		configs := c.configs(total)
+		var needed int64
+		for i, config := range configs {
+			if existing, found := before[config.Name]; found && c.Bytes == 0 {
+				configs[i].MaxBytes = existing.Config.MaxBytes
+			}
+			needed += configs[i].MaxBytes
+		}
+		err := s.ensureAll(ctx, configs)
+		if !errors.Is(err, ErrFull) {
+			return err
+		}
+		switch reserved, over := s.overcommitted(ctx); {
+		case over && len(before) == len(configs):
+			s.log.Warn("NATS has less storage than the streams may hold, so they keep their size, retention and replicas, and it may refuse data before they are full",
+				"remedy", raiseStore(reserved)+", and then restart a dispatcher, with a lower --storage-mb if the streams should shrink")
+			return nil
+		case over:
+			return fmt.Errorf("%w; %s", err, raiseStore(max(needed, reserved)))
+		case c.Bytes != 0:
+			return fmt.Errorf("%w; lower --storage-mb, or %s", err, raiseStore(max(needed, reserved)))
+		case total <= minStorageBytes:
+			return fmt.Errorf("%w; %s", err, raiseStore(needed))
 		}
 	}
-	return nil
 }
 
-func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig, keepSize bool) error {
+func (s *Store) ensureAll(ctx context.Context, configs []jetstream.StreamConfig) (err error) {
+	// A stream that shrinks in the first pass may make room for an earlier one in the second.
+	for range 2 {
+		err = nil
+		for _, config := range configs {
+			if failure := s.ensureStream(ctx, config); failure != nil {
+				err = fmt.Errorf("set up stream %s: %w", config.Name, failure)
+			}
+			if err != nil && !errors.Is(err, ErrFull) {
+				return err
+			}
+		}
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// existingStreams returns those that the server has, by name.
+func (s *Store) existingStreams(ctx context.Context) (map[string]*jetstream.StreamInfo, error) {
+	existing := map[string]*jetstream.StreamInfo{}
+	for _, name := range []string{blobsStream, outputStream, resultsStream} {
+		switch stream, err := s.js.Stream(ctx, name); {
+		case err == nil:
+			existing[name] = stream.CachedInfo()
+		case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+			return nil, fmt.Errorf("%w; start the server with -js", err)
+		case !errors.Is(err, jetstream.ErrStreamNotFound):
+			return nil, classify(err)
+		}
+	}
+	return existing, nil
+}
+
+// overcommitted returns the sum of the streams' sizes, and whether that is more than the
+// server has. Such a server serves them, but refuses to change them, even to make them
+// smaller. It does not tell a client its limit, so this asks for a change that changes nothing.
+func (s *Store) overcommitted(ctx context.Context) (reserved int64, over bool) {
+	existing, _ := s.existingStreams(ctx) // the caller has an error to report in any case
+	for _, info := range existing {
+		reserved += info.Config.MaxBytes
+		_, err := s.js.UpdateStream(ctx, info.Config)
+		over = over || errors.Is(classify(err), ErrFull)
+	}
+	return reserved, over
+}
+
+func raiseStore(bytes int64) string {
+	return fmt.Sprintf("restart NATS with a max_file_store of at least %dMB, which may exceed the free disk", (bytes+1<<20-1)>>20)
+}
+
+func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig) error {
 	existing, err := s.js.Stream(ctx, config.Name)
 	switch {
-	case errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return fmt.Errorf("%w; start the server with -js", err)
 	case err == nil:
 		info := existing.CachedInfo()
 		stored, _ := strconv.Atoi(info.Config.Metadata[formatKey])
@@ -103,9 +166,6 @@ func (s *Store) ensureStream(ctx context.Context, config jetstream.StreamConfig,
 			return err
 		}
 		config.Replicas = cmp.Or(config.Replicas, info.Config.Replicas)
-		if keepSize {
-			config.MaxBytes = info.Config.MaxBytes
-		}
 		if config.Name == outputStream {
 			config.MaxAge = max(config.MaxAge, info.Config.MaxAge)
 		}
@@ -143,7 +203,11 @@ func (s *Store) SetOutputAge(ctx context.Context, age time.Duration) error {
 		config.MaxAge = age
 		_, err = s.js.UpdateStream(ctx, config)
 	}
-	return classify(err)
+	if err = classify(err); errors.Is(err, ErrFull) {
+		reserved, _ := s.overcommitted(ctx)
+		return fmt.Errorf("keep output for %s: %w; %s", age, err, raiseStore(reserved))
+	}
+	return err
 }
 
 // Level is how many bytes a stream holds, and how many it may.
