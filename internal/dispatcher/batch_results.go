@@ -94,7 +94,7 @@ func (s *Service) readResults(ctx context.Context, ref queue.BatchRef, cursor re
 	}, nil
 }
 
-// presentFinal returns the jobs up to the first that is not final, or until they fill a page.
+// presentFinal returns the jobs up to the first that is not final, or until they fill a page or the room in memory.
 func (s *Service) presentFinal(ctx context.Context, refs []queue.Ref, withOutput bool) ([]api.Job, error) {
 	jobs := []api.Job{}
 	var size byteCounter
@@ -106,10 +106,15 @@ func (s *Service) presentFinal(ctx context.Context, refs []queue.Ref, withOutput
 		if len(records) < len(some) {
 			return nil, queue.ErrExpired
 		}
-		for _, record := range records {
-			if !record.Status().Final() {
-				return jobs, nil
+		records, needed := nextOfPage(records, withOutput, maxPageBytes-int64(size))
+		if out := callOf(ctx).out; len(jobs) == 0 {
+			if err := out.reserve(ctx, needed); err != nil {
+				return nil, err
 			}
+		} else if !out.tryReserve(needed) { // the jobs so far would be in memory during a wait
+			return jobs, nil
+		}
+		for _, record := range records {
 			job, err := s.present(ctx, record, withOutput)
 			if err == nil {
 				err = size.add(job, record)
@@ -121,8 +126,25 @@ func (s *Service) presentFinal(ctx context.Context, refs []queue.Ref, withOutput
 				return jobs, nil
 			}
 		}
+		if len(records) < len(some) {
+			break
+		}
 	}
 	return jobs, nil
+}
+
+// nextOfPage returns the records up to the first that is not final, or until their
+// output fills what is left of a page, and the size of that output.
+func nextOfPage(records []*queue.Record, withOutput bool, left int64) (_ []*queue.Record, size int64) {
+	for i, record := range records {
+		if !record.Status().Final() || size >= left {
+			return records[:i], size
+		}
+		if withOutput {
+			size += storedBytes(record)
+		}
+	}
+	return records, size
 }
 
 type byteCounter int

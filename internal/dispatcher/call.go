@@ -45,6 +45,8 @@ type call struct {
 	caller auth.Identity
 	// overRate is the refusal of a request above its tenant's rate, unless it is a repeat.
 	overRate *api.Error
+	// out is w, with the room that the reply takes.
+	out *meteredReply
 	// replied is the reply of a success.
 	replied any
 	// release, unless nil, gives back the room of the decoded body.

@@ -28,12 +28,12 @@ type Follower interface {
 // Follow gives a follower all output after a position, and returns the final job.
 //
 // Live messages only wake it. What it passes on is read from storage, so a slow
-// or late follower misses nothing and costs no memory.
+// or late follower misses nothing, and has one chunk in memory at most.
 func (s *Service) Follow(ctx context.Context, ref queue.Ref, from Position, follower Follower) (*api.JobInfo, error) {
 	watch := s.store.Watch(ref.Tenant, ref.ID, true)
 	defer watch.Close()
-	s.confirmWatch(ctx)
-	f := &following{store: s.store, follower: follower, at: from}
+	watch.Confirm(ctx)
+	f := &following{store: s.store, out: callOf(ctx).out, follower: follower, at: from}
 	for {
 		record, err := s.ledger.Get(ctx, ref)
 		switch {
@@ -43,6 +43,9 @@ func (s *Service) Follow(ctx context.Context, ref queue.Ref, from Position, foll
 			return nil, err
 		case record.Status().Final():
 			info, err := f.finish(ctx, record)
+			if err == nil {
+				err = f.out.reserve(ctx, record.Result.ReportBytes)
+			}
 			if err == nil {
 				_, err = s.attachReport(ctx, record, info, math.MaxInt64)
 			}
@@ -61,8 +64,7 @@ func (s *Service) Follow(ctx context.Context, ref queue.Ref, from Position, foll
 			return nil, ctx.Err()
 		case <-s.stopping:
 			return nil, api.NewError(api.CodeUnavailable, "this dispatcher is stopping").RetryAfter(time.Second)
-		case <-watch.Output:
-		case <-watch.Result:
+		case <-watch.News:
 		case <-time.After(ledgerPoll):
 		}
 	}
@@ -70,6 +72,7 @@ func (s *Service) Follow(ctx context.Context, ref queue.Ref, from Position, foll
 
 type following struct {
 	store    *results.Store
+	out      *meteredReply
 	follower Follower
 	at       Position
 	token    string
@@ -92,7 +95,12 @@ func (f *following) pass(chunk *results.Chunk) error {
 }
 
 func (f *following) passAll(ctx context.Context, next func(context.Context, results.Offsets) (*results.Chunk, error), end results.Offsets) error {
+	defer f.out.release()
 	for {
+		left := func(at, end int64) int64 { return min(max(end-at, 0), results.MaxChunkBytes) }
+		if err := f.out.reserve(ctx, max(left(f.at.Stdout, end.Stdout), left(f.at.Stderr, end.Stderr))); err != nil {
+			return err
+		}
 		chunk, err := next(ctx, end)
 		if chunk == nil {
 			return err
@@ -100,6 +108,7 @@ func (f *following) passAll(ctx context.Context, next func(context.Context, resu
 		if err := f.pass(chunk); err != nil {
 			return err
 		}
+		f.out.release()
 	}
 }
 

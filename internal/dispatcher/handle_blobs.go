@@ -9,6 +9,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
 )
 
 func (c *call) digest() (string, error) {
@@ -77,8 +78,19 @@ func (c *call) getBlob() error {
 	if c.r.Method == http.MethodHead {
 		return nil
 	}
-	if _, err := io.Copy(replyWriter{c.w}, content); err != nil {
+	if err := c.sendBlob(content, size); !errors.Is(err, io.EOF) {
 		panic(http.ErrAbortHandler) // the status is sent, so only a broken connection can say it
 	}
 	return nil
+}
+
+// sendBlob takes room for one stored chunk at a time, and returns io.EOF after the last.
+func (c *call) sendBlob(content io.Reader, size int64) (err error) {
+	for left := size; err == nil; left -= results.ObjectChunkBytes {
+		if err = c.out.reserve(c.ctx, min(left, results.ObjectChunkBytes)); err == nil {
+			_, err = io.CopyN(replyWriter{c.w}, content, results.ObjectChunkBytes)
+		}
+		c.out.release()
+	}
+	return err
 }

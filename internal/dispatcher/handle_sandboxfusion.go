@@ -107,7 +107,10 @@ func (t tenantJobs) Cancel(ctx context.Context, id string) error {
 }
 
 func (t tenantJobs) ReadBlob(ctx context.Context, digest string) (data []byte, err error) {
-	content, _, err := t.service.blobs.Open(ctx, t.tenant, digest)
+	content, size, err := t.service.blobs.Open(ctx, t.tenant, digest)
+	if err == nil {
+		err = callOf(ctx).out.reserve(ctx, size)
+	}
 	if err == nil {
 		data, err = io.ReadAll(content)
 	}

@@ -90,6 +90,9 @@ func (s *server) handler() http.Handler {
 func (s *server) serve(r route) http.HandlerFunc {
 	return func(w http.ResponseWriter, request *http.Request) {
 		c := &call{server: s, w: w, r: request, ctx: telemetry.Continue(request.Context(), request.Header.Get("Traceparent"))}
+		c.out = &meteredReply{ResponseWriter: w, call: c}
+		c.w = c.out
+		defer c.out.release()
 		var refusal *api.Error
 		defer func() { c.auditEnd(r, refusal) }() // also after a reply that broke off
 		defer c.letGo()

@@ -17,17 +17,9 @@ import (
 // ledgerPoll is how often a waiter asks the ledger, in case NATS dropped the result.
 const ledgerPoll = time.Second
 
-// maxReplyBytes bounds the output of the large jobs that are in memory at once.
-const maxReplyBytes = 256 << 20
-
 // Get returns a job.
 func (s *Service) Get(ctx context.Context, ref queue.Ref, view View) (*api.Job, error) {
-	return s.observe(ctx, ref, view, func() (*queue.Record, error) {
-		if view.Wait > 0 {
-			s.confirmWatch(ctx)
-		}
-		return s.ledger.Get(ctx, ref)
-	})
+	return s.observe(ctx, ref, view, nil)
 }
 
 // Cancel ends a job that waits, or asks its worker to kill it, and returns the job.
@@ -42,39 +34,51 @@ func (s *Service) Cancel(ctx context.Context, ref queue.Ref, view View) (*api.Jo
 	})
 }
 
-// confirmWatch gives NATS a moment to register new subscriptions. Without it, a
-// result that is published right now would be found only by the next poll.
-func (s *Service) confirmWatch(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-	defer cancel()
-	_ = s.store.Ping(ctx)
+// observe subscribes, calls act unless that is nil, and waits as the view says.
+func (s *Service) observe(ctx context.Context, ref queue.Ref, view View, act func() (*queue.Record, error)) (*api.Job, error) {
+	record, job, err := s.await(ctx, ref, view, act)
+	switch {
+	case errors.Is(err, queue.ErrNotFound):
+		return nil, jobNotFound(ref.ID)
+	case err != nil || job != nil:
+		return job, err
+	}
+	if view.Output {
+		if err := callOf(ctx).out.reserve(ctx, storedBytes(record)); err != nil {
+			return nil, err
+		}
+	}
+	return s.present(ctx, record, view.Output)
 }
 
-// observe subscribes, calls first, and waits as the view says.
-func (s *Service) observe(ctx context.Context, ref queue.Ref, view View, first func() (*queue.Record, error)) (*api.Job, error) {
+// await returns the job's last record, or the whole job if its result message will do.
+func (s *Service) await(ctx context.Context, ref queue.Ref, view View, act func() (*queue.Record, error)) (record *queue.Record, _ *api.Job, err error) {
 	var published <-chan *results.Message
 	if view.Wait > 0 {
 		watch := s.store.Watch(ref.Tenant, ref.ID, false)
 		defer watch.Close()
-		published = watch.Result
+		if published = watch.Result; act == nil {
+			watch.Confirm(ctx)
+		}
 	}
-	record, err := first()
-	if errors.Is(err, queue.ErrNotFound) {
-		return nil, jobNotFound(ref.ID)
+	if act != nil {
+		record, err = act()
+	} else {
+		record, err = s.ledger.Get(ctx, ref)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for deadline := time.Now().Add(view.Wait); !record.Status().Final() && time.Until(deadline) > 0; {
 		select {
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, nil, ctx.Err()
 		case <-s.stopping:
 			deadline = time.Now()
 		case <-time.After(min(ledgerPoll, time.Until(deadline))):
 		case msg := <-published:
 			if job := s.fromMessage(ctx, msg, record, view); job != nil {
-				return job, nil
+				return nil, job, nil
 			}
 		}
 		// The job was accepted, so an outage of Redis must not turn the reply into an error.
@@ -82,13 +86,18 @@ func (s *Service) observe(ctx context.Context, ref queue.Ref, view View, first f
 			record = latest
 		}
 	}
-	return s.present(ctx, record, view.Output)
+	return record, nil, nil
 }
 
-// fromMessage returns the job if its result message has just what the view needs.
+// fromMessage returns the job if its result message has just what the view needs, and there is room for it now.
 func (s *Service) fromMessage(ctx context.Context, msg *results.Message, record *queue.Record, view View) *api.Job {
+	out := callOf(ctx).out
+	if !view.Output || !out.tryReserve(int64(len(msg.Data))) {
+		return nil
+	}
 	result, traceparent, err := results.DecodeResult(msg)
-	if err != nil || !view.Output || !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
+	if err != nil || !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
+		out.release()
 		return nil
 	}
 	_, span := s.tracer.Start(telemetry.Continue(ctx, traceparent), "deliver", trace.WithSpanKind(trace.SpanKindConsumer))
@@ -98,12 +107,19 @@ func (s *Service) fromMessage(ctx context.Context, msg *results.Message, record 
 	return job
 }
 
+// storedBytes is the size of a final job's output and report.
+func storedBytes(record *queue.Record) int64 {
+	if !record.Status().Final() {
+		return 0
+	}
+	sealed := record.Output()
+	return sealed.Stdout.Bytes + sealed.Stderr.Bytes + record.Result.ReportBytes
+}
+
+// present returns a job. For one with its output, the caller has reserved storedBytes.
 func (s *Service) present(ctx context.Context, record *queue.Record, withOutput bool) (*api.Job, error) {
 	job := &api.Job{JobInfo: s.describe(ctx, record, nil)}
 	if withOutput && job.Status.Final() {
-		if err := s.reserve(ctx, job.StdoutBytes+job.StderrBytes+record.Result.ReportBytes); err != nil {
-			return nil, err
-		}
 		stdout, stderr, err := s.readOutput(ctx, record, &job.JobInfo, math.MaxInt64)
 		if err != nil {
 			return nil, err
@@ -114,20 +130,6 @@ func (s *Service) present(ctx context.Context, record *queue.Record, withOutput 
 		}
 	}
 	return job, nil
-}
-
-// reserve waits for room in memory for a large job, and holds it until the
-// request ends. Such a job ends its page, so no request waits while it holds.
-func (s *Service) reserve(ctx context.Context, bytes int64) error {
-	if bytes < maxPageBytes {
-		return nil
-	}
-	bytes = min(bytes, maxReplyBytes)
-	if err := s.replies.Acquire(ctx, bytes); err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, func() { s.replies.Release(bytes) })
-	return nil
 }
 
 // describe adds to the record why a job waits, if it waits in vain. It keeps in

@@ -22,14 +22,18 @@ const (
 
 // room bounds the memory that callers can make a dispatcher use.
 type room struct {
-	decoded *semaphore.Weighted
+	decoded                    *semaphore.Weighted
+	usualReplies, largeReplies *replyPool
 
 	mu   sync.Mutex
 	open map[string]int
 }
 
 func newRoom() *room {
-	return &room{decoded: semaphore.NewWeighted(maxDecodedBytes), open: map[string]int{}}
+	return &room{
+		decoded: semaphore.NewWeighted(maxDecodedBytes), open: map[string]int{},
+		usualReplies: newReplyPool(usualPoolBytes), largeReplies: newReplyPool(largePoolBytes),
+	}
 }
 
 // enter counts one more open request of a tenant, until leave is called.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/auth"
@@ -43,8 +42,6 @@ type Service struct {
 	catalog *catalog
 	gate    *gate
 	workers workerLinks
-	// replies is the room for the output of large jobs.
-	replies *semaphore.Weighted
 	// name tells this dispatcher from the others.
 	name string
 	// outboxDue and eventsDue ask for a pass over the results and the events now.
@@ -71,7 +68,6 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Service, er
 		cfg: cfg, telemetry: t, log: t.Log, tracer: t.Tracer,
 		backend: b, ledger: b.Ledger, store: b.Results, blobs: b.Blobs,
 		catalog: newCatalog(cfg, b, t.Log), gate: new(gate), workers: newWorkerLinks(b.Results), name: api.NewID(),
-		replies:   semaphore.NewWeighted(maxReplyBytes),
 		outboxDue: make(chan struct{}, 1), eventsDue: make(chan struct{}, 1), stopping: make(chan struct{}),
 	}
 	s.keys = auth.NewKeyring(cfg.Tokens, b.Ledger, time.Now)

@@ -65,7 +65,7 @@ func (c *capture) kept() int64 { return c.taken + int64(len(c.pending)) }
 // take returns the next chunk and its offset. Until the stream has ended it
 // holds back half a character, so that each chunk of a text is text.
 func (c *capture) take(ended bool) ([]byte, int64) {
-	n := min(len(c.pending), maxChunkBytes)
+	n := min(len(c.pending), MaxChunkBytes)
 	if n < len(c.pending) || !ended {
 		for cut := n - 1; cut >= max(n-utf8.UTFMax+1, 0); cut-- {
 			if utf8.RuneStart(c.pending[cut]) {

@@ -43,13 +43,13 @@ func TestCaptureKeepsTheSameBytesHoweverTheyAreWritten(t *testing.T) {
 }
 
 func TestEveryChunkOfATextIsText(t *testing.T) {
-	text := []byte(strings.Repeat("a€😀", maxChunkBytes/3))
+	text := []byte(strings.Repeat("a€😀", MaxChunkBytes/3))
 	c := newCapture(api.Stdout, 1<<30, api.KeepHead)
 	var got []byte
 	for _, piece := range [][]byte{text[:2], text[2:7], text[7:]} {
 		c.write(piece)
 		for chunk, _ := c.take(false); len(chunk) > 0; chunk, _ = c.take(false) {
-			if got = append(got, chunk...); !utf8.Valid(chunk) || len(chunk) > maxChunkBytes {
+			if got = append(got, chunk...); !utf8.Valid(chunk) || len(chunk) > MaxChunkBytes {
 				t.Fatalf("the chunk of %d bytes that ends at %d is too long or splits a character", len(chunk), len(got))
 			}
 		}

@@ -7,14 +7,13 @@ import (
 	"os"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
 )
 
 // conn is one end of a byte stream. As with TCP, a write succeeds once it is on
 // its way, and all that arrived before a break can still be read.
 type conn struct {
-	nats          *nats.Conn
+	nats          *carrier
+	carriers      *carriers
 	local, remote address
 	// writing keeps each Write whole, and sending keeps frames in order.
 	writing, sending sync.Mutex
@@ -28,8 +27,8 @@ type conn struct {
 	inbox bytes.Buffer
 	// ours is the state of this end, and theirs the last that the peer told.
 	ours, theirs state
-	// granted is ours.consumed as the peer last heard it.
-	granted uint64
+	// granted is ours.consumed as the peer last heard it, and lastPulse as it was at the last pulse.
+	granted, lastPulse uint64
 	// quiet counts the pulses since the peer's last frame.
 	quiet           int
 	broken          error
@@ -63,12 +62,31 @@ func (c *conn) take(p []byte) (n int, grant bool, err error) {
 		case c.inbox.Len() > 0 || len(p) == 0:
 			n, _ = c.inbox.Read(p)
 			c.ours.consumed += uint64(n)
-			return n, c.ours.consumed-c.granted >= window/4, nil
+			if grant = c.ours.consumed-c.granted >= c.ours.window()/4; grant && c.inbox.Len() == 0 {
+				c.widen()
+			}
+			return n, grant, nil
 		case c.theirs.flags&flagEOF != 0:
 			return 0, false, io.EOF
 		case c.broken != nil:
 			return 0, false, c.broken
 		}
+	}
+}
+
+// widen takes a wide window, if there is one, for a reader that keeps up. The caller holds the lock.
+func (c *conn) widen() {
+	if c.ours.flags&flagNarrow != 0 && c.carriers.takeWindow() {
+		c.ours.flags &^= flagNarrow
+	}
+}
+
+// narrow gives back a wide window with its memory. The caller holds the lock, and needs nothing in the inbox.
+func (c *conn) narrow() {
+	c.inbox = bytes.Buffer{}
+	if c.ours.flags&flagNarrow == 0 {
+		c.ours.flags |= flagNarrow
+		c.carriers.returnWindow()
 	}
 }
 
@@ -101,8 +119,8 @@ func (c *conn) room() (int, error) {
 			return 0, os.ErrDeadlineExceeded
 		case c.broken != nil:
 			return 0, c.broken
-		case unread < window:
-			return int(window - unread), nil
+		case unread < c.theirs.window():
+			return int(c.theirs.window() - unread), nil
 		}
 	}
 }
@@ -116,7 +134,7 @@ func (c *conn) CloseWrite() error {
 func (c *conn) Close() error {
 	c.change(func() {
 		c.ours.flags |= flagEOF | flagClosed
-		c.inbox = bytes.Buffer{}
+		c.narrow()
 	})
 	_ = c.send(nil) // without it, the peer finds out at its next pulse
 	c.change(func() { c.fail(net.ErrClosed) })

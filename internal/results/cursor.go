@@ -20,6 +20,8 @@ const directTimeout = time.Second
 type cursor struct {
 	store           *Store
 	stream, subject string
+	// chunkBytes is the most that one of the messages holds.
+	chunkBytes int64
 	// since, if set, is when the first message of interest was stored at the earliest.
 	since time.Time
 	// sequence is that of the last message read.
@@ -88,8 +90,5 @@ func (c *cursor) ask(ctx context.Context, call string, timeout time.Duration) (*
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	msg, err := c.store.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+call+c.stream, request)
-	return msg, classify(err)
+	return c.store.fetches.request(ctx, jetstream.DefaultAPIPrefix+call+c.stream, request, c.chunkBytes, timeout)
 }

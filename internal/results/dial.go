@@ -11,8 +11,8 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
-// backlog bounds the calls that wait for Accept. Later ones time out.
-const backlog = 1024
+// backlog bounds the calls that wait for Accept, above what one tenant may have open. Later ones time out.
+const backlog = 1 << 15
 
 // ErrNoListener means that no worker with that id is connected to NATS.
 var ErrNoListener = errors.New("the worker does not listen")
@@ -36,7 +36,8 @@ func (s *Store) Dial(ctx context.Context, workerID string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = s.conn.RequestWithContext(ctx, listenSubject(workerID), []byte(id)); err != nil {
+	// On the stream's own connection, the call cannot overtake the subscription.
+	if _, err = c.nats.RequestWithContext(ctx, listenSubject(workerID), []byte(id)); err != nil {
 		_ = c.Close()
 		if errors.Is(err, nats.ErrNoResponders) {
 			return nil, ErrNoListener
@@ -92,7 +93,7 @@ func (l *listener) answer(call *nats.Msg) *conn {
 	if err != nil {
 		return nil
 	}
-	if call.Respond(nil) != nil {
+	if c.nats.Publish(call.Reply, nil) != nil {
 		_ = c.Close()
 		return nil
 	}

@@ -5,3 +5,6 @@ var (
 	TokenAt             = tokenAt
 	StoredOutputSubject = storedOutputSubject
 )
+
+// FlushWatch is Confirm without its hurry.
+func FlushWatch(w *Watch) error { return w.link.Flush() }

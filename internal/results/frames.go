@@ -16,9 +16,11 @@ import (
 // grant or EOF is made good by the next frame, and lost data shows as a gap.
 const (
 	// window bounds the bytes of one direction that are sent and not yet read.
-	window      = 512 << 10
-	frameBytes  = 64 << 10
-	headerBytes = 1 + 8 + 8
+	window = 512 << 10
+	// narrowWindow takes its place unless the reader has one of the few wide ones.
+	narrowWindow = 32 << 10
+	frameBytes   = 64 << 10
+	headerBytes  = 1 + 8 + 8
 
 	pulse = time.Second
 	// maxQuiet is how many pulses a peer that is still subscribed may miss.
@@ -28,6 +30,7 @@ const (
 const (
 	flagEOF    = 1 << iota // the sender writes no more
 	flagClosed             // nor does it read
+	flagNarrow             // it takes only narrowWindow
 )
 
 // ErrBroken marks a byte stream that ended without its peer's EOF.
@@ -39,6 +42,14 @@ type state struct {
 	sent, consumed uint64
 }
 
+// window returns how many unread bytes the end with this state takes.
+func (s state) window() uint64 {
+	if s.flags&flagNarrow != 0 {
+		return narrowWindow
+	}
+	return window
+}
+
 func (s state) frame(data []byte) []byte {
 	frame := append(make([]byte, 0, headerBytes+len(data)), s.flags)
 	frame = binary.BigEndian.AppendUint64(frame, s.sent)
@@ -47,10 +58,18 @@ func (s state) frame(data []byte) []byte {
 }
 
 func (s *Store) newConn(local, remote address) (*conn, error) {
-	c := &conn{nats: s.conn, local: local, remote: remote, over: make(chan struct{}), stopped: make(chan struct{})}
-	c.changed = sync.NewCond(&c.mu)
-	subscription, err := s.conn.Subscribe(string(local), func(msg *nats.Msg) { c.change(func() { c.receive(msg.Data) }) })
+	carrier, err := s.carriers.board()
 	if err != nil {
+		return nil, classify(err)
+	}
+	c := &conn{
+		nats: carrier, carriers: &s.carriers, local: local, remote: remote, over: make(chan struct{}), stopped: make(chan struct{}),
+		ours: state{flags: flagNarrow}, theirs: state{flags: flagNarrow},
+	}
+	c.changed = sync.NewCond(&c.mu)
+	subscription, err := carrier.Subscribe(string(local), func(msg *nats.Msg) { c.change(func() { c.receive(msg.Data) }) })
+	if err != nil {
+		s.carriers.leave(carrier)
 		return nil, classify(err)
 	}
 	go c.beat(subscription)
@@ -124,6 +143,7 @@ func (c *conn) beat(subscription *nats.Subscription) {
 		select {
 		case <-c.over:
 			_ = subscription.Unsubscribe() // it fails only if the connection is closed
+			c.carriers.leave(c.nats)
 			return
 		case <-ticker.C:
 		}
@@ -131,6 +151,10 @@ func (c *conn) beat(subscription *nats.Subscription) {
 			if c.quiet++; c.quiet > maxQuiet {
 				c.fail(fmt.Errorf("%w: the peer was silent for %s", ErrBroken, maxQuiet*pulse))
 			}
+			if c.ours.consumed == c.lastPulse && c.inbox.Len() == 0 {
+				c.narrow()
+			}
+			c.lastPulse = c.ours.consumed
 		})
 		_ = c.send(nil) // a failure closes over
 	}

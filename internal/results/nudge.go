@@ -8,6 +8,8 @@ func (s *Store) Nudge(incarnation string) { _ = s.conn.Publish(nudgeSubject(inca
 
 // Nudges returns a worker's nudges, and the function that ends them.
 func (s *Store) Nudges(incarnation string) (<-chan *Message, func()) {
-	w := new(Watch)
-	return w.subscribe(s, nudgeSubject(incarnation)), w.Close
+	nudges := make(chan *Message, 1)
+	// Both calls fail only if the connection is closed.
+	subscription, _ := s.conn.ChanSubscribe(nudgeSubject(incarnation), nudges)
+	return nudges, func() { _ = subscription.Unsubscribe() }
 }

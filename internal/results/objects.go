@@ -15,14 +15,15 @@ import (
 // An object is the content of a blob: messages on one subject, each with its
 // offset in a header. JetStream's own object store would make a consumer per read.
 const (
-	objectChunkBytes = 512 << 10
+	// ObjectChunkBytes is how much of an object is read at a time.
+	ObjectChunkBytes = 512 << 10
 	offsetHeader     = "Sandq-Offset"
 )
 
 // WriteObject stores content under a new name, and returns its size. An error
 // of the reader is returned as it is.
 func (s *Store) WriteObject(ctx context.Context, name string, content io.Reader) (int64, error) {
-	buf := make([]byte, objectChunkBytes)
+	buf := make([]byte, ObjectChunkBytes)
 	var size int64
 	for {
 		n, readErr := fill(content, buf)
@@ -58,6 +59,11 @@ func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, e
 	if size == 0 {
 		return true, nil
 	}
+	// Its replies are small, but the server drops calls of all clients once too many are waiting.
+	if err := s.fetches.acquire(ctx, MaxChunkBytes); err != nil {
+		return false, err
+	}
+	defer s.fetches.room.Release(MaxChunkBytes)
 	// A handle is not safe for concurrent calls of Info, so this has its own.
 	stream, err := s.js.Stream(ctx, blobsStream)
 	if err != nil {
@@ -68,12 +74,12 @@ func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, e
 	if err != nil {
 		return false, classify(err)
 	}
-	return int64(info.State.Subjects[subject]) == (size+objectChunkBytes-1)/objectChunkBytes, nil
+	return int64(info.State.Subjects[subject]) == (size+ObjectChunkBytes-1)/ObjectChunkBytes, nil
 }
 
 // ReadObject returns a reader of exactly size bytes, or of ErrMissing.
 func (s *Store) ReadObject(ctx context.Context, name string, size int64) io.Reader {
-	return &objectReader{ctx: ctx, cursor: cursor{store: s, stream: blobsStream, subject: blobsPrefix + name}, size: size}
+	return &objectReader{ctx: ctx, cursor: cursor{store: s, stream: blobsStream, subject: blobsPrefix + name, chunkBytes: ObjectChunkBytes}, size: size}
 }
 
 type objectReader struct {
@@ -99,7 +105,9 @@ func (r *objectReader) Read(p []byte) (int, error) {
 		r.fetched += int64(len(msg.Data))
 	}
 	n := copy(p, r.chunk)
-	r.chunk = r.chunk[n:]
+	if r.chunk = r.chunk[n:]; len(r.chunk) == 0 {
+		r.chunk = nil // a reader that waits keeps no memory
+	}
 	return n, nil
 }
 

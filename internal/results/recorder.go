@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	maxChunkBytes = 256 << 10
+	// MaxChunkBytes is the most output that one stored message has.
+	MaxChunkBytes = 256 << 10
 	// MaxMessageOutput is how much of each stream a result message carries.
 	MaxMessageOutput = 256 << 10
 	// MaxInlineOutput is the most output, of both streams together, that goes
@@ -168,7 +169,7 @@ func (r *Recorder) send(ctx context.Context) {
 // stores before it publishes, so whoever is woken by a chunk can replay it.
 func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more bool) {
 	r.mu.Lock()
-	more = len(c.pending) > maxChunkBytes
+	more = len(c.pending) > MaxChunkBytes
 	chunk, offset := c.take(ended)
 	r.mu.Unlock()
 	if len(chunk) == 0 {

@@ -41,7 +41,7 @@ type Replay struct {
 // Replay starts at an offset in the output of the attempt with this token.
 func (s *Store) Replay(token string, from Offsets) *Replay {
 	return &Replay{At: from, token: token, cursor: cursor{
-		store: s, stream: outputStream, subject: storedOutputSubject(token), since: earliestOutput(token),
+		store: s, stream: outputStream, subject: storedOutputSubject(token), chunkBytes: MaxChunkBytes, since: earliestOutput(token),
 	}}
 }
 

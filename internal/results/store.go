@@ -11,12 +11,16 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sandq/sandq/internal/version"
 )
 
 const (
@@ -33,42 +37,54 @@ var (
 	ErrMissing = errors.New("JetStream no longer has the data")
 )
 
-// Store is a connection to NATS. It is safe for concurrent use.
+// oldestNATS is the first version whose direct gets take a start time.
+const oldestNATS = "2.11"
+
+// leastPayload is the max_payload that a result message may need.
+const leastPayload = 1 << 20
+
+// Store is a daemon's connections to NATS. It is safe for concurrent use.
+//
+// NATS drops a connection for which it has 64 MiB waiting. So the main one gets only
+// small messages and a bounded number of stored ones. What others send at their own
+// pace, to byte streams and to watches, comes by connections of its own.
 type Store struct {
 	conn   *nats.Conn
 	js     jetstream.JetStream
 	log    *slog.Logger
-	closed chan struct{}
+	closed <-chan struct{}
+	// url and options are what the other connections are made from.
+	url     string
+	options []nats.Option
+
+	fetches  fetches
+	carriers carriers
+	watches  watches
 
 	mu      sync.Mutex
 	streams map[string]jetstream.Stream
 }
 
-// Open connects. After that it reconnects for ever.
+// Open connects, and checks that the server will do. After that it reconnects for ever.
 func Open(natsURL, name string, log *slog.Logger) (*Store, error) {
-	s := &Store{log: log, closed: make(chan struct{}), streams: map[string]jetstream.Stream{}}
 	natsURL, secure, err := cutTLS(natsURL)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := nats.Connect(natsURL,
+	s := &Store{log: log, url: natsURL, streams: map[string]jetstream.Stream{}}
+	s.options = []nats.Option{
 		nats.Name(name), secure,
 		nats.MaxReconnects(-1), nats.ReconnectWait(retryPause), nats.IgnoreAuthErrorAbort(),
-		nats.PingInterval(5*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(callTimeout),
+		nats.PingInterval(5 * time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(callTimeout),
 		// Whatever must arrive is sent again by its owner, so nothing waits here for a reconnect.
 		nats.ReconnectBufSize(-1),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			if err != nil {
-				log.Warn("lost the connection to NATS", "error", err)
-			}
-		}),
-		nats.ReconnectHandler(func(*nats.Conn) { log.Info("reconnected to NATS") }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			if !errors.Is(err, nats.ErrSlowConsumer) { // watchers drop messages on purpose
 				log.Warn("NATS reported an error", "error", err)
 			}
 		}),
-		nats.ClosedHandler(func(*nats.Conn) { close(s.closed) }))
+	}
+	main, err := s.connect(natsURL, "calls")
 	if err != nil {
 		if withSecret, ok := errors.AsType[*url.Error](err); ok {
 			return nil, fmt.Errorf("read the NATS URL: %w; write it as nats://[TOKEN@]HOST:PORT", withSecret.Err)
@@ -80,12 +96,61 @@ func Open(natsURL, name string, log *slog.Logger) (*Store, error) {
 		}
 		return nil, fmt.Errorf("connect to NATS at %s: %w", PublicURL(natsURL), err)
 	}
-	s.conn = conn
-	if s.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout)); err != nil {
+	s.conn, s.closed = main.Conn, main.closed
+	s.fetches = fetches{conn: s.conn, room: semaphore.NewWeighted(maxFetchBytes)}
+	s.carriers.connect = func() (*link, error) { return s.connectAgain("streams") }
+	s.watches.connect = func() (*link, error) { return s.connectAgain("watches", nats.RetryOnFailedConnect(true)) }
+	if err = s.checkServer(); err == nil {
+		s.js, err = jetstream.New(s.conn, jetstream.WithDefaultTimeout(callTimeout))
+	}
+	if err != nil {
 		s.Close()
-		return nil, err
+		return nil, fmt.Errorf("connect to NATS at %s: %w", PublicURL(natsURL), err)
 	}
 	return s, nil
+}
+
+func (s *Store) checkServer() error {
+	if found := s.conn.ConnectedServerVersion(); version.Before(found, oldestNATS) {
+		return fmt.Errorf("the server has version %s, and sandq needs %s or later; upgrade NATS", found, oldestNATS)
+	}
+	if found := s.conn.MaxPayload(); found < leastPayload {
+		return fmt.Errorf("the server has a max_payload of %d bytes, and sandq needs %d; raise it in the server's configuration", found, leastPayload)
+	}
+	return nil
+}
+
+// link is one connection.
+type link struct {
+	*nats.Conn
+	// closed is closed after its last callback.
+	closed chan struct{}
+}
+
+func (s *Store) connect(natsURL, purpose string, more ...nats.Option) (l *link, err error) {
+	l = &link{closed: make(chan struct{})}
+	l.Conn, err = nats.Connect(natsURL, slices.Concat(s.options, more, []nats.Option{
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				s.log.Warn("lost the connection to NATS", "for", purpose, "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) { s.log.Info("reconnected to NATS", "for", purpose) }),
+		nats.ClosedHandler(func(*nats.Conn) { close(l.closed) }),
+	})...)
+	return l, err
+}
+
+// connectAgain makes one more connection. It first tries the server of the main one,
+// which is alive even if all those in the URL are not.
+func (s *Store) connectAgain(purpose string, more ...nats.Option) (*link, error) {
+	return s.connect(s.conn.ConnectedUrl()+","+s.url, purpose, append(more, nats.DontRandomize())...)
+}
+
+// close sends what is buffered and disconnects.
+func (l *link) close() {
+	l.Close()
+	<-l.closed
 }
 
 // PublicURL returns a list of NATS URLs without their credentials and files.
@@ -118,8 +183,11 @@ func (s *Store) Ping(ctx context.Context) error {
 
 // Close sends what is buffered and disconnects.
 func (s *Store) Close() {
+	s.watches.close()
+	s.carriers.close()
 	s.conn.Close()
 	<-s.closed
+	s.fetches.settling.Wait()
 }
 
 // store adds a message to the stream that takes its subject.

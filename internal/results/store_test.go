@@ -20,6 +20,7 @@ func TestWatchHearsOnlyItsOwnResult(t *testing.T) {
 	f := newFixture(t, usualStreams)
 	watch := f.Watch("team", "row-job", false)
 	defer watch.Close()
+	must(t, results.FlushWatch(watch))
 	const traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	for _, c := range []struct {
 		kept               int64

@@ -1,7 +1,10 @@
 package results
 
 import (
+	"context"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -11,11 +14,14 @@ import (
 
 // Watch hears of one job. Messages can be missed, so a watcher also asks the ledger.
 type Watch struct {
-	// Output gets a value when there is more output, if that was asked for.
-	Output <-chan *Message
-	Result <-chan *Message
+	// News gets a value when there is more output or a result, if output was asked for.
+	News chan struct{}
+	// Result gets the result otherwise. All who watch the job share the message.
+	Result chan *Message
 
-	subscriptions []*nats.Subscription
+	watches  *watches
+	link     *link
+	subjects []string
 }
 
 // Message is a message as it arrived.
@@ -24,31 +30,108 @@ type Message = nats.Msg
 // Watch subscribes to a job's result, and to its output too if asked. It needs
 // a Close. While NATS is away it takes effect on the reconnect.
 func (s *Store) Watch(tenant, id string, output bool) *Watch {
-	w := new(Watch)
 	// A wildcard makes the server go through its whole cache of subjects, so only a batch's row gets one.
 	batch := ""
 	if strings.HasPrefix(id, "row-") {
 		batch = "*"
 	}
-	w.Result = w.subscribe(s, api.ResultSubject(tenant, batch, id))
+	w := &Watch{watches: &s.watches, subjects: []string{api.ResultSubject(tenant, batch, id)}}
 	if output {
-		w.Output = w.subscribe(s, api.OutputSubject(tenant, id))
+		w.News, w.subjects = make(chan struct{}, 1), append(w.subjects, api.OutputSubject(tenant, id))
+	} else {
+		w.Result = make(chan *Message, 1)
 	}
+	s.watches.add(w)
 	return w
 }
 
-func (w *Watch) subscribe(s *Store, subject string) <-chan *Message {
-	messages := make(chan *Message, 1)
-	if subscription, err := s.conn.ChanSubscribe(subject, messages); err == nil {
-		w.subscriptions = append(w.subscriptions, subscription)
+// Confirm gives NATS a moment to register the subscriptions. Without it, a
+// result that is published right now would be missed.
+func (w *Watch) Confirm(ctx context.Context) {
+	if w.link != nil && w.link.IsConnected() {
+		ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+		_ = w.link.FlushWithContext(ctx)
 	}
-	return messages
 }
 
 // Close unsubscribes.
-func (w *Watch) Close() {
-	for _, subscription := range w.subscriptions {
-		_ = subscription.Unsubscribe() // fails only if the connection is closed
+func (w *Watch) Close() { w.watches.remove(w) }
+
+// watches has one subscription to each subject, however many watch it, so that the
+// server sends each message once. Nothing bounds how much all jobs publish at once,
+// so they have a connection of their own, whose loss only makes watchers hear later.
+type watches struct {
+	connect    func() (*link, error)
+	connecting sync.Once
+	// link is nil if there has been no watch.
+	link *link
+
+	mu     sync.Mutex
+	topics map[string]*topic
+}
+
+type topic struct {
+	subscription *nats.Subscription
+	watchers     map[*Watch]struct{}
+}
+
+func (ws *watches) add(w *Watch) {
+	ws.connecting.Do(func() {
+		if l, err := ws.connect(); err == nil { // it keeps trying by itself while NATS is away
+			ws.link, ws.topics = l, map[string]*topic{}
+		}
+	})
+	if w.link = ws.link; w.link == nil {
+		return
+	}
+	for _, subject := range w.subjects {
+		ws.mu.Lock()
+		t, exists := ws.topics[subject]
+		if !exists {
+			t = &topic{watchers: map[*Watch]struct{}{}}
+			ws.topics[subject] = t
+		}
+		t.watchers[w] = struct{}{}
+		ws.mu.Unlock()
+		if !exists { // the topic lasts at least as long as this watch
+			t.subscription, _ = ws.link.Subscribe(subject, func(msg *Message) { ws.deliver(t, msg) }) // fails only if the connection is closed
+		}
+	}
+}
+
+func (ws *watches) deliver(t *topic, msg *Message) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range t.watchers {
+		select {
+		case w.News <- struct{}{}:
+		case w.Result <- msg:
+		default:
+		}
+	}
+}
+
+func (ws *watches) remove(w *Watch) {
+	for _, subject := range w.subjects {
+		var unwatched *nats.Subscription
+		ws.mu.Lock()
+		if t := ws.topics[subject]; t != nil {
+			if delete(t.watchers, w); len(t.watchers) == 0 {
+				delete(ws.topics, subject)
+				unwatched = t.subscription
+			}
+		}
+		ws.mu.Unlock()
+		if unwatched != nil {
+			_ = unwatched.Unsubscribe() // fails only if the connection is closed
+		}
+	}
+}
+
+func (ws *watches) close() {
+	if ws.connecting.Do(func() {}); ws.link != nil {
+		ws.link.close()
 	}
 }
 

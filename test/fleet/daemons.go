@@ -25,6 +25,8 @@ type Dispatcher struct {
 	Daemon
 	// HTTP is the link from clients.
 	HTTP *Link
+	// Addr is where it listens, past that link.
+	Addr string
 	// front is where clients connect.
 	front string
 }
@@ -62,6 +64,7 @@ func (f *Fleet) NewDispatcher(flags ...string) *Dispatcher {
 	d.describe(f, name, f.program(module+"cmd/dispatcher", ""), []string{
 		"--listen=" + addr, "--config=" + f.path("templates.yaml"), "--worker-expiry=" + cmp.Or(f.cfg.WorkerExpiry, time.Hour).String(),
 	}, f.cfg.DispatcherFlags, flags)
+	d.Addr = addr
 	d.Host, d.ready = host, func() bool { return f.answers("http://" + addr + "/readyz") }
 	f.Dispatchers = append(f.Dispatchers, d)
 	return d

@@ -180,6 +180,9 @@ func (f *Fleet) answers(url string) bool {
 // NATSDir returns the folder in which JetStream stores.
 func (f *Fleet) NATSDir() string { return f.nats.Dir }
 
+// NATSURL returns the address of NATS, past every link.
+func (f *Fleet) NATSURL() string { return f.nats.URL() }
+
 // Processes returns the servers and then the daemons.
 func (f *Fleet) Processes() []*Process {
 	f.mu.Lock()

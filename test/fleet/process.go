@@ -107,6 +107,9 @@ func (p *Process) Running() bool {
 	}
 }
 
+// PID returns the id of the process that was started last.
+func (p *Process) PID() int { return p.get().PID() }
+
 // Ending says how the process ended, with its exit status and its last lines.
 func (p *Process) Ending() string { return p.get().Err().Error() }
 
