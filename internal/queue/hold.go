@@ -19,6 +19,8 @@ type Hold struct {
 	Ref Ref
 	// Token is random, and new for each ticket that the worker gets.
 	Token string
+	// Ticket is the number of that ticket.
+	Ticket int64
 }
 
 // Take notes a worker on the job of a ticket, and returns the job and its encoded spec.
@@ -65,14 +67,15 @@ func (l *Ledger) SetBack(ctx context.Context, hold Hold, cause *api.Error) (*Rec
 	return l.letGo(ctx, hold, "setback", Result{Error: cause})
 }
 
-// Release gives back a job that this worker has not started and never will.
+// Release gives back a job that this worker has not started and never will. A
+// take with its ticket is refused from then on, however late it arrives.
 func (l *Ledger) Release(ctx context.Context, hold Hold) (*Record, error) {
 	return l.letGo(ctx, hold, "release", Result{})
 }
 
 func (l *Ledger) letGo(ctx context.Context, hold Hold, word string, result Result) (*Record, error) {
 	outputLost := api.Status(word).Verdict() && result.Output != nil && result.Output.Lost
-	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " "), outputLost).Result()
+	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " "), outputLost, hold.Ticket).Result()
 	if err != nil {
 		return nil, err
 	}

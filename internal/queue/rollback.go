@@ -17,7 +17,7 @@ func (l *Ledger) History(ctx context.Context) (string, error) {
 }
 
 // Disown ends the holds of an incarnation whose tokens it no longer has, and
-// returns how many jobs that lost. There are some only if Redis has forgotten their ends.
+// returns how many jobs that lost. There are some only if Redis has refused or forgotten their ends.
 func (l *Ledger) Disown(ctx context.Context, incarnation string, has func(token string) bool) (lost int, _ error) {
 	refs, err := l.client.SMembers(ctx, "sandq:held:"+incarnation).Result()
 	if err != nil || len(refs) == 0 {
@@ -45,7 +45,7 @@ func (l *Ledger) Disown(ctx context.Context, incarnation string, has func(token 
 		// If it has ended since the second, the ledger changes nothing.
 		hold, record := Hold{Ref: ParseRef(refs[i]), Token: job.Token}, new(Record)
 		if job.Status == api.StatusRunning {
-			cause := api.NewError(api.CodeWorkerLost, "Redis forgot the job's result when it failed over or restarted")
+			cause := api.NewError(api.CodeWorkerLost, "Redis refused the job's result, or forgot it when it failed over or restarted")
 			record, err = l.Finish(ctx, hold, api.StatusLost, Result{Error: cause})
 		} else {
 			_, err = l.Release(ctx, hold)

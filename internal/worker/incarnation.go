@@ -174,7 +174,7 @@ func (in *incarnation) beat() {
 func (in *incarnation) newJob(welcome context.Context, ticket queue.Ticket, seat *seat) *job {
 	token := results.NewToken()
 	in.tokens.Store(token, nil)
-	return &job{incarnation: in, welcome: welcome, seat: seat, hold: queue.Hold{Ref: ticket.Ref, Token: token}}
+	return &job{incarnation: in, welcome: welcome, seat: seat, hold: queue.Hold{Ref: ticket.Ref, Token: token, Ticket: ticket.Number}}
 }
 
 // track lets a cancel reach the job, until untrack.

@@ -9,13 +9,11 @@ import (
 	"github.com/sandq/sandq/internal/retry"
 )
 
-// mendRollbacks settles what an unsafe Redis can leave behind when it drops its
-// last writes: jobs that would be running for ever, and sessions that only one
-// side knows.
+// mendRollbacks settles the jobs that the ledger has on this worker after it let go
+// of them, which would else be running for ever: Redis has refused their ends for
+// good, or is unsafe and has dropped them. An unsafe Redis can also leave sessions
+// that only one side knows.
 func (in *incarnation) mendRollbacks(tokens *sync.Map) {
-	if !in.cfg.AllowUnsafeRedis {
-		return
-	}
 	has := func(token string) bool {
 		_, found := tokens.Load(token)
 		return found
@@ -23,7 +21,10 @@ func (in *incarnation) mendRollbacks(tokens *sync.Map) {
 	for known := ""; retry.Sleep(in.reporting, queue.HeartbeatInterval); {
 		// Heartbeats report an outage.
 		if lost, _ := in.ledger.Disown(in.reporting, in.id, has); lost > 0 {
-			in.log.Error("Redis has forgotten results, so their jobs are lost", "jobs", lost)
+			in.log.Error("Redis has refused or forgotten results, so their jobs are lost", "jobs", lost)
+		}
+		if !in.cfg.AllowUnsafeRedis {
+			continue
 		}
 		if history, err := in.ledger.History(in.reporting); err == nil && history != known && in.sessions.Reconcile(in.reporting) == nil {
 			known = history

@@ -33,7 +33,7 @@ func TestPromisesHoldThroughChaos(t *testing.T) {
 		t.Fatal("JOBS must be at least 1, and FAULTS at least 0")
 	}
 	f := fleet.Start(t, fleet.Config{Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry, Templates: templates})
-	r := play(t, f, *jobCount, allFaults(f), *faultCount)
+	r := play(t, f, *jobCount, allFaults(t, f), *faultCount)
 	violations := r.check()
 	t.Logf("seed %d\n%s", *seed, r.figures())
 	for _, violation := range violations[:min(len(violations), 30)] {

@@ -5,6 +5,7 @@ package chaos_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"testing"
 	"time"
 
 	"github.com/sandq/sandq/test/fleet"
@@ -12,12 +13,14 @@ import (
 
 // The kinds of fault.
 const (
-	killed     = "SIGKILL"
-	frozen     = "SIGSTOP"
-	terminated = "SIGTERM"
-	cut        = "connections refused"
-	stalled    = "silent partition"
-	dropped    = "dropped replies"
+	killed      = "SIGKILL"
+	frozen      = "SIGSTOP"
+	terminated  = "SIGTERM"
+	cut         = "connections refused"
+	stalled     = "silent partition"
+	dropped     = "dropped replies"
+	drained     = "drain"
+	drainedLate = "drain with late takes"
 )
 
 // fault is one thing that can be done to a process or a link.
@@ -25,9 +28,9 @@ type fault struct {
 	kind   string
 	target fmt.Stringer
 	// ripe, if set, is the moment to wait for. Without an end, the director restarts the process.
-	ripe       func() bool
-	begin, end func()
-	longest    time.Duration
+	ripe              func() bool
+	begin, end        func()
+	shortest, longest time.Duration
 	// worker is set if the fault silences it, and blinding if the fault can delay the news of a death.
 	worker   *fleet.Worker
 	blinding bool
@@ -66,12 +69,13 @@ func crashWhileBusy(w *fleet.Worker) fault {
 	return fault{kind: killed, target: w.Process, ripe: w.Busy, begin: w.Kill, longest: pastExpiry(), worker: w}
 }
 
-func allFaults(f *fleet.Fleet) (faults []fault) {
+func allFaults(t *testing.T, f *fleet.Fleet) (faults []fault) {
 	for _, w := range f.Workers {
 		faults = append(faults, crashWhileBusy(w), crashWhileBusy(w))
 		faults = append(faults, processFaults(w.Process, pastExpiry(), false)...)
 		faults = append(faults, linkFaults(w.ToRedis, pastExpiry(), false)...)
 		faults = append(faults, linkFaults(w.ToNATS, *expiry, false)...)
+		faults = append(faults, startOperator(t, f, w).faults()...)
 	}
 	for _, d := range f.Dispatchers {
 		faults = append(faults, processFaults(d.Process, *expiry, true)...)
@@ -103,6 +107,7 @@ func schedule(random *rand.Rand, faults []fault, count, jobs int) (events []*eve
 		if random.IntN(5) == 0 || e.worker != nil && random.IntN(2) == 0 {
 			e.lasts = e.longest
 		}
+		e.lasts = max(e.lasts, e.shortest)
 		events = append(events, e)
 	}
 	return events

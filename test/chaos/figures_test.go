@@ -41,6 +41,7 @@ func (r *run) figures() string {
 	}
 	for _, w := range r.fleet.Workers {
 		others["times that a worker learnt of its death"] += strings.Count(w.Log(), "has declared this worker dead: killing")
+		others["drains that a worker heard of"] += strings.Count(w.Log(), "takes_jobs=false")
 	}
 	alone, overlapped := r.delays()
 	return fmt.Sprintf("%d jobs in %v: %s\n%d faults: %s\n%s\nfrom SIGKILL until the caller has lost: %s\nthe same during faults of a server or dispatcher: %s",

@@ -68,11 +68,32 @@ func (l *Link) DropReplies() { l.replies.set(dropping) }
 // DropRepliesFrom is DropReplies from the first request on that has all of these words.
 func (l *Link) DropRepliesFrom(words ...string) {
 	l.requests.onData.Store(new(func(data []byte) {
-		if !slices.ContainsFunc(words, func(word string) bool { return !bytes.Contains(data, []byte(word)) }) {
+		if hasAll(data, words) {
 			l.requests.onData.Store(nil)
 			l.DropReplies()
 		}
 	}))
+}
+
+// DelayTakes keeps back every request with which a worker takes a job, until deliver
+// is called. Its other connections to Redis pass. caught counts those requests.
+func (l *Link) DelayTakes() (caught *atomic.Int64, deliver func()) {
+	caught = new(atomic.Int64)
+	due := make(chan struct{})
+	l.requests.onData.Store(new(func(data []byte) {
+		// Of a worker's scripts about a job, only a take, with or without the claim, has four arguments.
+		if hasAll(data, []string{"*7\r\n$7\r\nevalsha", "default:"}) {
+			caught.Add(1)
+			<-due
+		}
+	}))
+	deliver = sync.OnceFunc(func() { close(due) })
+	l.fleet.onClose(deliver)
+	return caught, deliver
+}
+
+func hasAll(data []byte, words []string) bool {
+	return !slices.ContainsFunc(words, func(word string) bool { return !bytes.Contains(data, []byte(word)) })
 }
 
 // Heal ends every fault.

@@ -1,10 +1,13 @@
 -- Takes a worker's last word on a job that it holds, and returns the job as it
 -- then stands. The word is a final status, "setback" or "release".
-local ref, token, word, result, blobs, output_lost = unpack(ARGV)
+local ref, token, word, result, blobs, output_lost, ticket = unpack(ARGV)
 
 local job = owned(ref, token)
 if not job then
-  return record(ref)
+  -- The worker's take may still be on its way. A new ticket makes that one stale.
+  local untaken = word == 'release' and load(ref)
+  if untaken and untaken.ticket == tonumber(ticket) then requeue(ref, untaken, 0) end
+  return reply(record(ref))
 elseif word == 'release' then
   -- The worker never started it, even if it sent a claim that was granted.
   if job.status == 'running' then job.attempts = job.attempts - 1 end
