@@ -20,7 +20,7 @@ const directTimeout = time.Second
 type cursor struct {
 	store           *Store
 	stream, subject string
-	// chunkBytes is the most that one of the messages holds.
+	// chunkBytes is the most that a message is expected to hold.
 	chunkBytes int64
 	// since, if set, is when the first message of interest was stored at the earliest.
 	since time.Time

@@ -3,7 +3,9 @@ package results
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -11,10 +13,13 @@ import (
 )
 
 const (
-	// maxFetchBytes bounds the stored messages that are on their way to a store. A
-	// leader sends them as base64, which makes it a third of what NATS lets wait.
-	maxFetchBytes = 16 << 20
-	// fetchPatience is how long a reader waits for its turn.
+	// maxFetchBytes bounds the stored messages that are on their way to a store. The
+	// replies to its other calls wait behind them.
+	maxFetchBytes = 4 << 20
+	// leastFetchBytes is what any of them counts for. Even if each turns out to be a
+	// whole chunk of output, as base64, they stay below what NATS lets wait.
+	leastFetchBytes = 32 << 10
+	// fetchPatience is how long a reader waits for its turn, and then behind the replies to others.
 	fetchPatience = 30 * time.Second
 )
 
@@ -23,6 +28,8 @@ const (
 type fetches struct {
 	conn *nats.Conn
 	room *semaphore.Weighted
+	// asked counts the requests so far, ended those that are over, and answered those that got a reply.
+	asked, ended, answered atomic.Int64
 	// settling has the requests whose callers have gone.
 	settling sync.WaitGroup
 }
@@ -33,14 +40,31 @@ func (f *fetches) acquire(ctx context.Context, size int64) error {
 	return classify(f.room.Acquire(ctx, size))
 }
 
-// request makes a call whose reply has up to size bytes. The timeout starts with its turn.
+// request makes a call whose reply has up to size bytes.
 func (f *fetches) request(ctx context.Context, subject string, body []byte, size int64, timeout time.Duration) (*nats.Msg, error) {
+	size = max(size, leastFetchBytes)
 	if err := f.acquire(ctx, size); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, fetchPatience)
 	defer cancel()
+	place, answered := f.asked.Add(1), f.answered.Load()
+	defer f.ended.Add(1)
+	// The timeout starts again while replies come that may be ahead of this one, as on a slow link.
+	var check func()
+	check = func() {
+		if now := f.answered.Load(); ctx.Err() == nil && now > answered && f.ended.Load() < place {
+			answered = now
+			time.AfterFunc(timeout, check)
+			return
+		}
+		cancel()
+	}
+	defer time.AfterFunc(timeout, check).Stop()
 	reply, err := f.conn.RequestWithContext(ctx, subject, body)
+	if err == nil {
+		f.answered.Add(1)
+	}
 	if err == nil || ctx.Err() == nil {
 		f.room.Release(size)
 		return reply, classify(err)
@@ -52,5 +76,5 @@ func (f *fetches) request(ctx context.Context, subject string, body []byte, size
 			waiting = f.conn.IsConnected() && errors.Is(f.conn.FlushTimeout(callTimeout), nats.ErrTimeout)
 		}
 	})
-	return nil, classify(err)
+	return nil, classify(fmt.Errorf("no reply to %s: %w", subject, err))
 }

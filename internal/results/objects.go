@@ -60,10 +60,10 @@ func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, e
 		return true, nil
 	}
 	// Its replies are small, but the server drops calls of all clients once too many are waiting.
-	if err := s.fetches.acquire(ctx, MaxChunkBytes); err != nil {
+	if err := s.fetches.acquire(ctx, leastFetchBytes); err != nil {
 		return false, err
 	}
-	defer s.fetches.room.Release(MaxChunkBytes)
+	defer s.fetches.room.Release(leastFetchBytes)
 	// A handle is not safe for concurrent calls of Info, so this has its own.
 	stream, err := s.js.Stream(ctx, blobsStream)
 	if err != nil {
@@ -79,7 +79,7 @@ func (s *Store) HasObject(ctx context.Context, name string, size int64) (bool, e
 
 // ReadObject returns a reader of exactly size bytes, or of ErrMissing.
 func (s *Store) ReadObject(ctx context.Context, name string, size int64) io.Reader {
-	return &objectReader{ctx: ctx, cursor: cursor{store: s, stream: blobsStream, subject: blobsPrefix + name, chunkBytes: ObjectChunkBytes}, size: size}
+	return &objectReader{ctx: ctx, cursor: cursor{store: s, stream: blobsStream, subject: blobsPrefix + name, chunkBytes: min(size, ObjectChunkBytes)}, size: size}
 }
 
 type objectReader struct {

@@ -41,7 +41,7 @@ type Replay struct {
 // Replay starts at an offset in the output of the attempt with this token.
 func (s *Store) Replay(token string, from Offsets) *Replay {
 	return &Replay{At: from, token: token, cursor: cursor{
-		store: s, stream: outputStream, subject: storedOutputSubject(token), chunkBytes: MaxChunkBytes, since: earliestOutput(token),
+		store: s, stream: outputStream, subject: storedOutputSubject(token), since: earliestOutput(token),
 	}}
 }
 
@@ -61,6 +61,7 @@ func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
 }
 
 func (r *Replay) next(ctx context.Context, end Offsets, sealed bool) (*Chunk, error) {
+	r.cursor.chunkBytes = min(max(end.Stdout, end.Stderr), MaxChunkBytes)
 	for !r.At.Reached(end) {
 		stored, err := r.cursor.next(ctx, sealed)
 		if stored == nil {

@@ -26,6 +26,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/test/fleet"
 )
@@ -169,17 +170,27 @@ func fileIn(t *testing.T, c *client.Client, content []byte) string {
 	return "/v1/sessions/" + session.ID + "/files?path=data"
 }
 
-// watch starts the dispatcher afresh, and the neighbour's download, which stays
-// half read. check reads the rest, and looks at what the readers have cost.
+// watch starts the dispatcher afresh, and a slow download for the neighbour. check
+// reads the rest of that, and looks at what the readers have cost.
 func (f crowd) watch(t *testing.T, path string, content []byte) (check func()) {
 	f.dispatcher.Restart()
 	before := len(f.NATS.Log())
 	reply, err := f.open(t.Context(), narrow, f.neighbour, path) //nolint:bodyclose // check closes it
 	testenv.Must(t, err)
+	var got bytes.Buffer
+	var trickling sync.WaitGroup
+	slowly, hurry := context.WithCancel(t.Context())
+	trickling.Go(func() {
+		for retry.Sleep(slowly, time.Second) {
+			_, _ = io.CopyN(&got, reply.Body, 32<<10) // an error comes again below
+		}
+	})
 	return func() {
 		defer reply.Body.Close()
-		if got, err := io.ReadAll(reply.Body); err != nil || !bytes.Equal(got, content) {
-			t.Errorf("the neighbour's download has %d of its %d bytes: %v", len(got), len(content), err)
+		hurry()
+		trickling.Wait()
+		if _, err := got.ReadFrom(reply.Body); err != nil || !bytes.Equal(got.Bytes(), content) {
+			t.Errorf("the neighbour's download has %d of its %d bytes: %v", got.Len(), len(content), err)
 		}
 		if line := regexp.MustCompile(`.*Slow Consumer.*`).FindString(f.NATS.Log()[before:]); line != "" {
 			t.Errorf("NATS says: %s", line)
