@@ -79,6 +79,8 @@ func (r *bare) save(name, code string) (string, error) {
 type outcome struct {
 	succeeded bool
 	output    string
+	// cpu is known only without a sandbox.
+	cpu time.Duration
 }
 
 // run runs a command whose first word is a path, absolute or from dir.
@@ -95,5 +97,6 @@ func (r *bare) run(ctx context.Context, dir string, timeout time.Duration, argv 
 	if _, ended := errors.AsType[*exec.ExitError](err); err != nil && !ended {
 		return outcome{}, err
 	}
-	return outcome{succeeded: err == nil, output: output.String()}, ctx.Err()
+	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	return outcome{succeeded: err == nil, output: output.String(), cpu: cpu}, ctx.Err()
 }

@@ -38,6 +38,7 @@ var scenarios = []scenario{
 	{name: "cost", run: benchCost},
 	{name: "humaneval", run: benchHumanEval, needsData: true},
 	{name: "numpy", run: benchNumpy},
+	{name: "printing", run: benchPrinting},
 	{name: "languages", run: benchLanguages, needsData: true},
 	{name: "batch", run: benchBatch},
 	{name: "cancel", run: benchCancel},

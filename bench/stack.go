@@ -29,6 +29,7 @@ type stack struct {
 	*client.Client
 	dir, socket        string
 	url, natsURL       string
+	token              string
 	redis              devstack.Redis
 	redisServer        *devstack.Process
 	dispatcher, worker *devstack.Process
@@ -77,7 +78,7 @@ func (b *bench) startServers(ctx context.Context) (_ *stack, err error) {
 	s.redis = devstack.Redis{Dir: s.path("redis"), Port: ports[0], Password: api.NewID()}
 	nats := devstack.NATS{Dir: s.path("nats"), Port: ports[1], Token: api.NewID()}
 	address, token := fmt.Sprintf("127.0.0.1:%d", ports[2]), api.NewID()
-	s.url, s.natsURL = "http://"+address, nats.URL()
+	s.url, s.natsURL, s.token = "http://"+address, nats.URL(), token
 	s.env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "SANDQ_") && !strings.HasPrefix(v, "SANDQ_CACHE_DIR=")
 	}), "SANDQ_URL="+s.url, "SANDQ_TOKEN="+token, "SANDQ_REDIS_URL="+s.redis.URL(), "SANDQ_NATS_URL="+nats.URL())
