@@ -35,7 +35,7 @@ type JobRequest struct {
 
 	Outputs []string `json:"outputs,omitempty" doc:"Globs of files to return as artifacts: absolute or relative to the working folder."`
 
-	Cases         []Case   `json:"cases,omitzero" doc:"Run the program once for each, from the same clean state. Null is refused." nullable:"false"`
+	Cases         []Case   `json:"cases,omitzero" doc:"Run the program once for each, from the same clean state."`
 	Compare       Compare  `json:"compare,omitempty" enum:"trim,exact,float" doc:"How a case's stdout is matched. Default: trim, or float with a tolerance."`
 	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that float allows. It never passes a wrong integer. Default: 1e-6."`
 	StopOnFailure bool     `json:"stop_on_failure,omitzero" doc:"Run no case after the first that does not pass."`

@@ -1,8 +1,6 @@
 package strictjson
 
 import (
-	"errors"
-
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -27,25 +25,14 @@ func (g *gapError) refusal(field string) *api.Error {
 	return api.Invalid(field, "is %s, so any output would pass", g.written).Suggest("%s", g.remedy)
 }
 
-func refuseNullCases(dec *jsontext.Decoder, _ *[]api.Case) error {
-	if dec.PeekKind() != 'n' {
-		return errors.ErrUnsupported
-	}
-	return skipGap(dec, "Give a list of cases, or leave cases out to run the program without a check.")
-}
-
-func skipGap(dec *jsontext.Decoder, remedy string) error {
-	if _, err := dec.ReadToken(); err != nil {
-		return err
-	}
-	return &gapError{written: "null", remedy: remedy}
-}
-
 // readCase refuses a case that names an answer and has none. One of the two fields
 // may be null beside the other, as it is in a table with a column for each.
 func readCase(dec *jsontext.Decoder, into *api.Case) error {
 	if dec.PeekKind() == 'n' {
-		return skipGap(dec, "Give the case as an object, or remove it.")
+		if _, err := dec.ReadToken(); err != nil {
+			return err
+		}
+		return &gapError{written: "null", remedy: "Give the case as an object, or remove it."}
 	}
 	var read struct {
 		api.Case

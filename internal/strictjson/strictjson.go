@@ -28,7 +28,6 @@ var options = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarsh
 	json.UnmarshalFromFunc(readNumber[float64]),
 	json.UnmarshalFromFunc(readNumber[int64]),
 	json.UnmarshalFromFunc(refuseNullItem),
-	json.UnmarshalFromFunc(refuseNullCases),
 	json.UnmarshalFromFunc(readCase),
 )))
 

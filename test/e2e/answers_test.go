@@ -49,7 +49,6 @@ func TestAMissingAnswerIsRefusedWithItsLineAndField(t *testing.T) {
 		{`[{"expected_blob": ""}]`, "cases[0].expected_blob"},
 		{`[{"expected": null, "expected_blob": null}]`, "cases[0].expected"},
 		{`[{"expected": "1"}, null]`, "cases[1]"},
-		{`null`, "cases"},
 		{`[]`, "cases"},
 	} {
 		t.Run(c.cases, func(t *testing.T) {
@@ -64,6 +63,14 @@ func TestAMissingAnswerIsRefusedWithItsLineAndField(t *testing.T) {
 			}
 			d.ends(d.cli("batch run in -o out"), 125, "line 2, field "+c.field+": ", "nothing was queued")
 		})
+	}
+}
+
+// Typed clients write null for every field that is not set. Such a job claims no pass.
+func TestNullForCasesIsAJobWithoutCases(t *testing.T) {
+	job := decode[api.Job](t, shared(t).call(t, "POST /v1/jobs?wait=5m", `{"argv": ["true"], "cases": null}`))
+	if job.Status != api.StatusSucceeded || job.Passed != nil {
+		t.Errorf("got %+v", job)
 	}
 }
 

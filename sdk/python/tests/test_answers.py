@@ -25,7 +25,6 @@ NAN = float("nan")
         ([{"expected_blob": NAN}], "cases[0].expected_blob"),
         ([{"expected": None, "expected_blob": None}], "cases[0].expected"),
         ([None], "cases[0]"),
-        (None, "cases"),
         (NAN, "cases"),
         ([], "cases"),
     ],

@@ -94,9 +94,9 @@ class JobEncoder:
         self._transport, self._room = transport, _INLINE_JOB
 
     async def encode(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        if "cases" in fields and not isinstance(fields["cases"], Iterable):
-            raise _gap("cases", fields["cases"], "Give a list of cases, or leave cases out to run the program without a check.")
         job = given(fields)
+        if not isinstance(job.get("cases", []), Iterable):
+            raise _gap("cases", job["cases"], "Give a list of cases, or leave cases out to run the program without a check.")
         if isinstance(job.get("argv"), str):
             raise errors.InvalidRequest(
                 "argv is a string", "Give a list of arguments, or pass the script as shell=.", details={"field": "argv"}

@@ -47,7 +47,7 @@ class BatchDefaults(TypedDict, total=False):
 
 
 class JobOptions(BatchDefaults, total=False):
-    """All of a job but `argv`. None is the same as leaving a field out, but `cases` and their answers refuse it."""
+    """All of a job but `argv`. None is the same as leaving a field out, except for a case or its answer."""
 
     shell: str | None
     login: bool
@@ -65,7 +65,7 @@ class JobOptions(BatchDefaults, total=False):
     cwd: str | None
     user: str | None
     outputs: Sequence[str] | None
-    cases: Sequence[Case]
+    cases: Sequence[Case] | None
     compare: Literal["trim", "exact", "float"] | None
     tolerance: float | None
     stop_on_failure: bool
