@@ -45,7 +45,7 @@ mkdir -p "$work"/share/{doc/sandq,bash-completion/completions,zsh/site-functions
 "$work/sandq" completion zsh >"$work/share/zsh/site-functions/_sandq"
 "$work/sandq" completion fish >"$work/share/fish/vendor_completions.d/sandq.fish"
 # The steps in deployments/ leave files with secrets there.
-tar -c --exclude=.env --exclude=secrets.env README.md docs deployments | tar -x -C "$work/share/doc/sandq/"
+tar -c --exclude=.env --exclude=secrets.env README.md CHANGELOG.md docs deployments | tar -x -C "$work/share/doc/sandq/"
 
 # deb TREE ARCH
 deb() {
