@@ -2,7 +2,10 @@
 
 package verdicts
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 const (
 	readsStdinOnAJudge = `#include <stdio.h>
@@ -43,6 +46,7 @@ func TestCPlusPlus(t *testing.T) {
 	check(t, in("cpp", []program{
 		{name: "a judge's macro", code: readsStdinOnAJudge, stdin: "5", stdout: "5\n", only: once},
 		{name: "C++20", code: "#include <set>\nint main() { return std::set<int>{1}.contains(1) ? 0 : 1; }"},
+		{name: "C++20 on a very long line", only: once, code: "#include <set>\nint main() {" + strings.Repeat(" ", 9000) + "return !std::set<int>{1}.contains(1); }"},
 		{name: "C++23", code: "#include <string_view>\nint main() { return std::string_view(\"ab\").contains('b') ? 0 : 1; }", only: once,
 			usual: commands{build: "g++ -std=gnu++2b -o /tmp/main main.cpp"}},
 		{name: "C++20 that C++23 rejects", only: once, code: `#include <bit>

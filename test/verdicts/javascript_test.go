@@ -29,6 +29,9 @@ sloppy = 010;
 f(); process.nextTick(() => console.log('tick'));
 console.log(require.main === module, sloppy, typeof fs);
 return;`},
+		{name: "CommonJS with for await", stdin: "1\n2\n", stdout: "1\n2\n", code: `const lines = require('readline').createInterface({ input: process.stdin });
+const printer = { await(text) { console.log(text) } };
+(async () => { for await (undeclared of lines) printer.await(undeclared); })()`},
 		{name: "a SyntaxError while running", code: "console.log('once'); eval('await import x')", stdout: "once\n", exitCode: 1, stderr: "SyntaxError"},
 		{name: "a module that throws", code: "console.log(await 'once'); throw new Error('boom')", stdout: "once\n", exitCode: 1, stderr: "boom", usual: module, only: once},
 		{name: "a module that exits", code: "await 0; process.exit()", usual: module, only: once},

@@ -4,24 +4,25 @@ out=$1 source=./$2
 
 # attempt runs a compiler with the arguments, under each standard until one accepts
 # the source. The oldest is first, as it compiles fastest and reserves the fewest
-# names. The variable said gets the messages of the attempt with the fewest errors.
+# names. The variable diagnostics gets the messages of the attempt with the fewest errors.
 attempt() {
 	case $1 in
 	*.c) compiler=gcc standards='gnu17 gnu2x' ;;
 	*) compiler=g++ standards='gnu++17 gnu++2b gnu++2a' ;;
 	esac
-	said='' fewest='' last_place=''
+	diagnostics='' fewest='' last_place=''
 	for standard in $standards; do
-		messages=$($compiler -O2 -std="$standard" -DONLINE_JUDGE -pthread "$@" 2>&1) && said=$messages && return
-		errors=$(printf '%s\n' "$messages" | grep -aE '^[^ ].*:[0-9]+:[0-9]+: (fatal )?error: ')
+		messages=$($compiler -O2 -std="$standard" -DONLINE_JUDGE -pthread "$@" 2>&1) && diagnostics=$messages && return
+		# GCC leaves the column out on very long lines.
+		errors=$(printf '%s\n' "$messages" | grep -aE '^[^ ].*:[0-9]+:([0-9]+:)? (fatal )?error: ')
 		if [ -z "$errors" ]; then
 			# The source is not at fault: the link failed, or the compiler lacks this standard.
-			case $messages in *unrecognized*-std=*) [ -z "$said" ] || continue ;; esac
-			said=$messages fewest=0
+			case $messages in *unrecognized*-std=*) [ -z "$diagnostics" ] || continue ;; esac
+			diagnostics=$messages fewest=0
 			return 1
 		fi
 		count=$(printf '%s\n' "$errors" | wc -l) place=${errors%%error: *}
-		[ "$count" -gt "${fewest:-$count}" ] || said=$messages fewest=$count
+		[ "$count" -gt "${fewest:-$count}" ] || diagnostics=$messages fewest=$count
 		# A fault that two standards share is one under the third too.
 		[ "$place" != "$last_place" ] || break
 		last_place=$place
@@ -30,7 +31,7 @@ attempt() {
 }
 
 finish() {
-	[ -z "$said" ] || printf '%s\n' "$said" >&2
+	[ -z "$diagnostics" ] || printf '%s\n' "$diagnostics" >&2
 	exit "$1"
 }
 
@@ -40,7 +41,7 @@ attempt "$source" -o "$out" -lm && finish 0
 # Something is undefined. The other sources become a library, from which the linker
 # takes only what is missing. So a file that the code includes, one with a main of
 # its own and one that does not compile do no harm.
-alone=$said broken='' members=0
+first_diagnostics=$diagnostics broken='' members=0
 rm -f "$out.a"
 for other in ./*.c* ./*/*.c* ./*/*/*.c*; do
 	case $source:$other in *.c:*.c | *.cpp:*.c | *.cpp:*.cpp | *.cpp:*.cc | *.cpp:*.cxx) ;; *) continue ;; esac
@@ -49,11 +50,11 @@ for other in ./*.c* ./*/*.c* ./*/*/*.c*; do
 	if attempt "$other" -iquote . -c -o "$object"; then
 		objcopy --weaken-symbol=main "$object" && ar rcs "$out.a" "$object" && members=$((members + 1))
 	else
-		broken="$broken$said
+		broken="$broken$diagnostics
 "
 	fi
 done
-said=$alone
+diagnostics=$first_diagnostics
 [ "$members" -gt 0 ] && attempt "$source" -o "$out" "$out.a" -lm && finish 0
-said=$broken$said
+diagnostics=$broken$diagnostics
 finish 1

@@ -34,4 +34,4 @@ END
 [ $# -gt 0 ] || { build; exit; }
 
 # The others may be data that does not compile, which matters only if the code needs them.
-said=$(build "$@" 2>&1) || build 2>/dev/null || { printf '%s\n' "$said" >&2; exit 1; }
+diagnostics=$(build "$@" 2>&1) || build 2>/dev/null || { printf '%s\n' "$diagnostics" >&2; exit 1; }

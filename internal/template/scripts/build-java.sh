@@ -15,7 +15,7 @@ compile() {
 }
 
 finish() {
-	[ -z "$said" ] || printf '%s\n' "$said" >&2
+	[ -z "$diagnostics" ] || printf '%s\n' "$diagnostics" >&2
 	[ "$1" = 0 ] || exit "$1"
 	printf '%s\n' "${main:-$otherwise}" >"$classes/main-class"
 	exit
@@ -36,9 +36,9 @@ if [ -z "$otherwise" ]; then
 fi
 
 # javac finds the files that are named after the classes that the code uses.
-said=$(compile)
+diagnostics=$(compile)
 status=$?
-case $status:$main:$said in
+case $status:$main:$diagnostics in
 0::*) ;;
 *'cannot find symbol'* | *'does not exist'* | *'cannot access'*) ;;
 *) finish "$status" ;;
@@ -57,8 +57,8 @@ for other in ./*.java ./*/*.java ./*/*/*.java; do
 	[ -n "$main" ] || case $found:$holder in :* | *:Main) found=$holder ;; esac
 done
 [ $# -gt 0 ] || finish "$status"
-alone=$said
-said=$(compile "$@") && main=$found && finish 0
+first_diagnostics=$diagnostics
+diagnostics=$(compile "$@") && main=$found && finish 0
 # Code that compiles by itself can still have a main that only the JVM recognizes.
-[ "$status" = 0 ] && said=$alone
+[ "$status" = 0 ] && diagnostics=$first_diagnostics
 finish "$status"

@@ -20,12 +20,12 @@ function token(t) {
 		delete type[++depth]
 		if (pending != "") {
 			type[depth] = pending
-			open[depth] = head ~ / interface /
+			is_interface[depth] = head ~ / interface /
 			types[++count] = pending
 			parents = head
 			while (gsub(/ <[^<>]*>/, "", parents)) {}
 			if (match(parents, / extends [^ ]+/)) base[pending] = substr(parents, RSTART + 9, RLENGTH - 9)
-		} else if ((depth - 1) in type && head ~ / static / && (head ~ / public / || open[depth - 1]) &&
+		} else if ((depth - 1) in type && head ~ / static / && (head ~ / public / || is_interface[depth - 1]) &&
 			head ~ / void main \( [^,]*String [^,]*(\[|\. \. \.)[^,]*\) /) {
 			declares[type[depth - 1]] = 1
 		}

@@ -4,8 +4,9 @@ const Module = require('module');
 const { pathToFileURL } = require('url');
 
 function isModule(source, vm) {
-  // CommonJS would take "await (x)" for a call of a function of that name.
-  const plain = source.replace(/(?<![.#\w$]|function\s+)await(?=\s*[([`])/g, 'await void ');
+  // CommonJS would take "await (x)" for a call of a function of that name, so it is made
+  // unambiguous. "for await (" and a function or method named await stay as they are.
+  const plain = source.replace(/(?<![.#\w$]|\b(?:function|for)\s+)await(?=\s*[([`])(?!\s*\([^()]*\)\s*\{)/g, 'await void ');
   try {
     vm.compileFunction(plain, ['exports', 'require', 'module', '__filename', '__dirname']);
     return false;

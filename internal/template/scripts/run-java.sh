@@ -3,7 +3,7 @@
 classes=$1 memory=$2 stack=$3 cpus=$4
 read -r main <"$classes/main-class" || exit
 
-# The JVM itself takes the rest. The young generation is small, because one array must fit in the old.
+# The JVM itself takes the rest. The young generation is small, because a large array must fit in the old generation.
 heap=$((memory - 48 - memory / 32))
 heap=$((heap > memory / 2 ? heap : memory / 2))
 young=$((heap < 512 ? heap * 128 : 65536))

@@ -22,4 +22,5 @@ real=$(ulimit -s)
 # Endless recursion must meet V8's limit before the end of the real stack, or of the memory. V8 takes less than 2 GiB.
 stack=$((stack < memory / 2 ? stack : memory / 2))
 stack=$((stack < 2048 ? stack : 2048))
+# V8 gets 7/8 of that, in KiB.
 exec node --stack-size=$((stack * 896)) "$@"
