@@ -68,7 +68,7 @@ type Batch struct {
 	Round      int               `json:"round" doc:"How many retries it has had."`
 	Rows       int64             `json:"rows"`
 	Counts     map[Status]int64  `json:"counts" doc:"Rows by the status of their latest job. It has every status."`
-	OutputLost int64             `json:"output_lost" doc:"Rows whose status is a verdict, but whose output sandq could not store. A retry takes them."`
+	OutputLost int64             `json:"output_lost" doc:"Rows whose status is a verdict, but whose output sandq could not store. A retry runs them again."`
 
 	CreatedAt     time.Time  `json:"created_at"`
 	FinishedAt    *time.Time `json:"finished_at"`
@@ -76,7 +76,7 @@ type Batch struct {
 	ResultSubject string     `json:"result_subject" doc:"A NATS wildcard for the results of all its jobs."`
 }
 
-// Retryable returns how many rows a retry would take.
+// Retryable returns how many rows a retry would run again.
 func (b *Batch) Retryable() int64 {
 	return b.Counts[StatusLost] + b.Counts[StatusError] + b.Counts[StatusExpired] + b.OutputLost
 }

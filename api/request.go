@@ -37,7 +37,7 @@ type JobRequest struct {
 
 	Cases         []Case   `json:"cases,omitzero" doc:"Run the program once for each, from the same clean state."`
 	Compare       Compare  `json:"compare,omitempty" enum:"trim,exact,float" doc:"How a case's stdout is matched. Default: trim, or float with a tolerance."`
-	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that float allows. It never passes a wrong integer. Default: 1e-6."`
+	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that float allows. An expected number that is written as an integer must also be matched to within less than 0.5. Default: 1e-6."`
 	StopOnFailure bool     `json:"stop_on_failure,omitzero" doc:"Run no case after the first that does not pass."`
 
 	Keep        Keep `json:"keep,omitempty" enum:"head,ends" doc:"What to keep of a stream that passes output_bytes. Default: head."`

@@ -115,9 +115,11 @@ func WorkerNotes(dir string) []Check {
 			"and with --backend process a job cannot run a program that it brings or builds; for that, choose another folder with --dir", dir)
 	}
 	quotas := Check{Name: "shared quotas", Found: "lifted", Optional: true}
-	if most, err := os.ReadFile("/proc/sys/fs/pipe-user-pages-soft"); err == nil && strings.TrimSpace(string(most)) != "0" {
-		quotas.Problem = errors.New("all sandboxes share the quotas of pipe buffers and epoll watches: " +
-			"run \"sysctl fs.pipe-user-pages-soft=0 fs.epoll.max_user_watches=2147483647\"")
+	for setting, lifted := range map[string]string{"pipe-user-pages-soft": "0", "epoll/max_user_watches": "2147483647"} {
+		if value, err := os.ReadFile("/proc/sys/fs/" + setting); err == nil && strings.TrimSpace(string(value)) != lifted {
+			quotas.Problem = errors.New("all sandboxes share the quotas of pipe buffers and epoll watches: " +
+				"run \"sysctl fs.pipe-user-pages-soft=0 fs.epoll.max_user_watches=2147483647\"")
+		}
 	}
 	return []Check{folder, quotas}
 }

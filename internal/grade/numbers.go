@@ -8,9 +8,8 @@ import (
 	"strings"
 )
 
-// precision is how many digits, from the first of the expected number, count when
-// an error is held against a tolerance. No float64 tolerance is that fine, or that
-// coarse. It bounds the work that a word of any length can cause.
+// precision is how many digits are compared, from the first of the expected number.
+// It covers the whole range of a float64 tolerance, and bounds the work that a word of any length can cause.
 const precision = 400
 
 // near allows an error that is within the tolerance, either absolutely or relative

@@ -35,8 +35,8 @@ func (t *Template) RuntimeName() string { return cmp.Or(t.Runtime, api.RuntimeRu
 // gVisorStackMB is the most that gVisor gives a main thread, whatever its limit says.
 const gVisorStackMB = 128
 
-// RealLimits returns the limits as a process meets them under the template's runtime.
-func (t *Template) RealLimits(limits api.Limits) api.Limits {
+// EffectiveLimits returns the limits as a process meets them under the template's runtime.
+func (t *Template) EffectiveLimits(limits api.Limits) api.Limits {
 	if t.Runtime == api.RuntimeGVisor || strings.Contains(path.Base(t.Runtime), "runsc") {
 		limits.StackMB = min(limits.Stack(), gVisorStackMB)
 	}

@@ -61,6 +61,6 @@ func TestCommandIsToldTheStackThatTheRuntimeGives(t *testing.T) {
 	for runtime, want := range map[string]string{"runc": "1024", "gvisor": "128", "io.containerd.runsc.v1": "128"} {
 		got, err := loadRuntime(t, "runtime: "+runtime)
 		equal(t, err, nil)
-		equal(t, template.Expand([]string{"{stack_mb}"}, "", got.RealLimits(got.Limits)), []string{want})
+		equal(t, template.Expand([]string{"{stack_mb}"}, "", got.EffectiveLimits(got.Limits)), []string{want})
 	}
 }

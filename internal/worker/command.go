@@ -27,7 +27,7 @@ func (r *readyJob) language() template.Language {
 func (r *readyJob) builds() bool { return len(r.language().Build) > 0 }
 
 func (r *readyJob) expand(command []string, program string, limits api.Limits) []string {
-	return template.Expand(command, program, r.revision.Template.RealLimits(limits))
+	return template.Expand(command, program, r.revision.Template.EffectiveLimits(limits))
 }
 
 // buildLimits has room for the job's files, which are staged on the build's disk.
