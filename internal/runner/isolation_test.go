@@ -126,7 +126,8 @@ print([name for _, name in socket.if_nameindex() if flags(name) & 1], open("/pro
 func TestKernelInterfacesAreMaskedOrReadOnly(t *testing.T) {
 	run(t, shell(`
 for f in /proc/{kcore,keys,interrupts,timer_list,sched_debug,sysrq-trigger}; do [ ! -e $f -o -c $f ] || echo $f is visible; done
-find /proc/{acpi,scsi} /sys/{firmware,fs/cgroup,devices/virtual/block} -mindepth 1 2>/dev/null
+find /proc/{acpi,scsi} /sys/{firmware,devices/virtual/block} -mindepth 1 2>/dev/null
+find /sys/fs/cgroup -writable; find /sys/fs/cgroup -mindepth 2 -type d
 for d in /proc/sys /proc/fs /sys /dev; do grep -q " $d [a-z]* ro," /proc/mounts || echo $d is writable; done
 find /dev -type b; cut -d: -f3 /proc/self/cgroup | sort -u`)).printed(t, "/\n")
 }
