@@ -12,7 +12,7 @@ import (
 	"slices"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/template"
 	"github.com/sandq/sandq/internal/worker"
 )
@@ -33,7 +33,7 @@ func RequireFor(backend, guest string) error {
 	case worker.BackendProcess:
 		err := checkProgram("redis-server", "redis-server").Problem
 		if guest == "" {
-			_, missing := runner.FindGuest()
+			_, missing := machine.FindGuest()
 			err = errors.Join(err, missing)
 		}
 		return err

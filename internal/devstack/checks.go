@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // Check is one thing that a machine needs.
@@ -37,9 +38,9 @@ func Checks(guest string) []Check {
 		gVisor.Problem = fmt.Errorf("%w; only templates with \"runtime: gvisor\" need it", gVisor.Problem)
 	}
 	mkfs, guestCheck := Check{Name: "mkfs.ext4"}, Check{Name: runner.GuestName, Found: guest}
-	mkfs.Found, mkfs.Problem = runner.FindMkfs()
+	mkfs.Found, mkfs.Problem = machine.FindMkfs()
 	if guest == "" {
-		guestCheck.Found, guestCheck.Problem = runner.FindGuest()
+		guestCheck.Found, guestCheck.Problem = machine.FindGuest()
 	}
 	builder := Check{Name: "image builder", Found: "mmdebstrap", Optional: true}
 	if err := image.CanBuild(); err != nil {
@@ -91,7 +92,7 @@ func checkKernel() Check {
 }
 
 func checkCgroups() Check {
-	version, err := runner.CgroupVersion()
+	version, err := machine.CgroupVersion()
 	return Check{Name: "cgroups", Found: fmt.Sprintf("version %d", version), Problem: err}
 }
 
@@ -104,13 +105,13 @@ func checkUserNamespaces() Check {
 }
 
 func checkHostIDs() Check {
-	return Check{Name: "host ids", Found: "unused", Problem: runner.CheckHostIDs("/etc")}
+	return Check{Name: "host ids", Found: "unused", Problem: machine.CheckHostIDs("/etc")}
 }
 
 // WorkerNotes looks for what would limit a worker that has the folder dir, without keeping it from running.
 func WorkerNotes(dir string) []Check {
 	folder := Check{Name: "worker's folder", Found: dir, Optional: true}
-	if runner.Noexec(dir) {
+	if machine.Noexec(dir) {
 		folder.Problem = fmt.Errorf("%s is mounted noexec: a worker in a container needs bidirectional mount propagation there, "+
 			"and with --backend process a job cannot run a program that it brings or builds; for that, choose another folder with --dir", dir)
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/internal/hostfs"
-	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 const containerdConfig = `version = 2
@@ -67,7 +67,7 @@ func (c Containerd) Start(ctx context.Context) (*Process, error) {
 	}
 	cmd := exec.Command("containerd", "--config", config, "--log-level", "warn")
 	return StartProcess(ctx, cmd, filepath.Join(c.Dir, "containerd.log"), func(ctx context.Context) error {
-		_, err := runner.ContainerdVersion(ctx, c.Socket())
+		_, err := machine.ContainerdVersion(ctx, c.Socket())
 		return err
 	})
 }

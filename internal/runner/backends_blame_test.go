@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -71,7 +72,7 @@ func TestForkRefusedInAnEarlierJobTakesNoBlame(t *testing.T) {
 		r.await(t, "up\n")
 		return r, feeder
 	}
-	name := runner.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + sandbox.ID() + "/*/pids.max"
+	name := machine.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + sandbox.ID() + "/*/pids.max"
 	limit := func(most string) {
 		for _, path := range glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name) {
 			testenv.Must(t, os.WriteFile(path, []byte(most), 0))

@@ -21,7 +21,7 @@ import (
 )
 
 // step runs a later step of the job that has run in s.
-func step(t *testing.T, s *runner.Sandbox, j *job) result {
+func step(t *testing.T, s runner.Sandbox, j *job) result {
 	t.Helper()
 	testenv.Must(t, s.Restage(t.Context(), &j.Job))
 	var stdout, stderr bytes.Buffer

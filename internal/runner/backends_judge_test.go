@@ -131,9 +131,9 @@ func testOnlyTheVictimIsOutOfMemory(t *testing.T, b *backend) {
 // The limit of the sandbox's whole cgroup stands in for the host's memory.
 func TestHostsShortageIsNotBlamedOnAJobWhoseFilesFilledItsLimit(t *testing.T) {
 	limits := api.Limits{MemoryMB: 256}
-	for name, start := range map[string]func(*testing.T, *runner.Sandbox, *job) *running{
-		"alone": func(t *testing.T, s *runner.Sandbox, j *job) *running { return launch(t.Context(), t, s, j) },
-		"in a session": func(t *testing.T, s *runner.Sandbox, j *job) *running {
+	for name, start := range map[string]func(*testing.T, runner.Sandbox, *job) *running{
+		"alone": func(t *testing.T, s runner.Sandbox, j *job) *running { return launch(t.Context(), t, s, j) },
+		"in a session": func(t *testing.T, s runner.Sandbox, j *job) *running {
 			session, err := s.Keep(t.Context(), "name", &command().limit(limits).Job)
 			testenv.Must(t, err)
 			t.Cleanup(session.Detach)

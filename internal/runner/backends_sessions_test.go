@@ -18,7 +18,7 @@ import (
 )
 
 // session returns one that lasts as long as the test.
-func (b *backend) session(t *testing.T, limits ...api.Limits) *runner.Session {
+func (b *backend) session(t *testing.T, limits ...api.Limits) runner.Session {
 	t.Helper()
 	base := command()
 	for _, l := range limits {
@@ -31,17 +31,17 @@ func (b *backend) session(t *testing.T, limits ...api.Limits) *runner.Session {
 }
 
 // begin starts a job in a session, and returns once it has a process.
-func begin(ctx context.Context, t *testing.T, s *runner.Session, j *job) (*running, *runner.Process) {
+func begin(ctx context.Context, t *testing.T, s runner.Session, j *job) (*running, runner.Process) {
 	t.Helper()
 	turn, err := s.Stage(ctx, &j.Job)
 	testenv.Must(t, err)
-	r, started := &running{}, make(chan *runner.Process, 1)
+	r, started := &running{}, make(chan runner.Process, 1)
 	var outcome runner.Outcome
 	var done sync.WaitGroup
 	done.Go(func() {
 		defer close(started)
 		defer turn.Close()
-		outcome, err = turn.Run(ctx, runner.Streams{Stdin: j.stdin, Feed: j.live, Stdout: &r.stdout, Stderr: &r.stderr, Started: func(p *runner.Process) { started <- p }})
+		outcome, err = turn.Run(ctx, runner.Streams{Stdin: j.stdin, Feed: j.live, Stdout: &r.stdout, Stderr: &r.stderr, Started: func(p runner.Process) { started <- p }})
 	})
 	t.Cleanup(done.Wait)
 	r.wait = func() (result, error) {
@@ -58,7 +58,7 @@ func (r *running) result(t *testing.T) result {
 	return res
 }
 
-func within(t *testing.T, s *runner.Session, j *job) result {
+func within(t *testing.T, s runner.Session, j *job) result {
 	t.Helper()
 	r, _ := begin(t.Context(), t, s, j)
 	return r.result(t)

@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/herd"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -31,10 +32,10 @@ const (
 // backend is a runtime, with a runner that has it and a sandbox that its tests share.
 type backend struct {
 	runtime string
-	cfg     runner.Config
-	runner  *runner.Runner
+	cfg     machine.Config
+	runner  *machine.Machine
 	image   *runner.Image
-	shared  *runner.Sandbox
+	shared  runner.Sandbox
 }
 
 // suite is what every back end must do, and confined what all must that isolate.
@@ -96,7 +97,7 @@ func TestEveryRuntime(t *testing.T) {
 // TestProcessBackEnd starts itself again as nobody.
 func TestProcessBackEnd(t *testing.T) {
 	if dir := os.Getenv(unprivilegedVariable); dir != "" {
-		b := &backend{runtime: api.RuntimeProcess, cfg: runner.Config{
+		b := &backend{runtime: api.RuntimeProcess, cfg: machine.Config{
 			Process: true, WorkerID: api.NewID(), Dir: filepath.Join(dir, "runner"), Guest: filepath.Join(dir, runner.GuestName),
 		}}
 		b.open(t)
@@ -123,13 +124,13 @@ func TestProcessBackEnd(t *testing.T) {
 // open gives the back end a runner of its own.
 func (b *backend) open(t *testing.T) {
 	t.Helper()
-	r, err := runner.Open(t.Context(), b.cfg)
+	r, err := machine.Open(t.Context(), b.cfg)
 	testenv.Must(t, err)
 	b.runner = r
 	t.Cleanup(func() { _ = r.Close(context.Background()) }) // it may be closed already
 }
 
-func (b *backend) start(t *testing.T) *runner.Sandbox {
+func (b *backend) start(t *testing.T) runner.Sandbox {
 	t.Helper()
 	s := b.runner.NewSandboxOn(b.runtime, b.image, testDiskMB)
 	if err := s.Start(t.Context()); err != nil {
@@ -139,7 +140,7 @@ func (b *backend) start(t *testing.T) *runner.Sandbox {
 }
 
 // fresh returns the shared sandbox with a fresh cell.
-func (b *backend) fresh(t *testing.T) *runner.Sandbox {
+func (b *backend) fresh(t *testing.T) runner.Sandbox {
 	t.Helper()
 	if b.shared == nil {
 		b.shared = b.start(t)
@@ -183,7 +184,7 @@ func (b *backend) processes(t *testing.T, id string) (pids []int) {
 		}
 		return pids
 	}
-	name := runner.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + id + "/*/cgroup.procs"
+	name := machine.Namespace(b.cfg.WorkerID, b.cfg.Dir) + "." + id + "/*/cgroup.procs"
 	for _, path := range glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name) {
 		listed, _ := os.ReadFile(path)
 		for member := range strings.FieldsSeq(string(listed)) {

@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/internal/devstack"
 	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -23,12 +24,12 @@ import (
 const workerVariable = "SANDQ_TEST_WORKER"
 
 type workerOrders struct {
-	Config  runner.Config
+	Config  machine.Config
 	Tarball string
 }
 
 // startWorkerProcess returns once the worker runs a job that never ends.
-func startWorkerProcess(t *testing.T, cfg runner.Config, tarball string) *devstack.Process {
+func startWorkerProcess(t *testing.T, cfg machine.Config, tarball string) *devstack.Process {
 	t.Helper()
 	orders, err := json.Marshal(workerOrders{cfg, tarball})
 	testenv.Must(t, err)
@@ -51,7 +52,7 @@ func actAsWorker(encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &orders); err != nil {
 		return err
 	}
-	r, err := runner.Open(ctx, orders.Config)
+	r, err := machine.Open(ctx, orders.Config)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func actAsWorker(encoded string) error {
 	if err != nil {
 		return err
 	}
-	s := r.NewSandbox(img, testDiskMB)
+	s := r.NewSandboxOn("", img, testDiskMB)
 	if err := s.Start(ctx); err != nil {
 		return err
 	}

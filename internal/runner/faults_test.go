@@ -16,10 +16,11 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
-func guestPID(t *testing.T, cfg runner.Config, s *runner.Sandbox) int {
+func guestPID(t *testing.T, cfg machine.Config, s runner.Sandbox) int {
 	t.Helper()
 	client, err := dialContainerd(cfg)
 	testenv.Must(t, err)
@@ -122,9 +123,9 @@ func TestContainerdRestartIsSurvived(t *testing.T) {
 }
 
 // openRunner opens a runner for one test, which must leave nothing behind.
-func openRunner(t *testing.T, cfg runner.Config) *runner.Runner {
+func openRunner(t *testing.T, cfg machine.Config) *machine.Machine {
 	t.Helper()
-	r, err := runner.Open(t.Context(), cfg)
+	r, err := machine.Open(t.Context(), cfg)
 	testenv.Must(t, err)
 	t.Cleanup(func() {
 		testenv.Must(t, r.Close(context.Background()))
@@ -158,13 +159,13 @@ func TestDestroyIsSafeToRepeatAndAtAnyStage(t *testing.T) {
 	cfg := newConfig()
 	r := openRunner(t, cfg)
 	img := loadImage(t, r, archiveSource(testenv.DockerTarball(t, probeImage(t))))
-	unstarted, abandoned, started := r.NewSandbox(img, 8), r.NewSandbox(img, 8), startSandbox(t, r, img)
+	unstarted, abandoned, started := r.NewSandboxOn("", img, 8), r.NewSandboxOn("", img, 8), startSandbox(t, r, img)
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
 	if abandoned.Start(canceled) == nil {
 		t.Error("Start ignored its context")
 	}
-	for _, s := range []*runner.Sandbox{unstarted, abandoned, started, abandoned, started} {
+	for _, s := range []runner.Sandbox{unstarted, abandoned, started, abandoned, started} {
 		testenv.Must(t, s.Destroy(t.Context()))
 	}
 	testenv.Must(t, awaitNoTrace(cfg))
@@ -190,14 +191,14 @@ func TestFullHostDiskIsNotBlamedOnTheProgram(t *testing.T) {
 }
 
 func TestOpenSaysWhatIsMissing(t *testing.T) {
-	for remedy, spoil := range map[string]func(*runner.Config){
-		"start containerd": func(c *runner.Config) { c.Socket = filepath.Join(t.TempDir(), "none.sock") },
-		"make build":       func(c *runner.Config) { c.Guest = filepath.Join(t.TempDir(), "none") },
-		"no-such":          func(c *runner.Config) { c.Snapshotter = "no-such" },
+	for remedy, spoil := range map[string]func(*machine.Config){
+		"start containerd": func(c *machine.Config) { c.Socket = filepath.Join(t.TempDir(), "none.sock") },
+		"make build":       func(c *machine.Config) { c.Guest = filepath.Join(t.TempDir(), "none") },
+		"no-such":          func(c *machine.Config) { c.Snapshotter = "no-such" },
 	} {
 		cfg := newConfig()
 		spoil(&cfg)
-		r, err := runner.Open(t.Context(), cfg)
+		r, err := machine.Open(t.Context(), cfg)
 		if err == nil {
 			testenv.Must(t, r.Close(t.Context()))
 		}

@@ -1,51 +1,67 @@
-//go:build linux
-
 package runner
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"sync/atomic"
-	"time"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/codec"
-	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/pathrule"
 )
 
-const (
-	searchTimeout = 30 * time.Second
-	// maxListBytes holds the most paths that a call asks for, each of the greatest length.
-	maxListBytes = 16 << 20
-)
+// Files reaches the files of a cell, with the rights of its user. It is safe for concurrent use.
+// An *api.Error is about a file, and any other error is about the sandbox.
+type Files interface {
+	// Under returns the same files, restricted by path rules. The rules may be nil.
+	Under(rules *pathrule.Rules) Files
 
-var (
-	errTooMuch  = errors.New("the guest sent more than was asked for")
-	errAnswered = errors.New("the guest has answered")
-)
+	// Read copies a part of a file to the writer that begin returns. Once it has called begin, it
+	// fails unless it has written exactly the part's length.
+	Read(ctx context.Context, name string, part api.FileRange, begin func(Part) io.Writer) error
+	// ReadFile copies a file that has no more than maxBytes, and returns its permission bits.
+	ReadFile(ctx context.Context, name string, maxBytes int64, w io.Writer) (uint32, error)
+	// Write replaces a file's content all at once, or leaves it as it was. A nil mode keeps the file's own.
+	Write(ctx context.Context, name string, mode *uint32, content io.Reader) (api.FileInfo, error)
+	// Append adds all of content to a file, or none of it.
+	Append(ctx context.Context, name string, content io.Reader) (api.FileInfo, error)
+	// Stat describes a file or, with follow, the one that a link leads to.
+	Stat(ctx context.Context, name string, follow bool) (api.FileInfo, error)
+	// Mkdir makes a folder and its parents. One that exists stays as it is.
+	Mkdir(ctx context.Context, name string, mode *uint32) (api.FileInfo, error)
+	// Move gives a file a new path, and describes it there.
+	Move(ctx context.Context, name, to string, overwrite bool) (api.FileInfo, error)
+	// Remove removes a file, a link or a folder, and describes what it was.
+	Remove(ctx context.Context, name string, recursive bool) (api.FileInfo, error)
 
-// Files reaches the files of a cell, with the rights of its user. It is safe for
-// concurrent use. An *api.Error is about a file, and any other about the sandbox.
-type Files struct {
-	socket, workdir string
-	cell            int
-	diskMB          int64
-	rules           *pathrule.Rules
+	// Match finds the paths of up to limit files.
+	Match(ctx context.Context, glob string, limit int) (Matches, error)
+	// List describes what a folder has, down to depth levels.
+	List(ctx context.Context, where api.FileSearch, depth int) (api.FileList, error)
+	// Glob describes the files and folders that match. An absolute glob starts at the root.
+	Glob(ctx context.Context, where api.FileSearch, glob string) (api.FileList, error)
+	// Grep finds lines in a file, or in the files below a folder.
+	Grep(ctx context.Context, grep api.Grep) (api.GrepResult, error)
+
+	// Pack writes a tar archive: of a folder as "./" and all below it, or of a file under its own
+	// name. After an error the archive lacks its end.
+	Pack(ctx context.Context, name string, how Packing, w io.Writer) error
+	// Unpack saves the entries of a tar archive below a folder, each all at once. Those before an
+	// error stay saved.
+	Unpack(ctx context.Context, name string, r io.Reader) (api.TreeReport, error)
+
+	// Snapshot writes, compressed, how the cell's files differ from its image's. No process of the
+	// cell should run meanwhile. What was written before an error is of no use.
+	Snapshot(ctx context.Context, w io.Writer) error
+	// Restore gives a fresh cell of the same image the files of a snapshot. A job can then be
+	// staged there. After an error the cell needs a Reset.
+	Restore(ctx context.Context, r io.Reader) error
+	// Layer is like Snapshot, but writes an OCI layer that is compressed with zstd.
+	Layer(ctx context.Context, w io.Writer) error
 }
 
-// Under returns the files as path rules, which may be nil, let callers reach them.
-func (f Files) Under(rules *pathrule.Rules) Files {
-	f.rules = rules.In(f.workdir)
-	return f
-}
-
-// Files returns the files of the present cell. All but Snapshot and Restore need a staged job.
-func (s *Sandbox) Files() Files {
-	return Files{socket: s.link.path, workdir: s.workdir, cell: s.cell, diskMB: s.diskMB}
+// Part is the part of a file that a read returns.
+type Part struct {
+	File           api.FileInfo
+	Offset, Length int64
 }
 
 // Matches is what a glob found. Paths are relative if the glob was.
@@ -57,120 +73,11 @@ type Matches struct {
 	More bool
 }
 
-// Match finds up to most files.
-func (f Files) Match(ctx context.Context, glob string, most int) (Matches, error) {
-	var body bytes.Buffer
-	var found wire.Matches
-	call := &wire.FileCall{Timeout: searchTimeout, Match: &wire.Match{Dir: f.workdir, Glob: glob, Most: most}}
-	_, err := f.call(ctx, call, glob, nil, copyAtMost(&body, maxListBytes))
-	if err == nil {
-		err = codec.Unmarshal(body.Bytes(), &found)
-	}
-	if err == nil && max(len(found.Paths), len(found.Unsearched)) > most {
-		err = errTooMuch
-	}
-	if err != nil {
-		return Matches{}, err
-	}
-	matches := Matches{Paths: found.Paths, Unsearched: map[string]*api.Error{}, More: found.More}
-	for name, fault := range found.Unsearched {
-		if fault != nil {
-			matches.Unsearched[name] = fileError(name, fault)
-		}
-	}
-	return matches, nil
-}
-
-// call has send write the request's body while receive reads all of the answer's.
-// Either may be nil. If send fails, the guest sees a body that broke off.
-func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send func(io.Writer) error, receive func(io.Reader) error) (wire.Reply, error) {
-	l := link{path: f.socket}
-	defer l.close()
-	call.Cell, call.Rules, call.Path = f.cell, f.rules, resolve(f.workdir, name)
-	if receive == nil {
-		receive = copyAtMost(io.Discard, 0)
-	}
-	reply, err := l.exchange(ctx, func(conn *wire.Conn) error {
-		if err := conn.Send(wire.Request{File: call}); err != nil {
-			return err
-		}
-		body := &requestBody{BodyWriter: conn.WriteBody()}
-		if send == nil {
-			if err := body.Close(); err != nil {
-				return err
-			}
-			return receive(conn.ReadBody())
-		}
-		received := make(chan error, 1)
-		go func() {
-			err := receive(conn.ReadBody())
-			if body.answered.Store(true); err != nil {
-				_ = conn.SetDeadline(time.Now())
-			}
-			received <- err
-		}()
-		err := send(body)
-		if err == nil || errors.Is(err, errAnswered) {
-			err = body.Close()
-		}
-		if err != nil {
-			_ = conn.SetDeadline(time.Now())
-			return errors.Join(err, <-received)
-		}
-		return <-received
-	})
-	if err == nil && reply.FileFault != nil {
-		err = fileError(name, reply.FileFault)
-	}
-	return reply, err
-}
-
-// requestBody takes no more once the guest has answered, so a refusal comes at once.
-type requestBody struct {
-	wire.BodyWriter
-	answered atomic.Bool
-}
-
-func (b *requestBody) Write(p []byte) (int, error) {
-	if b.answered.Load() {
-		return 0, errAnswered
-	}
-	return b.BodyWriter.Write(p)
-}
-
-func copyAtMost(w io.Writer, most int64) func(io.Reader) error {
-	return func(r io.Reader) error {
-		if _, err := io.Copy(w, io.LimitReader(r, most)); err != nil {
-			return err
-		}
-		extra, err := io.Copy(io.Discard, io.LimitReader(r, 1))
-		if extra > 0 {
-			return errTooMuch
-		}
-		return err
-	}
-}
-
-var fileCodes = map[wire.FileProblem]api.Code{
-	wire.NotFound: api.CodeFileNotFound, wire.Denied: api.CodePermissionDenied, wire.IsDir: api.CodeIsADirectory,
-	wire.NotDir: api.CodeNotADirectory, wire.NotRegular: api.CodeNotARegularFile, wire.TooLarge: api.CodeFileTooLarge,
-	wire.DiskFull: api.CodeDiskFull, wire.Exists: api.CodeFileExists, wire.NotEmpty: api.CodeDirectoryNotEmpty,
-	wire.Unsafe: api.CodeUnsafePath, wire.Invalid: api.CodeInvalidRequest,
-}
-
-func fileError(name string, fault *wire.FileFault) *api.Error {
-	if fault.Rule != "" {
-		return pathDenied(name, fault.Rule, fault.Reason)
-	}
-	code, known := fileCodes[fault.Problem]
-	if !known {
-		code = api.CodeFileUnreadable
-	}
-	return api.NewError(code, "%s: %.200s", api.Quote(name), fault.Reason)
-}
-
-func pathDenied(name, rule, reason string) *api.Error {
-	refusal := api.NewError(api.CodePathDenied, "%s: %.400s", api.Quote(name), reason)
-	refusal.Details.Rule = fmt.Sprintf("%.64s", rule)
-	return refusal
+// Packing says what goes into an archive.
+type Packing struct {
+	Exclude string
+	// MaxBytes, unless 0, bounds the content of all files together.
+	MaxBytes int64
+	// KeepGoing notes in the archive what cannot be read, instead of failing.
+	KeepGoing bool
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // snapshotAfter runs a job, and returns what it printed and the files that it left.
-func snapshotAfter(t *testing.T, s *runner.Sandbox, j *job) (string, []byte) {
+func snapshotAfter(t *testing.T, s runner.Sandbox, j *job) (string, []byte) {
 	t.Helper()
 	res, err := launch(t.Context(), t, s, j).wait()
 	testenv.Must(t, err)

@@ -17,11 +17,12 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/devstack"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
 // openWorker opens a runner whose image has only the probe.
-func openWorker(t *testing.T, cfg runner.Config, runtime string) *backend {
+func openWorker(t *testing.T, cfg machine.Config, runtime string) *backend {
 	t.Helper()
 	b := &backend{runtime: runtime, cfg: cfg}
 	b.open(t)
@@ -45,7 +46,7 @@ func startContainerd(t *testing.T, dir string) (*devstack.Process, string) {
 }
 
 // asReleased gives a worker's folder the state in which the first release leaves it: a guest, and no record of a name.
-func asReleased(t *testing.T, cfg runner.Config) runner.Config {
+func asReleased(t *testing.T, cfg machine.Config) machine.Config {
 	t.Helper()
 	testenv.Must(t, errors.Join(os.MkdirAll(cfg.Dir, 0o700), os.RemoveAll(filepath.Join(cfg.Dir, "place")),
 		os.WriteFile(filepath.Join(cfg.Dir, runner.GuestName)+".old", nil, 0o755),

@@ -1,30 +1,24 @@
-//go:build linux
-
 package runner
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
+	"crypto/sha256"
+	"encoding/hex"
 	"io"
-	"time"
 
-	"github.com/containerd/containerd/v2/core/content"
-	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/errdefs"
-	"github.com/containerd/platforms"
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Labels of an image's snapshot, which is the image's only record.
-const (
-	labelDigest = "sandq/image.digest"
-	labelConfig = "sandq/image.config"
-)
+// ImageIDPrefix starts every result of ImageID.
+const ImageIDPrefix = "image-"
 
-// ImageSource says where an image comes from: Archive if set, else Reference.
+// ImageID returns the name under which the image with an ImageSource's key is stored.
+func ImageID(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	return ImageIDPrefix + hex.EncodeToString(sum[:8])
+}
+
+// ImageSource says where an image comes from: Archive if it is set, and otherwise Reference.
 type ImageSource struct {
 	// Key names the image in the cache. Equal keys mean equal content.
 	Key       string
@@ -33,112 +27,25 @@ type ImageSource struct {
 	Credentials func() (user, secret string, err error)
 	// Archive opens an OCI or Docker tarball, which may be compressed.
 	Archive func(context.Context) (io.ReadCloser, error)
-	// Layer, unless nil, opens what Files.Layer wrote, to lay on top.
+	// Layer, unless nil, opens what Files.Layer wrote, to lay on top of the image.
 	Layer func(context.Context) (io.ReadCloser, error)
 }
 
-// Image is an image that sandboxes can be made from at once.
+// Image is an unpacked image, from which sandboxes can be made at once.
 type Image struct {
 	Digest    string
 	Footprint Footprint
-	snapshot  string
-	config    ocispec.ImageConfig
+	// Snapshot is the name of the containerd snapshot that has its files.
+	Snapshot string
+	Config   ocispec.ImageConfig
 }
 
-// LoadImage fetches and unpacks an image unless containerd has it from before.
-// Calls for one key must not overlap.
-func (r *Runner) LoadImage(ctx context.Context, src ImageSource) (*Image, error) {
-	name := ImageID(src.Key)
-	img, err := r.readImage(ctx, name)
-	if !errdefs.IsNotFound(err) {
-		return img, err
-	}
-	return r.addImage(ctx, name, src)
-}
+// Footprint is the size in bytes of each blob and snapshot that an image keeps on disk. Images that
+// share a part have the same key for it.
+type Footprint map[string]int64
 
-func (r *Runner) readImage(ctx context.Context, name string) (*Image, error) {
-	info, err := r.snapshots.Stat(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	var config ocispec.Image
-	if err := r.readJSON(ctx, ocispec.Descriptor{Digest: digest.Digest(info.Labels[labelConfig])}, &config); err != nil {
-		return nil, fmt.Errorf("read the image's config: %w", err)
-	}
-	footprint, err := r.footprint(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return &Image{Digest: info.Labels[labelDigest], Footprint: footprint, snapshot: name, config: config.Config}, nil
-}
-
-func (r *Runner) readJSON(ctx context.Context, desc ocispec.Descriptor, v any) error {
-	data, err := content.ReadBlob(ctx, r.client.ContentStore(), desc)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, v)
-}
-
-// addImage works under a lease of the image's name, which keeps all its parts
-// from containerd's garbage collector.
-func (r *Runner) addImage(ctx context.Context, name string, src ImageSource) (_ *Image, err error) {
-	lease := leases.Lease{ID: name}
-	if _, err := r.client.LeasesService().Create(ctx, leases.WithID(name)); err != nil && !errdefs.IsAlreadyExists(err) {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-			defer cancel()
-			// At once, or the next import would resume a half-written blob of the same name.
-			_ = r.RemoveImage(ctx, name)
-		}
-	}()
-	leased := leases.WithLease(ctx, name)
-	fetch := r.pull
-	if src.Archive != nil {
-		fetch = r.importArchive
-	}
-	target, err := fetch(leased, src)
-	if err != nil {
-		return nil, err
-	}
-	manifest, err := images.Manifest(leased, r.client.ContentStore(), target, platforms.Default())
-	if err != nil {
-		return nil, fmt.Errorf("find an image for this machine's platform: %w", err)
-	}
-	var config ocispec.Image
-	if err := r.readJSON(leased, manifest.Config, &config); err != nil {
-		return nil, fmt.Errorf("read the image's config: %w", err)
-	}
-	if err := checkPlatform(config.Platform); err != nil {
-		return nil, err
-	}
-	layers, diffs, identity := manifest.Layers, config.RootFS.DiffIDs, target.Digest
-	if src.Layer != nil {
-		blob, diff, err := r.importLayer(leased, name, src)
-		if err != nil {
-			return nil, fmt.Errorf("fetch the setup's layer: %w", err)
-		}
-		layers, diffs = append(layers, blob), append(diffs, diff)
-		identity = digest.FromString(identity.String() + " " + diff.String())
-	}
-	top, err := r.unpack(leased, lease, layers, diffs)
-	if err != nil {
-		return nil, fmt.Errorf("unpack: %w", err)
-	}
-	if err := r.remap(leased, name, top, map[string]string{labelDigest: identity.String(), labelConfig: manifest.Config.Digest.String()}); err != nil {
-		return nil, err
-	}
-	return r.readImage(ctx, name)
-}
-
-// checkPlatform refuses an image whose every job would fail to start, as if by its own fault.
-func checkPlatform(platform ocispec.Platform) error {
-	own := platforms.DefaultSpec()
-	if platform.Architecture != "" && platforms.Normalize(platform).Architecture != own.Architecture || platform.OS != "" && platform.OS != own.OS {
-		return fmt.Errorf("the image is for the platform %s, and this machine is %s", platforms.Format(platform), platforms.Format(own))
-	}
-	return nil
+// StoredImage is an image that is on the machine's disk.
+type StoredImage struct {
+	ID        string
+	Footprint Footprint
 }

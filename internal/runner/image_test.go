@@ -22,6 +22,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -39,19 +40,19 @@ func markedImage(t *testing.T) (img testenv.Image, mark string) {
 }
 
 // probeMark reads the mark with a program that the job brings along.
-func probeMark(t *testing.T, r *runner.Runner, img *runner.Image) result {
+func probeMark(t *testing.T, r *machine.Machine, img *runner.Image) result {
 	t.Helper()
 	return runIn(t, startSandbox(t, r, img), command("./probe", "/mark").file("probe", 0o755, testenv.Probe(t, "").Content))
 }
 
-func loadImage(t *testing.T, r *runner.Runner, src runner.ImageSource) *runner.Image {
+func loadImage(t *testing.T, r *machine.Machine, src runner.ImageSource) *runner.Image {
 	t.Helper()
 	img, err := r.LoadImage(t.Context(), src)
 	testenv.Must(t, err)
 	return img
 }
 
-func sandboxOf(t *testing.T, img testenv.Image) *runner.Sandbox {
+func sandboxOf(t *testing.T, img testenv.Image) runner.Sandbox {
 	t.Helper()
 	return startSandbox(t, mainRunner, loadImage(t, mainRunner, archiveSource(testenv.DockerTarball(t, img))))
 }
@@ -248,7 +249,7 @@ func TestImageOutlastsTheRunnerAndGarbageCollection(t *testing.T) {
 	cfg := newConfig()
 	img, mark := markedImage(t)
 	src := archiveSource(testenv.OCITarball(t, img))
-	first, err := runner.Open(t.Context(), cfg)
+	first, err := machine.Open(t.Context(), cfg)
 	testenv.Must(t, err)
 	loaded := loadImage(t, first, src)
 	if loaded.Digest != testenv.ImageDigest(t, img) {
@@ -262,7 +263,7 @@ func TestImageOutlastsTheRunnerAndGarbageCollection(t *testing.T) {
 	probeMark(t, second, loadImage(t, second, src)).printed(t, mark+"\n")
 }
 
-func collectGarbage(t *testing.T, cfg runner.Config) {
+func collectGarbage(t *testing.T, cfg machine.Config) {
 	t.Helper()
 	client, err := dialContainerd(cfg)
 	testenv.Must(t, err)

@@ -1,47 +1,24 @@
-//go:build linux
-
 package runner
 
 import (
-	"cmp"
 	"context"
 	"io"
-	"maps"
-	"math"
-	"path"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/pathrule"
 )
 
-const (
-	defaultWorkdir = "/work"
-	defaultPath    = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-)
-
-// threadCountVariables size the thread pools of common libraries, which would
-// otherwise start one thread for each of the host's cores.
-var threadCountVariables = []string{
-	"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS",
-	"NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT",
-}
-
-// Job is one command for a sandbox. Its fields have been validated, and all its
-// limits but CPUTimeS are set.
+// Job is one command for a sandbox or a session. Its fields have been validated, and all its limits
+// but CPUTimeS are set.
 type Job struct {
-	// Command returns the argv, given the name that Program got.
+	// Command returns the argv, given the name under which Program was saved.
 	Command func(program string) []string
 	// Fallback replaces the command's first word if that is not found.
 	Fallback string
-	// Program's path is relative to the job's cwd. It never replaces a file.
+	// Program is the job's source code. Its path is relative to the job's cwd. It never replaces a file.
 	Program *File
-	// Snapshot, unless nil, has files of a session to start from.
+	// Snapshot, unless nil, has the files of a session to start from.
 	Snapshot *File
 	Files    []File
 	// Paths, unless nil, say where Files may go.
@@ -61,13 +38,6 @@ type Job struct {
 	Python     *Python
 }
 
-// Python is code for a session's interpreter.
-type Python struct {
-	// Interpreter is the command that starts one, without any file to run.
-	Interpreter []string
-	Code        []byte
-}
-
 // File is an input file.
 type File struct {
 	Path string
@@ -76,60 +46,55 @@ type File struct {
 	Open func(context.Context) (io.ReadCloser, error)
 }
 
-// workdir returns the working folder, and whether it is sandq's own.
-func (j *Job) workdir(image *Image) (string, bool) {
-	dir := resolve("/", cmp.Or(j.Workdir, image.config.WorkingDir, defaultWorkdir))
-	return dir, dir == defaultWorkdir
+// Warm lets a job run as a fork of its sandbox's warm interpreter, if that changes nothing that the
+// job can rely on. A runtime that has no warm interpreter ignores it.
+type Warm struct {
+	// Model is the job that the interpreter starts as. It comes from the template alone, so it is
+	// the same for all jobs of a sandbox.
+	Model *Job
+	// Hidden modules are imported in advance, but a program sees none until it imports it.
+	Hidden []string
+	// Preload modules are imported as if each program began by importing them.
+	Preload []string
+	// Failed is called with the reason why a sandbox has no interpreter. Its jobs then start as usual.
+	Failed func(reason string)
 }
 
-func (j *Job) user(image *Image) string { return cmp.Or(j.User, image.config.User) }
-
-// programName turns the path that the guest gave the program into the job's own form of it.
-func (j *Job) programName(written string) string {
-	if j.Program != nil && !path.IsAbs(j.Program.Path) {
-		return path.Join(path.Dir(j.Program.Path), path.Base(written))
-	}
-	return written
+// Python is code for a session's interpreter.
+type Python struct {
+	// Interpreter is the command that starts one, without any file to run.
+	Interpreter []string
+	Code        []byte
 }
 
-// environment lays the job's variables over the image's, and those over defaults.
-func (j *Job) environment(image *Image) []string {
-	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname}
-	if !j.Buffered {
-		// Python would hold back its output, and lose it to a timeout.
-		env["PYTHONUNBUFFERED"] = "1"
-	}
-	threads := strconv.Itoa(int(math.Ceil(j.Limits.CPUs)))
-	for _, name := range threadCountVariables {
-		env[name] = threads
-	}
-	for _, pair := range image.config.Env {
-		if name, value, ok := strings.Cut(pair, "="); ok {
-			env[name] = value
-		}
-	}
-	maps.Copy(env, j.Env)
-	pairs := make([]string, 0, len(env))
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		pairs = append(pairs, name+"="+env[name])
-	}
-	return pairs
+// Streams are a job's standard streams, and the callbacks around its start.
+type Streams struct {
+	// Stdin, unless nil, is read to its end before the start. The job gets it as a regular file.
+	Stdin io.Reader
+	// StdinBytes is the size of Stdin, which decides whether that file is in memory.
+	StdinBytes int64
+	// Feed, unless nil, is input that arrives while the job runs. The job gets it through a pipe,
+	// in place of Stdin. It is closed when the job ends.
+	Feed io.ReadCloser
+	// Writes to these must neither block nor fail. A nil Stderr merges into Stdout.
+	Stdout, Stderr io.Writer
+	// Permit, unless nil, is called once by Sandbox.Run, and the job starts only if it returns nil.
+	// Otherwise Run returns its error, and the sandbox can be used again.
+	Permit func() error
+	// Started, unless nil, is called with the process of a session's job.
+	Started func(Process)
 }
 
-// stackBytes returns the job's stack limit, within half of this machine's memory.
-// The C library maps that much for each thread too, and Linux refuses any one
-// mapping that is larger than its memory.
-func (j *Job) stackBytes() uint64 { return min(uint64(j.Limits.Stack())<<20, machineMemory()/2) }
-
-var machineMemory = sync.OnceValue(func() uint64 {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // fails only for a bad address
-	return info.Totalram * uint64(info.Unit)
-})
-
-func resolve(base, p string) string {
-	if path.IsAbs(p) {
-		return path.Clean(p)
-	}
-	return path.Join(base, p)
+// Outcome is how a job ended.
+type Outcome struct {
+	// Status is a verdict, or canceled if the context ended the job.
+	Status api.Status
+	// ExitCode is 128+Signal after a signal.
+	ExitCode, Signal int
+	Wall, CPU        time.Duration
+	PeakMemory       int64
+	// Warm says that the job was a fork of the warm interpreter.
+	Warm bool
+	// Evaluation is from a session's interpreter.
+	Evaluation api.Evaluation
 }

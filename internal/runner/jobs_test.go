@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -103,16 +104,16 @@ func (r result) complained(t *testing.T, text string) {
 }
 
 // startSandbox starts a sandbox for one test.
-func startSandbox(t *testing.T, r *runner.Runner, img *runner.Image) *runner.Sandbox {
+func startSandbox(t *testing.T, r *machine.Machine, img *runner.Image) runner.Sandbox {
 	t.Helper()
-	s := r.NewSandbox(img, testDiskMB)
+	s := r.NewSandboxOn("", img, testDiskMB)
 	t.Cleanup(func() { testenv.Must(t, s.Destroy(context.Background())) })
 	testenv.Must(t, s.Start(t.Context()))
 	return s
 }
 
 // sharedSandbox returns the pooled sandbox, which is replaced only after a test has failed.
-func sharedSandbox(t *testing.T) *runner.Sandbox {
+func sharedSandbox(t *testing.T) runner.Sandbox {
 	t.Helper()
 	t.Cleanup(func() {
 		if t.Failed() && pooled != nil {
@@ -121,7 +122,7 @@ func sharedSandbox(t *testing.T) *runner.Sandbox {
 		}
 	})
 	if pooled == nil {
-		pooled = mainRunner.NewSandbox(defaultImage, testDiskMB)
+		pooled = mainRunner.NewSandboxOn("", defaultImage, testDiskMB)
 		testenv.Must(t, pooled.Start(t.Context()))
 	}
 	return pooled
@@ -133,7 +134,7 @@ func run(t *testing.T, j *job) result {
 }
 
 // runIn runs a job and readies the sandbox for the next.
-func runIn(t *testing.T, s *runner.Sandbox, j *job) result {
+func runIn(t *testing.T, s runner.Sandbox, j *job) result {
 	t.Helper()
 	res, err := launch(t.Context(), t, s, j).wait()
 	testenv.Must(t, err)
@@ -142,7 +143,7 @@ func runIn(t *testing.T, s *runner.Sandbox, j *job) result {
 }
 
 // refused checks that staging the job fails with this code and names what is at fault.
-func refused(t *testing.T, s *runner.Sandbox, j *job, code api.Code, mention string) {
+func refused(t *testing.T, s runner.Sandbox, j *job, code api.Code, mention string) {
 	t.Helper()
 	err := s.Stage(t.Context(), &j.Job)
 	if refusal, ok := errors.AsType[*api.Error](err); !ok || refusal.Code != code || !strings.Contains(refusal.Message, mention) {
@@ -157,7 +158,7 @@ type running struct {
 	wait           func() (result, error)
 }
 
-func launch(ctx context.Context, t *testing.T, s *runner.Sandbox, j *job) *running {
+func launch(ctx context.Context, t *testing.T, s runner.Sandbox, j *job) *running {
 	t.Helper()
 	testenv.Must(t, s.Stage(ctx, &j.Job))
 	r := &running{}
@@ -176,7 +177,7 @@ func launch(ctx context.Context, t *testing.T, s *runner.Sandbox, j *job) *runni
 }
 
 // launchHeld starts a job that prints "started", waits until it is released, and prints "finished".
-func launchHeld(t *testing.T, s *runner.Sandbox) (r *running, release func()) {
+func launchHeld(t *testing.T, s runner.Sandbox) (r *running, release func()) {
 	t.Helper()
 	j := shell("echo started; cat; echo finished")
 	stdin, feeder := io.Pipe()
@@ -210,9 +211,9 @@ func (b *lockedBuffer) String() string {
 }
 
 // members returns the host's ids of the processes in a sandbox's "job" or "guest" cgroup.
-func members(t *testing.T, cfg runner.Config, s *runner.Sandbox, cgroup string) []string {
+func members(t *testing.T, cfg machine.Config, s runner.Sandbox, cgroup string) []string {
 	t.Helper()
-	name := runner.Namespace(cfg.WorkerID, cfg.Dir) + "." + s.ID() + "/" + cgroup + "/cgroup.procs"
+	name := machine.Namespace(cfg.WorkerID, cfg.Dir) + "." + s.ID() + "/" + cgroup + "/cgroup.procs"
 	paths := glob("/sys/fs/cgroup/"+name, "/sys/fs/cgroup/pids/"+name)
 	if len(paths) != 1 {
 		t.Fatalf("want one %s, got %v", name, paths)

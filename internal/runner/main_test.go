@@ -20,6 +20,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/devstack"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -28,12 +29,12 @@ var (
 	testDir      string
 	daemon       devstack.Containerd
 	daemonProc   *devstack.Process
-	mainConfig   runner.Config
-	mainRunner   *runner.Runner
+	mainConfig   machine.Config
+	mainRunner   *machine.Machine
 	defaultImage *runner.Image
 	// pooled serves job after job, as under a worker, so each test also runs
 	// after whatever the earlier ones did.
-	pooled *runner.Sandbox
+	pooled runner.Sandbox
 )
 
 func TestMain(m *testing.M) {
@@ -79,7 +80,7 @@ func withRunner(use func()) (err error) {
 		return err
 	}
 	mainConfig = newConfig()
-	if mainRunner, err = runner.Open(ctx, mainConfig); err != nil {
+	if mainRunner, err = machine.Open(ctx, mainConfig); err != nil {
 		return err
 	}
 	if defaultImage, err = mainRunner.LoadImage(ctx, archiveSource(tarball)); err == nil {
@@ -93,9 +94,9 @@ func withRunner(use func()) (err error) {
 }
 
 // newConfig returns the settings of a worker that has never run.
-func newConfig() runner.Config {
+func newConfig() machine.Config {
 	id := api.NewID()
-	return runner.Config{
+	return machine.Config{
 		Socket: daemon.Socket(), Snapshotter: runner.DefaultSnapshotter, WorkerID: id,
 		Dir: filepath.Join(testDir, id), Guest: filepath.Join(testDir, runner.GuestName),
 	}
@@ -105,12 +106,12 @@ func archiveSource(path string) runner.ImageSource {
 	return runner.ImageSource{Key: path, Archive: func(context.Context) (io.ReadCloser, error) { return os.Open(path) }}
 }
 
-func dialContainerd(cfg runner.Config) (*containerd.Client, error) {
-	return containerd.New(cfg.Socket, containerd.WithDefaultNamespace(runner.Namespace(cfg.WorkerID, cfg.Dir)))
+func dialContainerd(cfg machine.Config) (*containerd.Client, error) {
+	return containerd.New(cfg.Socket, containerd.WithDefaultNamespace(machine.Namespace(cfg.WorkerID, cfg.Dir)))
 }
 
 // awaitNoTrace waits because the kernel frees a loop device in the background.
-func awaitNoTrace(cfg runner.Config) error {
+func awaitNoTrace(cfg machine.Config) error {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(20 * time.Millisecond) {
 		found, err := traces(cfg)
 		if err != nil || len(found) == 0 {
@@ -123,8 +124,8 @@ func awaitNoTrace(cfg runner.Config) error {
 }
 
 // traces lists by kind all that exists of one worker's sandboxes.
-func traces(cfg runner.Config) (map[string][]string, error) {
-	ctx, namespace := context.Background(), runner.Namespace(cfg.WorkerID, cfg.Dir)
+func traces(cfg machine.Config) (map[string][]string, error) {
+	ctx, namespace := context.Background(), machine.Namespace(cfg.WorkerID, cfg.Dir)
 	found := map[string][]string{}
 	add := func(kind, name string) { found[kind] = append(found[kind], name) }
 	for _, path := range glob("/sys/fs/cgroup/"+namespace+"*", "/sys/fs/cgroup/*/"+namespace+"*") {

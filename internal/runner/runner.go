@@ -1,181 +1,157 @@
-//go:build linux
-
-// Package runner owns images, sandboxes and limits on one machine. It is the
-// only importer of containerd.
+// Package runner defines how a worker runs commands: the interfaces Runtime, Sandbox and Session, and
+// the values that pass through them. It contains no implementation.
 //
-// A runner's containerd namespace and cgroups are named after its worker's id
-// and folder. It can therefore find its own leftovers after a crash without
-// touching anyone else's. Scratch disks need no such care: they have no name,
-// and the kernel frees them with their last user.
+// Each runtime is a package below this one, and package machine chooses among them.
 package runner
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"sync"
-	"sync/atomic"
-	"time"
+	"io"
+	"net"
+	"syscall"
 
-	containerd "github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/snapshots"
-	"github.com/containerd/log"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
+	"github.com/sandq/sandq/api"
 )
 
-// DefaultSocket is where the system's containerd listens.
-const DefaultSocket = "/run/containerd/containerd.sock"
+const (
+	// GuestName is the file name of the program that runs inside each sandbox.
+	GuestName = "sandq-guest"
+	// DefaultSocket is where the system's containerd listens.
+	DefaultSocket = "/run/containerd/containerd.sock"
+	// DefaultSnapshotter is containerd's own default on Linux.
+	DefaultSnapshotter = "overlayfs"
+)
 
-// DefaultSnapshotter is containerd's own default on Linux.
-const DefaultSnapshotter = "overlayfs"
+var (
+	// ErrSandboxFailed means that a sandbox's guest is dead, or has reported a fault.
+	ErrSandboxFailed = errors.New("the sandbox failed")
+	// ErrEnded means that a process is no longer there.
+	ErrEnded = errors.New("the process has ended")
+	// ErrPortClosed means that nothing in a session listens on a port.
+	ErrPortClosed = errors.New("nothing listens on the port")
+)
 
-// Config is what a runner needs.
-type Config struct {
-	Socket      string
-	Snapshotter string
-	// WorkerID must be the same after a restart.
-	WorkerID string
-	// Dir holds scratch disks and sockets. No other runner may use it.
-	Dir string
-	// Namespace, if set, replaces the one that follows from WorkerID and Dir. That lets
-	// a runner in another folder remove all that a worker has left, with its sessions.
-	Namespace string
-	// Guest is the path of the sandq-guest program.
-	Guest string
-	// Process makes a runner that has only the runtime process. It needs neither containerd nor root.
-	Process bool
+// Dead reports whether an error from Session.Check means that the session is gone for good.
+func Dead(err error) bool { return errors.Is(err, ErrSandboxFailed) }
+
+// Runtime makes the sandboxes of the templates that name it.
+type Runtime interface {
+	// Available returns an *api.Error if this machine cannot make such sandboxes.
+	Available() error
+	// NewSandbox returns a sandbox that does not exist until it is started. Its first cell will
+	// have a disk of diskMB.
+	NewSandbox(image *Image, diskMB int64) Sandbox
+	// Adopt takes over a session that an earlier process of the worker left in the sandbox with
+	// this id. It kills what remains of the jobs that were running there.
+	Adopt(ctx context.Context, id string) (Session, error)
 }
 
-// Runner makes sandboxes.
-type Runner struct {
-	// With process there is no client, and there are no snapshots or cgroups.
-	process     bool
-	socket      string
-	client      *containerd.Client
-	snapshots   snapshots.Snapshotter
-	snapshotter string
-	namespace   string
-	// place is what placeFile has.
-	place      string
-	dir, guest string
-	cgroups    hierarchy
-	adopted    []*Session
-	// probe is the sandbox of Probe, until it is destroyed.
-	probe atomic.Pointer[Sandbox]
-	// keyringFlags has whether each runtime's program takes --no-new-keyring.
-	keyringFlags sync.Map
+// Sandbox runs one job at a time, each in a fresh cell: a root file system and a set of processes that
+// hold nothing of any earlier job. Calls must not overlap, except for ID.
+//
+// A sandbox's life is Start, then Stage, Run and Reset for each job, and then Destroy.
+type Sandbox interface {
+	// ID returns the sandbox's present id, which Reset, Stage and Restage may change. It never blocks.
+	ID() string
+	// Start creates the sandbox and its first cell. The sandbox needs a Destroy even if Start fails.
+	Start(ctx context.Context) error
+	// Check returns an error unless the sandbox is alive and has a fresh cell.
+	Check(ctx context.Context) error
+	// Stage writes the job's files into the fresh cell and sets its limits. Nothing runs yet.
+	// An *api.Error means that the job cannot start in any sandbox.
+	Stage(ctx context.Context, job *Job) error
+	// Run starts the staged job, once, and returns when all its processes are gone and all its
+	// output is written. Canceling ctx kills the job. An error means that the job may have
+	// started, and that its outcome is unknown.
+	Run(ctx context.Context, streams Streams) (Outcome, error)
+	// Restage sets up another step of the staged job, in a fresh cell that has the files which the
+	// job's first cell had at its end. Only the job's command, variables and limits count.
+	// After an error the sandbox is good only for Destroy.
+	Restage(ctx context.Context, job *Job) error
+	// Files returns the files of the present cell. All calls but Snapshot and Restore need a staged job.
+	Files() Files
+	// Listen returns a listener on a port of the present cell's loopback interface. The caller
+	// must close it before the next cell is made.
+	Listen(ctx context.Context, port int) (net.Listener, error)
+	// Keep turns a sandbox that has a fresh cell into a session with the user, folder, variables
+	// and limits of base. The sandbox is then of no further use. Keep returns a session even if
+	// it fails, and that session needs a Destroy.
+	Keep(ctx context.Context, name string, base *Job) (Session, error)
+	// Reset destroys the present cell and makes a fresh one. After an error the sandbox is good
+	// only for Destroy.
+	Reset(ctx context.Context) error
+	// Destroy removes all that exists of the sandbox. It is safe to repeat.
+	Destroy(ctx context.Context) error
 }
 
-// Open connects to containerd and removes all that an earlier process of the
-// same worker left running, apart from its sessions.
-func Open(ctx context.Context, cfg Config) (_ *Runner, err error) {
-	r := &Runner{process: cfg.Process, socket: cfg.Socket, snapshotter: cfg.Snapshotter}
-	if r.dir, err = filepath.Abs(cfg.Dir); err != nil {
-		return nil, err
-	}
-	r.place = findPlace(r.dir)
-	r.namespace = cmp.Or(cfg.Namespace, namespaceAt(cfg.WorkerID, r.place))
-	if err := r.open(ctx, cfg.Guest); err != nil {
-		return nil, errors.Join(err, r.disconnect())
-	}
-	if !r.sharesName() {
-		return r, nil
-	}
-	own, err := r.claimNamespace(ctx)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("claim the containerd namespace %s: %w", r.namespace, err), r.disconnect())
-	}
-	if own || len(r.adopted) > 0 {
-		return r, nil
-	}
-	// Another fleet's worker has the namespace, and this one has nothing left there.
-	if err := errors.Join(r.savePlace(r.dir), r.disconnect()); err != nil {
-		return nil, err
-	}
-	return Open(ctx, cfg)
+// Session is a sandbox whose cell is kept across jobs, and across restarts of the worker. It is safe
+// for concurrent use.
+type Session interface {
+	// Name returns the name that was given to Sandbox.Keep.
+	Name() string
+	// Workdir returns the folder where relative paths start.
+	Workdir() string
+	// ImageDigest returns the digest of the session's image.
+	ImageDigest() string
+	// Check returns an error unless the cell is alive. Dead tells its errors apart.
+	Check(ctx context.Context) error
+	// MemoryBytes returns the memory that the session's processes use, without the file cache.
+	MemoryBytes() int64
+
+	// Stage writes a job's files into the session. Of the job's limits only the times count, and
+	// a timeout of 0 means none. An *api.Error means that the job cannot start.
+	Stage(ctx context.Context, job *Job) (SessionJob, error)
+	// Files returns the session's files.
+	Files() Files
+	// Dial connects to a port on the session's loopback interface, or returns ErrPortClosed.
+	Dial(ctx context.Context, port int) (Port, error)
+	// Listen returns a listener on a port of the session's loopback interface. Every call gets the
+	// same socket, which stays open for as long as the session.
+	Listen(ctx context.Context, port int) (net.Listener, error)
+
+	// Freeze stops all the session's processes, once no job is starting and none runs in the
+	// foreground. File calls go on working.
+	Freeze(ctx context.Context) error
+	// Thaw undoes Freeze.
+	Thaw(ctx context.Context) error
+	// Snapshot writes the session's files, between two foreground jobs. Its other processes are
+	// frozen meanwhile.
+	Snapshot(ctx context.Context, w io.Writer) error
+
+	// Detach lets go of a session that goes on without this process. No call may be under way.
+	Detach()
+	// Destroy removes all that exists of the session. It is safe to repeat.
+	Destroy(ctx context.Context) error
 }
 
-func (r *Runner) open(ctx context.Context, guest string) (err error) {
-	if err := os.MkdirAll(r.sandboxDir(""), 0o700); err != nil {
-		return err
-	}
-	if err := r.savePlace(r.place); err != nil {
-		return err
-	}
-	if err := r.installGuest(guest); err != nil {
-		return err
-	}
-	if !r.process {
-		raiseInheritedQuotas()
-		if r.cgroups, err = findHierarchy(); err != nil {
-			return err
-		}
-		if r.client, err = connect(ctx, r.socket, r.namespace); err != nil {
-			return err
-		}
-		r.snapshots = r.client.SnapshotService(r.snapshotter)
-	}
-	if err := r.adoptSessions(ctx); err != nil {
-		return fmt.Errorf("take over sessions: %w", err)
-	}
-	if err := r.reclaim(ctx); err != nil {
-		return fmt.Errorf("reclaim leftover sandboxes: %w", err)
-	}
-	return nil
+// SessionJob is a job that is staged in a session. It needs a Close.
+type SessionJob interface {
+	// Run starts the job, once, and returns when its first process has ended. Other processes live
+	// on, unless ctx or a limit ended the job. An error means that the job may have started, and
+	// that its outcome is unknown.
+	Run(ctx context.Context, streams Streams) (Outcome, error)
+	// Restage sets up another step of the job. Only its command, variables and limits count.
+	Restage(ctx context.Context, job *Job) error
+	// Files returns the session's files.
+	Files() Files
+	// Close removes the job's program, unless the job changed it, so that the next job's program
+	// can have the same name.
+	Close()
 }
 
-// Close removes any sandbox that is left, and disconnects. Images stay cached, and
-// sessions that were not destroyed go on.
-func (r *Runner) Close(ctx context.Context) error {
-	err := r.reclaim(ctx)
-	return errors.Join(err, r.disconnect())
+// Process is the first process of a job that runs in a session. Once it is gone, its methods
+// return ErrEnded.
+type Process interface {
+	// Signal signals its process group.
+	Signal(ctx context.Context, signal syscall.Signal) error
+	// Resize sets the size of its terminal.
+	Resize(ctx context.Context, size api.Terminal) error
 }
 
-func (r *Runner) disconnect() error {
-	err := r.unmountPrograms()
-	if r.client == nil {
-		return err
-	}
-	_ = os.Remove(filepath.Join("/run/containerd/runc", r.namespace)) // runc never removes it, even when empty
-	return errors.Join(err, r.client.Close())
+// Port is a TCP connection into a session. Close also ends any Read or Write.
+type Port interface {
+	io.ReadWriteCloser
+	// CloseWrite tells the server that no more data will come.
+	CloseWrite() error
 }
-
-// ContainerdVersion asks the containerd at socket for its version.
-func ContainerdVersion(ctx context.Context, socket string) (string, error) {
-	client, err := connect(ctx, socket, "")
-	if err != nil {
-		return "", err
-	}
-	defer client.Close()
-	version, err := client.Version(ctx)
-	return version.Version, err
-}
-
-func connect(ctx context.Context, socket, namespace string) (*containerd.Client, error) {
-	const remedy = "start containerd, run as root, or name its socket with --containerd"
-	if _, err := os.Stat(socket); err != nil {
-		return nil, fmt.Errorf("find containerd: %w; %s", err, remedy)
-	}
-	_ = log.SetLevel("fatal") // the client would print, in its own format, errors that it also returns
-	reconnect := backoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, time.Second
-	client, err := containerd.New(socket,
-		containerd.WithDefaultNamespace(namespace),
-		containerd.WithExtraDialOpts([]grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 10 * time.Second})}))
-	if err != nil {
-		return nil, fmt.Errorf("connect to containerd: %w; %s", err, remedy)
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	if _, err := client.Version(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("reach containerd at %s: %w; %s", socket, err, remedy), client.Close())
-	}
-	return client, nil
-}
-
-func (r *Runner) sandboxDir(id string) string { return filepath.Join(r.dir, "sandboxes", id) }
-func (r *Runner) cgroupName(id string) string { return r.namespace + "." + id }

@@ -19,7 +19,7 @@ import (
 
 // warmSandbox is a sandbox of a template with a warm interpreter.
 type warmSandbox struct {
-	*runner.Sandbox
+	runner.Sandbox
 	model    *job
 	preload  []string
 	failures []string

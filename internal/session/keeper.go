@@ -32,9 +32,9 @@ type Config struct {
 	// MemoryBytes is what all sessions may use together before the worker takes no more.
 	MemoryBytes int64
 	// Make creates a session's cell. With an error it may still return one to destroy.
-	Make func(context.Context, *queue.SessionRecord) (*runner.Session, error)
+	Make func(context.Context, *queue.SessionRecord) (runner.Session, error)
 	// Connect gives a cell the network of its template, until disconnect is called.
-	Connect func(context.Context, *queue.SessionRecord, *runner.Session) (disconnect func(), err error)
+	Connect func(context.Context, *queue.SessionRecord, runner.Session) (disconnect func(), err error)
 	// HoldImage keeps a session's image on this machine until release is called.
 	HoldImage func(context.Context, *queue.SessionRecord) (release func(), err error)
 }
@@ -52,11 +52,11 @@ type Keeper struct {
 }
 
 // NewKeeper starts with the cells that an earlier process left. It needs a Close.
-func NewKeeper(cfg Config, adopted []*runner.Session) *Keeper {
+func NewKeeper(cfg Config, adopted []runner.Session) *Keeper {
 	k := &Keeper{Config: cfg, kept: map[queue.Ref]*Kept{}}
 	k.ctx, k.stop = context.WithCancel(context.Background())
 	for _, cell := range adopted {
-		k.find(queue.ParseRef(cell.Name())).cell.Store(cell)
+		k.find(queue.ParseRef(cell.Name())).cell.Store(&cell)
 	}
 	k.calls.Go(k.makeRounds)
 	return k
@@ -123,7 +123,7 @@ func (k *Keeper) makeRounds() {
 	for retry.Sleep(k.ctx, roundInterval) {
 		var used int64
 		for _, s := range k.all() {
-			if cell := s.cell.Load(); cell != nil && s.Err() == nil {
+			if cell := s.Cell(); cell != nil && s.Err() == nil {
 				used += cell.MemoryBytes()
 				ctx, cancel := context.WithTimeout(k.ctx, time.Second)
 				if cell.Check(ctx) != nil && k.ctx.Err() == nil {
@@ -157,7 +157,7 @@ func (k *Keeper) Close(ctx context.Context, keep bool) error {
 	var destroys sync.WaitGroup
 	for i, s := range sessions {
 		s.cutNetwork()
-		cell := s.cell.Load()
+		cell := s.Cell()
 		switch {
 		case cell == nil:
 		case keep && s.Err() == nil:

@@ -37,7 +37,7 @@ type Kept struct {
 	releaseImage func()
 	disconnect   func()
 	// halfMade is the cell of a start that failed.
-	halfMade *runner.Session
+	halfMade runner.Session
 
 	// mu keeps users from growing once life has ended.
 	mu    sync.Mutex
@@ -51,8 +51,13 @@ func newKept(k *Keeper, ref queue.Ref) *Kept {
 	return s
 }
 
-// Cell returns the session's cell.
-func (s *Kept) Cell() *runner.Session { return s.cell.Load() }
+// Cell returns the session's cell, or nil if it has none yet.
+func (s *Kept) Cell() runner.Session {
+	if cell := s.cell.Load(); cell != nil {
+		return *cell
+	}
+	return nil
+}
 
 // Err says why the session is over, or returns nil.
 func (s *Kept) Err() *api.Error {

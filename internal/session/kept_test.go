@@ -18,7 +18,7 @@ func TestSixtyFifthFileCallWaitsItsTurn(t *testing.T) {
 		busy, other := queue.Ref{ID: "busy"}, queue.Ref{ID: "other"}
 		admitted, failed := make(chan func(), 100), make(chan error, 100)
 		visit := func(ctx context.Context, ref queue.Ref) {
-			k.find(ref).cell.Store(new(runner.Session)) // which a visit never enters
+			k.find(ref).cell.Store(new(runner.Session(struct{ runner.Session }{}))) // which a visit never enters
 			go func() {
 				if _, done, err := k.Visit(ctx, ref, func() {}); err != nil {
 					failed <- err

@@ -140,7 +140,7 @@ func (s *Kept) furnish(ctx context.Context, record *queue.SessionRecord) (err er
 			s.halfMade = cell
 			return err
 		}
-		s.cell.Store(cell)
+		s.cell.Store(&cell)
 	}
 	if s.disconnect == nil { // an adopted cell needs no image for that
 		s.disconnect, err = s.keeper.Connect(ctx, record, s.Cell())
@@ -189,7 +189,7 @@ func (s *Kept) destroy(gently bool) error {
 	s.cutVisits()
 	s.cutNetwork()
 	if s.halfMade != nil {
-		s.cell.Store(s.halfMade)
+		s.cell.Store(new(s.halfMade))
 	}
 	for cell := s.Cell(); cell != nil; {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(k.ctx), destroyTimeout)

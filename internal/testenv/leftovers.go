@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/devstack"
-	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // StackTraces lists by kind all that exists on the host of the dev stack in dir,
@@ -20,7 +20,7 @@ func StackTraces(dir string) (map[string][]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespace := runner.Namespace(strings.TrimSpace(string(id)), filepath.Join(dir, "worker", "runner"))
+	namespace := machine.Namespace(strings.TrimSpace(string(id)), filepath.Join(dir, "worker", "runner"))
 	state := filepath.Dir(devstack.Containerd{Dir: filepath.Join(dir, "containerd")}.Socket())
 	found := map[string][]string{}
 	note := func(kind, text string) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // A worker's back ends.
@@ -32,19 +33,19 @@ func (c *Config) validateBackend() error {
 	case os.Geteuid() != 0:
 		return errors.New("a worker must run as root, because it makes containers, cgroups and loop devices: start it with sudo")
 	}
-	_, err := runner.FindMkfs()
+	_, err := machine.FindMkfs()
 	return err
 }
 
-func (c *Config) openRunner(ctx context.Context, log *slog.Logger) (*runner.Runner, error) {
-	cfg := runner.Config{Socket: c.Socket, Snapshotter: c.Snapshotter, WorkerID: c.ID, Dir: filepath.Join(c.Dir, "runner"), Guest: c.Guest}
+func (c *Config) openRunner(ctx context.Context, log *slog.Logger) (*machine.Machine, error) {
+	cfg := machine.Config{Socket: c.Socket, Snapshotter: c.Snapshotter, WorkerID: c.ID, Dir: filepath.Join(c.Dir, "runner"), Guest: c.Guest}
 	if c.Backend == BackendProcess {
 		// Neither back end could clean up after the other, so each has its own folder.
 		cfg.Process, cfg.Dir = true, filepath.Join(c.Dir, "process")
 		log.Warn("NO ISOLATION: jobs run as ordinary processes of this user, and can read and change all that it can, including this worker's secrets",
 			"backend", c.Backend, "isolation", "none", "uid", os.Geteuid())
 	}
-	return runner.Open(ctx, cfg)
+	return machine.Open(ctx, cfg)
 }
 
 // hold is that of images, but gives the process back end the image that it does not need.

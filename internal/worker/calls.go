@@ -73,7 +73,7 @@ func named(r *http.Request) queue.Ref {
 	return queue.Ref{Tenant: r.Header.Get("Sandq-Tenant"), ID: r.PathValue("id")}
 }
 
-func (w *Worker) visit(r *http.Request) (*runner.Session, func(), error) {
+func (w *Worker) visit(r *http.Request) (runner.Session, func(), error) {
 	kept, done, err := w.sessions.Visit(r.Context(), named(r), r.Context().Value(cutKey{}).(func()))
 	if err != nil {
 		return nil, nil, err
@@ -84,7 +84,7 @@ func (w *Worker) visit(r *http.Request) (*runner.Session, func(), error) {
 func (w *Worker) visitFiles(r *http.Request) (runner.Files, func(), error) {
 	cell, done, err := w.visit(r)
 	if err != nil {
-		return runner.Files{}, nil, err
+		return nil, nil, err
 	}
 	return cell.Files(), done, nil
 }

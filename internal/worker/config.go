@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/template"
 )
 
@@ -112,7 +113,7 @@ func (c *Config) validate() (err error) {
 		return err
 	}
 	if c.Guest == "" {
-		c.Guest, err = runner.FindGuest()
+		c.Guest, err = machine.FindGuest()
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // errCrowded turns a job away, so that those who wait for images never take all
@@ -22,7 +23,7 @@ var errCrowded = errors.New("too many jobs wait for images")
 // images loads each image once, however many jobs wait for it, and keeps it for
 // as long as the budget allows.
 type images struct {
-	runner *runner.Runner
+	runner *machine.Machine
 	blobs  blobs.Store
 	pool   *pool
 	log    *slog.Logger

@@ -92,7 +92,7 @@ func (w *Worker) leaks(ctx context.Context) (int, error) {
 	}
 	owned := w.pool.IDs()
 	for key := range w.becoming.Range {
-		if sandbox, ok := key.(*runner.Sandbox); ok {
+		if sandbox, ok := key.(runner.Sandbox); ok {
 			owned = append(owned, sandbox.ID())
 		}
 	}

@@ -46,7 +46,7 @@ func (j *job) connectStep(ctx context.Context, ready *readyJob) (disconnect func
 	return j.connect(ctx, &ready.revision.Template, ready.lease.Sandbox.Listen, "tenant", j.hold.Ref.Tenant, "job", j.hold.Ref.ID)
 }
 
-func (w *Worker) connectSession(ctx context.Context, record *queue.SessionRecord, cell *runner.Session) (disconnect func(), err error) {
+func (w *Worker) connectSession(ctx context.Context, record *queue.SessionRecord, cell runner.Session) (disconnect func(), err error) {
 	var revision *template.Revision
 	err = retry.While(ctx, queue.Passing, func() (err error) {
 		revision, err = w.stock.revision(ctx, record.Spec.Revision)

@@ -32,7 +32,7 @@ type readyJob struct {
 	limits      api.Limits
 	inputs      *inputs
 	imageDigest string
-	kind        warmpool.Kind[*runner.Sandbox]
+	kind        warmpool.Kind[runner.Sandbox]
 	// A job has a lease or, in a session, a turn.
 	lease *lease
 	turn  *turn

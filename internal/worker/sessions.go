@@ -44,7 +44,7 @@ func (w *Worker) gatherSession(ctx context.Context, record *queue.SessionRecord)
 }
 
 // makeSession takes a warm sandbox out of the pool for good.
-func (w *Worker) makeSession(ctx context.Context, record *queue.SessionRecord) (*runner.Session, error) {
+func (w *Worker) makeSession(ctx context.Context, record *queue.SessionRecord) (runner.Session, error) {
 	base, err := w.gatherSession(ctx, record)
 	if err != nil {
 		return nil, err

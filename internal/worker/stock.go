@@ -57,13 +57,13 @@ func (s *stock) revision(ctx context.Context, id string) (*template.Revision, er
 }
 
 // kind needs a hold on the image.
-func (s *stock) kind(revision *template.Revision, pinned image.Pinned, loaded *runner.Image) warmpool.Kind[*runner.Sandbox] {
+func (s *stock) kind(revision *template.Revision, pinned image.Pinned, loaded *runner.Image) warmpool.Kind[runner.Sandbox] {
 	t := &revision.Template
 	key := t.Name + " " + revision.ID + " " + pinned.Key()
 	s.noteKind(pinned, key)
-	return warmpool.Kind[*runner.Sandbox]{
+	return warmpool.Kind[runner.Sandbox]{
 		Key: key, MaxJobs: t.Pool.MaxJobs, MaxAge: api.Seconds(t.Pool.MaxAgeS),
-		New: func() *runner.Sandbox { return s.worker.runner.NewSandboxOn(t.Runtime, loaded, t.Limits.DiskMB) },
+		New: func() runner.Sandbox { return s.worker.runner.NewSandboxOn(t.Runtime, loaded, t.Limits.DiskMB) },
 	}
 }
 
@@ -123,7 +123,7 @@ func (s *stock) warm(ctx context.Context) (complete bool) {
 	complete = true
 	earlier := s.releases
 	s.releases = nil
-	var minimums []warmpool.Minimum[*runner.Sandbox]
+	var minimums []warmpool.Minimum[runner.Sandbox]
 	for _, id := range wanted {
 		revision, err := s.revision(ctx, id)
 		if err != nil {
@@ -142,7 +142,7 @@ func (s *stock) warm(ctx context.Context) (complete bool) {
 			complete = false
 			continue
 		}
-		minimums = append(minimums, warmpool.Minimum[*runner.Sandbox]{Kind: s.kind(revision, revision.Image, loaded), Ready: revision.Template.Pool.Min})
+		minimums = append(minimums, warmpool.Minimum[runner.Sandbox]{Kind: s.kind(revision, revision.Image, loaded), Ready: revision.Template.Pool.Min})
 	}
 	s.worker.pool.Keep(minimums)
 	for _, release := range earlier {

@@ -16,7 +16,7 @@ import (
 
 // turn is a job's stay in its session.
 type turn struct {
-	*runner.Turn
+	runner.SessionJob
 	session *session.Kept
 	live    *liveapi.Job
 	// started lets the session's next job in.
@@ -46,7 +46,7 @@ func (j *job) enter(ctx context.Context, ready *readyJob) error {
 	}
 	command, err := ready.firstInSession()
 	if err == nil {
-		t.Turn, err = kept.Cell().Stage(ctx, command)
+		t.SessionJob, err = kept.Cell().Stage(ctx, command)
 	}
 	if refusal, ok := errors.AsType[*api.Error](err); ok {
 		return hopeless{refusal}
@@ -77,7 +77,7 @@ func (r *readyJob) firstInSession() (*runner.Job, error) {
 // connect joins the streams of a step to the job's callers. Only the program
 // itself, and not its build, is fed and signalled.
 func (t *turn) connect(streams *runner.Streams, isProgram, fed bool) {
-	streams.Started = func(p *runner.Process) {
+	streams.Started = func(p runner.Process) {
 		if t.started(); isProgram {
 			t.live.Started(p)
 		}
@@ -97,7 +97,7 @@ func (t *turn) explain(ctx context.Context, failure error) error {
 }
 
 func (t *turn) close() {
-	if t.Turn != nil {
+	if t.SessionJob != nil {
 		t.Close()
 	}
 	for _, undo := range t.undo {

@@ -22,6 +22,7 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/warmpool"
@@ -30,8 +31,8 @@ import (
 const cleanupTimeout = time.Minute
 
 type (
-	pool  = warmpool.Pool[*runner.Sandbox]
-	lease = warmpool.Lease[*runner.Sandbox]
+	pool  = warmpool.Pool[runner.Sandbox]
+	lease = warmpool.Lease[runner.Sandbox]
 )
 
 // Worker runs the jobs of one group on this machine.
@@ -46,7 +47,7 @@ type Worker struct {
 	ledger  *queue.Ledger
 	store   *results.Store
 	cache   *blobs.Cache
-	runner  *runner.Runner
+	runner  *machine.Machine
 	pool    *pool
 
 	capacity *capacity
@@ -55,7 +56,7 @@ type Worker struct {
 	health   *health
 
 	sessions *session.Keeper
-	// becoming has each *runner.Sandbox on its way from the pool to a session.
+	// becoming has each runner.Sandbox on its way from the pool to a session.
 	becoming sync.Map
 	// live has a *liveapi.Job for the queue.Ref of each job in a session.
 	live      sync.Map
@@ -103,7 +104,7 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, e
 		return nil, err
 	}
 	w.health = w.newHealth()
-	w.pool = warmpool.New[*runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log, OnNoSandbox: w.health.suspect})
+	w.pool = warmpool.New[runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log, OnNoSandbox: w.health.suspect})
 	w.stock, w.acks = newStock(w, newImages(w, stored, free)), &acks{ledger: w.ledger}
 	w.sessions = w.newKeeper()
 	w.metrics = newMetrics(t, w)

@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // Traces are things that exist, by kind.
@@ -38,7 +39,7 @@ func (t Traces) String() string {
 	return text.String()
 }
 
-func (w *Worker) namespace() string { return runner.Namespace(w.ID, filepath.Join(w.Dir, "runner")) }
+func (w *Worker) namespace() string { return machine.Namespace(w.ID, filepath.Join(w.Dir, "runner")) }
 
 // Traces returns all that exists of the worker's sandboxes, and nothing of any other worker's.
 func (w *Worker) Traces() Traces {

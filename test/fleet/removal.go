@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/machine"
 )
 
 // removalTime is how long before go test's timeout a fleet is removed.
@@ -115,7 +116,7 @@ func (f *Fleet) reclaim(w *Worker, guest string) {
 		f.Containerd.mu.Unlock()
 	}
 	// A folder of its own serves even if the worker's disk is full.
-	r, err := runner.Open(ctx, runner.Config{
+	r, err := machine.Open(ctx, machine.Config{
 		Socket: f.containerd.Socket(), Snapshotter: runner.DefaultSnapshotter, Namespace: w.namespace(), Dir: f.path("reclaim"), Guest: guest,
 	})
 	if err == nil {

@@ -19,7 +19,7 @@ import (
 
 // Register adds the routes. session and job find what a request names, or
 // return an *api.Error. A job may be returned before it has started.
-func Register(mux *http.ServeMux, session func(*http.Request) (s *runner.Session, done func(), err error), job func(*http.Request) (*Job, error)) {
+func Register(mux *http.ServeMux, session func(*http.Request) (s runner.Session, done func(), err error), job func(*http.Request) (*Job, error)) {
 	onJob := func(act func(*Job, http.ResponseWriter, *http.Request) error) handler {
 		return func(w http.ResponseWriter, r *http.Request) error {
 			j, err := job(r)
@@ -29,7 +29,7 @@ func Register(mux *http.ServeMux, session func(*http.Request) (s *runner.Session
 			return act(j, w, r)
 		}
 	}
-	onPort := func(act func(conn *runner.Port, port int, w http.ResponseWriter, r *http.Request) error) handler {
+	onPort := func(act func(conn runner.Port, port int, w http.ResponseWriter, r *http.Request) error) handler {
 		return func(w http.ResponseWriter, r *http.Request) error {
 			port, refusal := api.ParsePort(r.PathValue("port"))
 			if refusal != nil {

@@ -20,7 +20,7 @@ import (
 )
 
 // serveHTTP passes one request to the program at the other end of conn.
-func serveHTTP(conn *runner.Port, port int, w http.ResponseWriter, r *http.Request) (failure error) {
+func serveHTTP(conn runner.Port, port int, w http.ResponseWriter, r *http.Request) (failure error) {
 	// The path is /v1/sessions/ID/ports/PORT/REST.
 	parts := strings.SplitN(r.URL.EscapedPath(), "/", 7)
 	prefix := strings.Join(parts[:6], "/")
@@ -64,7 +64,7 @@ func (f finalReply) WriteHeader(status int) {
 }
 
 // netConn is a port for http.Transport, which needs no addresses or deadlines.
-type netConn struct{ *runner.Port }
+type netConn struct{ runner.Port }
 
 func (netConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
 func (netConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }

@@ -16,7 +16,7 @@ import (
 
 // serveTCP joins a WebSocket with conn. Each direction ends by itself, and the
 // client closes the socket when it has read what it wants.
-func serveTCP(conn *runner.Port, _ int, w http.ResponseWriter, r *http.Request) error {
+func serveTCP(conn runner.Port, _ int, w http.ResponseWriter, r *http.Request) error {
 	socket := accept(w, r)
 	if socket == nil {
 		return nil
@@ -42,7 +42,7 @@ func serveTCP(conn *runner.Port, _ int, w http.ResponseWriter, r *http.Request) 
 	return nil
 }
 
-func fromPort(ctx context.Context, socket *websocket.Conn, conn *runner.Port) error {
+func fromPort(ctx context.Context, socket *websocket.Conn, conn runner.Port) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := conn.Read(buffer)
@@ -61,7 +61,7 @@ func fromPort(ctx context.Context, socket *websocket.Conn, conn *runner.Port) er
 }
 
 // toPort runs until the socket ends, or conn refuses a write.
-func toPort(ctx context.Context, socket *websocket.Conn, conn *runner.Port) (refused bool) {
+func toPort(ctx context.Context, socket *websocket.Conn, conn runner.Port) (refused bool) {
 	buffer := make([]byte, 32<<10)
 	for {
 		kind, message, err := socket.Reader(ctx)
