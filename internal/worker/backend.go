@@ -10,8 +10,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandq/sandq/internal/image"
-	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/machine"
 )
 
@@ -37,7 +35,7 @@ func (c *Config) validateBackend() error {
 	return err
 }
 
-func (c *Config) openRunner(ctx context.Context, log *slog.Logger) (*machine.Machine, error) {
+func (c *Config) openMachine(ctx context.Context, log *slog.Logger) (*machine.Machine, error) {
 	cfg := machine.Config{Socket: c.Socket, Snapshotter: c.Snapshotter, WorkerID: c.ID, Dir: filepath.Join(c.Dir, "runner"), Guest: c.Guest}
 	if c.Backend == BackendProcess {
 		// Neither back end could clean up after the other, so each has its own folder.
@@ -46,25 +44,4 @@ func (c *Config) openRunner(ctx context.Context, log *slog.Logger) (*machine.Mac
 			"backend", c.Backend, "isolation", "none", "uid", os.Geteuid())
 	}
 	return machine.Open(ctx, cfg)
-}
-
-// hold is that of images, but gives the process back end the image that it does not need.
-func (s *stock) hold(ctx context.Context, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), err error) {
-	if s.worker.cfg.Backend == BackendProcess {
-		return new(runner.Image), func() {}, nil
-	}
-	return s.images.hold(ctx, pinned, beforeWait)
-}
-
-func (s *stock) holdWarm(pinned image.Pinned) (_ *runner.Image, release func()) {
-	if s.worker.cfg.Backend == BackendProcess {
-		return new(runner.Image), func() {}
-	}
-	return s.images.holdWarm(pinned)
-}
-
-func (s *stock) noteKind(pinned image.Pinned, key string) {
-	if s.worker.cfg.Backend != BackendProcess {
-		s.images.noteKind(pinned, key)
-	}
 }

@@ -27,7 +27,7 @@ import (
 
 // serveCalls answers dispatchers, whose calls come over NATS, until stop is called.
 func (w *Worker) serveCalls() (stop func(), err error) {
-	listener, err := w.store.Listen(w.cfg.ID)
+	listener, err := w.backend.Results.Listen(w.cfg.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -90,8 +90,8 @@ func (w *Worker) visitFiles(r *http.Request) (runner.Files, func(), error) {
 }
 
 func (w *Worker) liveJob(r *http.Request) (*liveapi.Job, error) {
-	if job, here := w.live.Load(named(r)); here {
-		return job.(*liveapi.Job), nil
+	if job, here := w.executor.Preparer.Sessions.LiveJob(named(r)); here {
+		return job, nil
 	}
 	return nil, api.NewError(api.CodeJobNotRunning, "job %s is not running", api.Quote(r.PathValue("id")))
 }

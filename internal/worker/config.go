@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/template"
+	"github.com/sandq/sandq/internal/worker/slots"
 )
 
 // Config is a worker's settings. DefaultConfig gives the rest for Redis and NATS.
@@ -71,11 +72,11 @@ const DefaultDir = "/var/lib/sandq/worker"
 
 // DefaultConfig returns the settings that suit this machine.
 func DefaultConfig() Config {
-	slots, memoryMB := machineSize()
+	slotCount, memoryMB := slots.MachineSize()
 	return Config{
 		Dir: DefaultDir, Backend: BackendContainerd,
 		Socket: runner.DefaultSocket, Snapshotter: runner.DefaultSnapshotter,
-		Slots: slots, MemoryMB: memoryMB,
+		Slots: slotCount, MemoryMB: memoryMB,
 		PoolIdleTimeout: 5 * time.Minute, BlobCacheMB: 4096, MinFreeDiskMB: 256, DrainTimeout: time.Minute,
 		MaxSessions: 256, SessionsOnStop: DrainSessions,
 	}

@@ -4,7 +4,6 @@ package worker
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -13,19 +12,33 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/warmpool"
+	"github.com/sandq/sandq/internal/worker/imagecache"
+	"github.com/sandq/sandq/internal/worker/slots"
 )
 
 type metrics struct {
 	results   metric.Int64Counter
 	wait, run metric.Float64Histogram
-	// ran counts the jobs outside sessions that have run.
-	ran atomic.Int64
+	// jobsRun counts the jobs outside sessions that have run.
+	jobsRun atomic.Int64
 	// stop ends the readings that need containerd.
 	stop func()
 }
 
-func newMetrics(t *telemetry.Telemetry, w *Worker) *metrics {
+// gauges has the parts whose state the metrics show.
+type gauges struct {
+	cfg      *Config
+	slots    *slots.Scheduler
+	pool     *warmpool.Pool[runner.Sandbox]
+	images   *imagecache.Cache
+	sessions *session.Keeper
+	leaks    func(context.Context) (int, error)
+}
+
+func newMetrics(t *telemetry.Telemetry, of gauges) *metrics {
 	by := func(key, value string) metric.MeasurementOption {
 		return metric.WithAttributes(attribute.String(key, value))
 	}
@@ -37,29 +50,29 @@ func newMetrics(t *telemetry.Telemetry, w *Worker) *metrics {
 			})))
 	}
 	gauge("sandq.worker.slots", "Slots, by state.", func(o metric.Int64Observer) {
-		busy := w.capacity.busySlots()
+		busy := of.slots.Busy()
 		o.Observe(int64(busy), by("state", "busy"))
-		o.Observe(int64(w.cfg.Slots-busy), by("state", "free"))
+		o.Observe(int64(of.cfg.Slots-busy), by("state", "free"))
 	})
 	gauge("sandq.pool.sandboxes", "Sandboxes, by state.", func(o metric.Int64Observer) {
-		s := w.pool.Stats()
+		s := of.pool.Stats()
 		for state, n := range map[string]int{
 			"starting": s.Starting, "ready": s.Ready, "leased": s.Leased, "resetting": s.Resetting, "destroying": s.Destroying,
 		} {
 			o.Observe(int64(n), by("state", state))
 		}
 	})
-	gauge("sandq.worker.image_bytes", "Disk that images take.", func(o metric.Int64Observer) { o.Observe(w.stock.diskUsed()) })
-	gauge("sandq.worker.sessions", "Sessions on this worker.", func(o metric.Int64Observer) { o.Observe(int64(w.sessions.Count())) })
-	gauge("sandq.worker.session_memory_bytes", "Memory that sessions use.", func(o metric.Int64Observer) { o.Observe(w.sessions.MemoryUsed()) })
+	gauge("sandq.worker.image_bytes", "Disk that images take.", func(o metric.Int64Observer) { o.Observe(of.images.DiskUsed()) })
+	gauge("sandq.worker.sessions", "Sessions on this worker.", func(o metric.Int64Observer) { o.Observe(int64(of.sessions.Count())) })
+	gauge("sandq.worker.session_memory_bytes", "Memory that sessions use.", func(o metric.Int64Observer) { o.Observe(of.sessions.MemoryUsed()) })
 	gauge("sandq.worker.disk_free_bytes", "Free disk under the worker's folder.", func(o metric.Int64Observer) {
-		if free, err := hostfs.FreeBytes(w.cfg.Dir); err == nil {
+		if free, err := hostfs.FreeBytes(of.cfg.Dir); err == nil {
 			o.Observe(free)
 		}
 	})
 	telemetry.Must(t.Meter.Int64ObservableCounter("sandq.pool.leases", metric.WithDescription("Leases, by whether a sandbox was warm."),
 		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			s := w.pool.Stats()
+			s := of.pool.Stats()
 			o.Observe(s.Hits, by("outcome", "hit"))
 			o.Observe(s.Misses, by("outcome", "miss"))
 			return nil
@@ -72,7 +85,7 @@ func newMetrics(t *telemetry.Telemetry, w *Worker) *metrics {
 		run:     t.Seconds("sandq.job.run", "Wall time of a job's process."),
 	}
 	m.stop = t.Observe(func(ctx context.Context, o metric.Observer) {
-		if n, err := w.leaks(ctx); err == nil {
+		if n, err := of.leaks(ctx); err == nil {
 			o.ObserveInt64(leaked, int64(n))
 		}
 	}, leaked)
@@ -84,33 +97,13 @@ func newMetrics(t *telemetry.Telemetry, w *Worker) *metrics {
 	return m
 }
 
-// leaks counts the sandboxes that are on the machine at two looks, and in between are not the pool's or a session's.
-func (w *Worker) leaks(ctx context.Context) (int, error) {
-	found, err := w.runner.Sandboxes(ctx)
-	if err != nil {
-		return 0, err
-	}
-	owned := w.pool.IDs()
-	for key := range w.becoming.Range {
-		if sandbox, ok := key.(runner.Sandbox); ok {
-			owned = append(owned, sandbox.ID())
-		}
-	}
-	found = slices.DeleteFunc(found, func(id string) bool { return slices.Contains(owned, id) })
-	if len(found) == 0 {
-		return 0, nil
-	}
-	still, err := w.runner.Sandboxes(ctx)
-	return len(slices.DeleteFunc(found, func(id string) bool { return !slices.Contains(still, id) })), err
-}
-
-func (m *metrics) finished(ctx context.Context, info *api.JobInfo) {
+func (m *metrics) count(ctx context.Context, info *api.JobInfo) {
 	m.results.Add(ctx, 1, metric.WithAttributes(attribute.String("status", string(info.Status))))
 	if info.Attempts > 0 {
 		m.wait.Record(ctx, info.QueueMS/1000)
 		m.run.Record(ctx, info.RunMS/1000)
 		if info.Session == "" {
-			m.ran.Add(1)
+			m.jobsRun.Add(1)
 		}
 	}
 }

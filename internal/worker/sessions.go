@@ -5,95 +5,105 @@ package worker
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/judge"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/runner"
-	"github.com/sandq/sandq/internal/session"
+	"github.com/sandq/sandq/internal/template"
+	"github.com/sandq/sandq/internal/warmpool"
+	"github.com/sandq/sandq/internal/worker/imagecache"
+	"github.com/sandq/sandq/internal/worker/inputs"
+	"github.com/sandq/sandq/internal/worker/network"
+	"github.com/sandq/sandq/internal/worker/templatecache"
 )
 
 // sessionStartTimeout bounds the making of a session, apart from the wait for its image.
 const sessionStartTimeout = 10 * time.Minute
 
-func (w *Worker) newKeeper() *session.Keeper {
-	return session.NewKeeper(session.Config{
-		WorkerID: w.cfg.ID, Ledger: w.ledger, Log: w.log, MemoryBytes: w.cfg.SessionMemoryMB << 20,
-		Make: w.makeSession, Connect: w.connectSession,
-		HoldImage: func(ctx context.Context, record *queue.SessionRecord) (func(), error) {
-			base, err := w.gatherSession(ctx, record)
-			if err != nil {
-				return nil, err
-			}
-			return base.releaseImage, nil
-		},
-	}, w.runner.Sessions())
+// sessionMaker gives the session keeper the cells, images and networks of its sessions.
+type sessionMaker struct {
+	blobs       *blobs.Cache
+	templates   *templatecache.Cache
+	pool        *warmpool.Pool[runner.Sandbox]
+	onNoSandbox func()
+	log         *slog.Logger
+	// inTransit has each runner.Sandbox that is on its way from the pool to a session.
+	inTransit sync.Map
 }
 
-// gatherSession returns a session as a job that has its template and holds its image.
-func (w *Worker) gatherSession(ctx context.Context, record *queue.SessionRecord) (*readyJob, error) {
-	spec := &record.Spec
-	base := &readyJob{
-		spec:   &queue.Spec{Revision: spec.Revision, Image: spec.Image, Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits},
-		inputs: &inputs{cache: w.cache, tenant: record.Ref.Tenant, beforeDownload: func() {}},
-	}
-	passing := func(err error) bool { return backend.Passing(err) || errors.Is(err, errCrowded) }
-	return base, retry.While(ctx, passing, func() error { return w.gatherImage(ctx, base, func() {}) })
-}
-
-// makeSession takes a warm sandbox out of the pool for good.
-func (w *Worker) makeSession(ctx context.Context, record *queue.SessionRecord) (runner.Session, error) {
-	base, err := w.gatherSession(ctx, record)
+// make takes a warm sandbox out of the pool for good.
+func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (runner.Session, error) {
+	revision, image, err := m.load(ctx, record)
 	if err != nil {
 		return nil, err
 	}
-	defer base.close(false)
+	defer image.Release()
 	ctx, cancel := context.WithTimeout(ctx, sessionStartTimeout)
 	defer cancel()
-	if digest := base.spec.Snapshot; digest != "" {
-		if err := retry.While(ctx, backend.Passing, func() error { return base.inputs.hold(ctx, digest) }); err != nil {
+
+	spec, files := &record.Spec, inputs.NewSet(m.blobs, record.Ref.Tenant, func() {})
+	defer files.Release()
+	if spec.Snapshot != "" {
+		if err := retry.While(ctx, backend.Passing, func() error { return files.Fetch(ctx, spec.Snapshot) }); err != nil {
 			return nil, api.NewError(api.CodeInputUnavailable, "cannot read the snapshot: %v", err).At("snapshot")
 		}
 	}
-	leased, err := w.pool.Lease(ctx, base.kind, record.Ref.Tenant)
+	lease, err := m.pool.Lease(ctx, image.Kind, record.Ref.Tenant)
 	if err != nil {
-		w.health.suspect()
+		m.onNoSandbox()
 		return nil, err
 	}
-	w.becoming.Store(leased.Sandbox, nil)
-	defer w.becoming.Delete(leased.Sandbox)
-	leased.Detach()
-	return leased.Sandbox.Keep(ctx, record.Ref.String(), base.first())
+	m.inTransit.Store(lease.Sandbox, nil)
+	defer m.inTransit.Delete(lease.Sandbox)
+	lease.Detach()
+	// A session's cell is staged as for a job that has no command.
+	plan := judge.Plan{Template: &revision.Template, Inputs: files, Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits}}
+	return lease.Sandbox.Keep(ctx, record.Ref.String(), plan.FirstStep())
 }
 
-// sessionTickets takes the tickets of the jobs in this worker's sessions. There is
-// at most one for each session, and only this worker can run them.
-type sessionTickets struct{ *incarnation }
-
-// AwaitRoom is part of queue.Consumer.
-func (t sessionTickets) AwaitRoom(context.Context) int { return max(t.cfg.MaxSessions, 1) }
-
-// Accept is part of queue.Consumer.
-func (t sessionTickets) Accept(ticket queue.Ticket) {
-	j := t.newJob(t.serving, ticket, t.capacity.admitBound())
-	t.sessionJobs.Go(func() { j.serve(ticket) })
+func (m *sessionMaker) holdImage(ctx context.Context, record *queue.SessionRecord) (release func(), err error) {
+	_, image, err := m.load(ctx, record)
+	return image.Release, err
 }
 
-// awaitSessions returns once a draining worker has no reason to wait for its sessions.
-func (in *incarnation) awaitSessions() {
-	for in.cfg.SessionsOnStop == DrainSessions && in.sessions.Count() > 0 && in.running.Err() == nil {
-		retry.Sleep(in.running, 50*time.Millisecond)
-	}
+// load waits for its turn among those who need images, since a session cannot go to another worker.
+func (m *sessionMaker) load(ctx context.Context, record *queue.SessionRecord) (revision *template.Revision, image templatecache.HeldImage, err error) {
+	passing := func(err error) bool { return backend.Passing(err) || errors.Is(err, imagecache.ErrCrowded) }
+	err = retry.While(ctx, passing, func() (err error) {
+		if revision, err = m.templates.Revision(ctx, record.Spec.Revision); err != nil {
+			return err
+		}
+		image, err = m.templates.HoldImage(ctx, revision, record.Spec.Image, func() {})
+		return err
+	})
+	return revision, image, err
 }
 
-// endSessions is called when no job is left.
-func (in *incarnation) endSessions() {
-	if in.cfg.SessionsOnStop == KeepSessions || errors.Is(context.Cause(in.running), queue.ErrFenced) {
-		return
+func (m *sessionMaker) connect(ctx context.Context, record *queue.SessionRecord, cell runner.Session) (disconnect func(), err error) {
+	var revision *template.Revision
+	err = retry.While(ctx, queue.Passing, func() (err error) {
+		revision, err = m.templates.Revision(ctx, record.Spec.Revision)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	if err := in.sessions.Drain(in.reporting); err != nil {
-		in.log.Warn("could not end the sessions in the ledger, which will find them lost instead", "error", err)
+	return network.Connect(ctx, cell, &revision.Template, m.log.With("tenant", record.Ref.Tenant, "session", record.Ref.ID))
+}
+
+// sandboxIDs returns those that are neither the pool's nor a session's yet.
+func (m *sessionMaker) sandboxIDs() (ids []string) {
+	for key := range m.inTransit.Range {
+		if sandbox, ok := key.(runner.Sandbox); ok {
+			ids = append(ids, sandbox.ID())
+		}
 	}
+	return ids
 }

@@ -1,13 +1,13 @@
 //go:build linux
 
-// Package worker takes tickets and sees each job through: lease, stage, claim,
-// run and finish. It never starts a job without a granted claim.
+// Package worker joins the parts of a worker, registers it in the ledger, and feeds it
+// tickets until it is stopped. Package executor sees each job through.
 package worker
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -16,6 +16,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/hostfs"
@@ -26,46 +27,38 @@ import (
 	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/warmpool"
+	"github.com/sandq/sandq/internal/worker/executor"
+	"github.com/sandq/sandq/internal/worker/health"
+	"github.com/sandq/sandq/internal/worker/imagecache"
+	"github.com/sandq/sandq/internal/worker/slots"
+	"github.com/sandq/sandq/internal/worker/templatecache"
 )
 
 const cleanupTimeout = time.Minute
 
-type (
-	pool  = warmpool.Pool[runner.Sandbox]
-	lease = warmpool.Lease[runner.Sandbox]
-)
-
-// Worker runs the jobs of one group on this machine.
+// Worker runs the jobs of one group on this machine. It only makes, starts and stops its parts.
 type Worker struct {
-	cfg     Config
-	log     *slog.Logger
-	tracer  trace.Tracer
-	metrics *metrics
-	lock    *os.File
+	cfg  Config
+	log  *slog.Logger
+	lock *os.File
 
-	backend *backend.Backend
-	ledger  *queue.Ledger
-	store   *results.Store
-	cache   *blobs.Cache
-	runner  *machine.Machine
-	pool    *pool
-
-	capacity *capacity
-	stock    *stock
-	acks     *acks
-	health   *health
-
-	sessions *session.Keeper
-	// becoming has each runner.Sandbox on its way from the pool to a session.
-	becoming sync.Map
-	// live has a *liveapi.Job for the queue.Ref of each job in a session.
-	live      sync.Map
+	backend   *backend.Backend
+	machine   *machine.Machine
+	pool      *warmpool.Pool[runner.Sandbox]
+	images    *imagecache.Cache
+	templates *templatecache.Cache
+	slots     *slots.Scheduler
+	health    *health.Monitor
+	sessions  *session.Keeper
+	executor  *executor.Executor
+	published *publishedResults
+	metrics   *metrics
 	stopCalls func()
 }
 
 // Open connects, waiting for Redis and NATS if it must, and removes all that an
 // earlier process of this worker left. A worker that opened needs a Run.
-func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, err error) {
+func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Worker, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
@@ -73,43 +66,119 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (_ *Worker, e
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{cfg: cfg, lock: lock, log: t.Log.With("worker", cfg.ID), tracer: t.Tracer, capacity: newCapacity(cfg.Slots, cfg.MemoryMB)}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, w.close())
-		}
-	}()
+	w := &Worker{cfg: cfg, lock: lock, log: t.Log.With("worker", cfg.ID), slots: slots.New(cfg.Slots, cfg.MemoryMB)}
+	if err := w.open(ctx, t); err != nil {
+		return nil, errors.Join(err, w.close())
+	}
+	return w, nil
+}
+
+func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
+	cfg := &w.cfg
 	// Leftovers die before the ledger hears of this process, so a job that then
 	// runs again does not overlap its earlier attempt.
-	w.runner, err = cfg.openRunner(ctx, w.log)
-	if err != nil {
-		return nil, err
+	if w.machine, err = cfg.openMachine(ctx, w.log); err != nil {
+		return err
 	}
 	w.backend, err = backend.Connect(ctx, backend.Config{
 		RedisURL: cfg.RedisURL, NATSURL: cfg.NATSURL, AllowUnsafeRedis: cfg.AllowUnsafeRedis, Name: "sandq-worker " + cfg.ID,
 	}, w.log)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	w.ledger, w.store = w.backend.Ledger, w.backend.Results
-	if w.cache, err = blobs.OpenCache(w.backend.Blobs, filepath.Join(cfg.Dir, "blobs"), cfg.BlobCacheMB<<20); err != nil {
-		return nil, err
-	}
-	stored, err := w.runner.StoredImages(ctx)
+	blobCache, err := blobs.OpenCache(w.backend.Blobs, filepath.Join(cfg.Dir, "blobs"), cfg.BlobCacheMB<<20)
 	if err != nil {
-		return nil, fmt.Errorf("list the cached images: %w", err)
+		return err
 	}
-	free, err := hostfs.FreeBytes(cfg.Dir)
-	if err != nil {
-		return nil, err
+	w.health = health.New(health.Config{
+		QuickCheck:  func(ctx context.Context) error { return checkHost(ctx, cfg, w.machine) },
+		Probe:       func(ctx context.Context) error { return probeRuntimes(ctx, w.machine, w.templates.RuntimesInUse(ctx)) },
+		PauseIntake: w.slots.Pause, Log: w.log,
+	})
+	w.pool = warmpool.New[runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log, OnNoSandbox: w.health.RequestCheck})
+	if err := w.openTemplates(ctx); err != nil {
+		return err
 	}
-	w.health = w.newHealth()
-	w.pool = warmpool.New[runner.Sandbox](warmpool.Config{Cap: cfg.PoolCap, IdleTimeout: cfg.PoolIdleTimeout, Log: w.log, OnNoSandbox: w.health.suspect})
-	w.stock, w.acks = newStock(w, newImages(w, stored, free)), &acks{ledger: w.ledger}
-	w.sessions = w.newKeeper()
-	w.metrics = newMetrics(t, w)
+	maker := &sessionMaker{blobs: blobCache, templates: w.templates, pool: w.pool, onNoSandbox: w.health.RequestCheck, log: w.log}
+	w.sessions = session.NewKeeper(session.Config{
+		WorkerID: cfg.ID, Ledger: w.backend.Ledger, Log: w.log, MemoryBytes: cfg.SessionMemoryMB << 20,
+		Make: maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
+	}, w.machine.Sessions())
+	w.metrics = newMetrics(t, gauges{cfg: cfg, slots: w.slots, pool: w.pool, images: w.images, sessions: w.sessions,
+		leaks: func(ctx context.Context) (int, error) {
+			return countLeaks(ctx, w.machine, w.pool.IDs, maker.sandboxIDs)
+		},
+	})
+	w.published = &publishedResults{remove: w.backend.Ledger.Published}
+	w.executor = w.newExecutor(blobCache, t.Tracer)
 	w.stopCalls, err = w.serveCalls()
-	return w, err
+	return err
+}
+
+func (w *Worker) openTemplates(ctx context.Context) error {
+	free, err := hostfs.FreeBytes(w.cfg.Dir)
+	if err != nil {
+		return err
+	}
+	w.images, err = imagecache.Open(ctx, imagecache.Config{
+		Store: w.machine, RetireSandboxes: w.pool.Retire, Log: w.log,
+		BudgetBytes: w.cfg.ImageCacheMB << 20, FreeBytes: free, MaxWaiting: w.slots.MaxJobs() / 2,
+		OpenBlob: func(ctx context.Context, digest string) (io.Reader, error) {
+			content, _, err := w.backend.Blobs.Open(ctx, queue.ImageTenant, digest)
+			return content, err
+		},
+	})
+	if err != nil {
+		return err
+	}
+	var images templatecache.Images = w.images
+	if w.cfg.Backend == BackendProcess {
+		images = imagecache.None{}
+	}
+	w.templates = templatecache.New(templatecache.Config{
+		Group: w.cfg.Group, FetchRevision: w.backend.Ledger.Revision, Images: images, Runtimes: w.machine, Pool: w.pool, Log: w.log,
+	})
+	return nil
+}
+
+func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *executor.Executor {
+	cfg, ledger, store := &w.cfg, w.backend.Ledger, w.backend.Results
+	reporter := &executor.Reporter{Publish: store.PublishOutcome, Published: w.published.add, Count: w.metrics.count, Tracer: tracer, Log: w.log}
+	return &executor.Executor{
+		Ledger: ledger, Tracer: tracer,
+		Preparer: &executor.Preparer{
+			Blobs: blobCache, Templates: w.templates, HasSpareSandboxes: cfg.PoolCap >= 2*cfg.Slots,
+			Pool:     &executor.PoolStager{WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log},
+			Sessions: &executor.SessionStager{Sessions: w.sessions},
+		},
+		Finisher: &executor.Finisher{
+			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: ledger, PutBlob: w.backend.Blobs.Put, Reporter: reporter, Log: w.log,
+			Record: func(attempt results.Attempt, limit int64, keep api.Keep) executor.Recorder {
+				return store.Record(attempt, limit, keep)
+			},
+		},
+		Rejecter: &executor.Rejecter{
+			WorkerID: cfg.ID, Ledger: ledger, Reporter: reporter, Diagnose: w.health.Diagnose, Log: w.log,
+			RuntimeStartedAfter: func(t time.Time) bool { return socketMadeAfter(cfg.Socket, t) },
+		},
+	}
+}
+
+func (w *Worker) newIncarnation() *incarnation {
+	id, ledger, life, jobs, drain := api.NewID(), w.backend.Ledger, newLifetime(), newHeldJobs(), newDrainState()
+	return &incarnation{
+		id: id, cfg: &w.cfg, ledger: ledger, life: life, sessions: w.sessions, slots: w.slots, log: w.log,
+		intake: &intake{incarnation: id, cfg: &w.cfg, ledger: ledger, life: life, jobs: jobs, drain: drain, slots: w.slots, executor: w.executor, log: w.log},
+		heartbeat: &heartbeat{
+			incarnation: id, ledger: ledger, nudges: w.backend.Results.Nudges, life: life, jobs: jobs, drain: drain,
+			templates: w.templates, sessions: w.sessions, log: w.log,
+			load: &loadReporter{cfg: &w.cfg, pool: w.pool, slots: w.slots, health: w.health, jobsRun: &w.metrics.jobsRun},
+		},
+		sweeper: &sweeper{
+			incarnation: id, ledger: ledger, jobs: jobs, sessions: w.sessions, natsConnected: w.backend.Results.Connected,
+			redisMayForget: w.cfg.AllowUnsafeRedis, log: w.log,
+		},
+	}
 }
 
 // ID returns the worker's id.
@@ -122,13 +191,13 @@ func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 	w.log.Info("worker started", "group", w.cfg.Group, "slots", w.cfg.Slots, "memory_mb", w.cfg.MemoryMB)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var loops sync.WaitGroup
-	loops.Go(func() { w.stock.keepWarm(background) })
-	loops.Go(func() { w.health.watch(background) })
-	loops.Go(func() { w.acks.run(background) })
+	loops.Go(func() { w.templates.KeepWarm(background) })
+	loops.Go(func() { w.health.Watch(background) })
+	loops.Go(func() { w.published.run(background) })
 
 	var err error
 	for ctx.Err() == nil && err == nil {
-		err = newIncarnation(w).work(ctx, hurry)
+		err = w.newIncarnation().run(ctx, hurry)
 	}
 	stop()
 	loops.Wait()
@@ -139,30 +208,18 @@ func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 
 // Prepare returns once a tenant's job could start at once in a template revision.
 func (w *Worker) Prepare(ctx context.Context, revisionID, tenant string) error {
-	revision, err := w.stock.revision(ctx, revisionID)
-	if err != nil {
-		return err
-	}
-	image, release, err := w.stock.hold(ctx, revision.Image, func() {})
-	if err != nil {
-		return fmt.Errorf("load the image of template %q: %w", revision.Template.Name, err)
-	}
-	defer release()
-	lease, err := w.pool.Lease(ctx, w.stock.kind(revision, revision.Image, image), tenant)
-	if err == nil {
-		lease.Release()
-	}
-	return err
+	return w.templates.Prepare(ctx, revisionID, tenant)
 }
 
 // Ready reports whether the worker can start jobs, and reach Redis and NATS.
 func (w *Worker) Ready(ctx context.Context) error {
-	if fault := w.health.fault(); fault != nil {
+	if fault := w.health.Fault(); fault != nil {
 		return fault
 	}
 	return w.backend.Ping(ctx)
 }
 
+// close also serves a worker that has opened only some of its parts.
 func (w *Worker) close() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
@@ -172,13 +229,17 @@ func (w *Worker) close() (err error) {
 	if w.stopCalls != nil {
 		w.stopCalls()
 	}
-	if w.pool != nil {
+	if w.sessions != nil {
 		err = w.sessions.Close(ctx, w.cfg.SessionsOnStop == KeepSessions)
-		w.stock.close()
+	}
+	if w.images != nil {
+		w.images.Close()
+	}
+	if w.pool != nil {
 		err = errors.Join(err, w.pool.Close(ctx))
 	}
-	if w.runner != nil {
-		err = errors.Join(err, w.runner.Close(ctx))
+	if w.machine != nil {
+		err = errors.Join(err, w.machine.Close(ctx))
 	}
 	if w.backend != nil {
 		w.backend.Close()

@@ -1,0 +1,140 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/judge"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/session"
+	"github.com/sandq/sandq/internal/session/liveapi"
+)
+
+// SessionStager stages jobs in their sessions, and lets callers find them there.
+type SessionStager struct {
+	Sessions *session.Keeper
+	// live has a *liveapi.Job for the queue.Ref of each job that is in a session now.
+	live sync.Map
+}
+
+// LiveJob returns the way to a job's stdin, signals and terminal.
+func (s *SessionStager) LiveJob(ref queue.Ref) (_ *liveapi.Job, found bool) {
+	value, _ := s.live.Load(ref)
+	job, found := value.(*liveapi.Job)
+	return job, found
+}
+
+func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (cell, error) {
+	kept, letNextIn, leave, err := s.Sessions.Enter(ctx, queue.Ref{Tenant: job.Ref().Tenant, ID: plan.Spec.Session})
+	if err != nil {
+		return nil, permanentIfRefusal(err)
+	}
+	c := &sessionCell{session: kept, plan: plan, workerCtx: job.workerCtx, letNextIn: letNextIn, live: liveapi.NewJob(plan.Spec.Terminal != nil)}
+	stopWatching := kept.OnEnd(func(why error) {
+		job.kill(why)
+		job.Abandon()
+	})
+	s.live.Store(job.Ref(), c.live)
+	c.leave = func() {
+		c.live.End()
+		s.live.CompareAndDelete(job.Ref(), c.live)
+		stopWatching()
+		leave()
+	}
+	if !c.fedByCallers() {
+		_ = c.live.Stdin().Close()
+	}
+
+	step, err := plan.FirstStepInSession()
+	if err == nil {
+		c.staged, err = kept.Cell().Stage(ctx, step)
+	}
+	if err == nil {
+		return c, nil
+	}
+	defer c.leave()
+	if _, refused := errors.AsType[*api.Error](err); !refused {
+		err = c.explain(job.reportCtx, err)
+	}
+	return nil, permanentIfRefusal(err)
+}
+
+func permanentIfRefusal(err error) error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok {
+		return permanentError{refusal}
+	}
+	return err
+}
+
+// sessionCell is a job's stay in its session.
+type sessionCell struct {
+	session   *session.Kept
+	plan      judge.Plan
+	staged    runner.SessionJob
+	live      *liveapi.Job
+	workerCtx context.Context
+	// letNextIn allows the session's next job to be staged.
+	letNextIn, leave func()
+}
+
+// run makes no process before the permit, because a session has no gate.
+func (c *sessionCell) run(ctx context.Context, permit func() error, stdout, stderr io.Writer) (judge.Result, error) {
+	if err := permit(); err != nil {
+		return judge.Result{}, err
+	}
+	result, err := judge.Run(ctx, c.plan, c, stdout, stderr)
+	if err != nil {
+		return result, c.explain(c.workerCtx, err)
+	}
+	c.live.Exited(result.Outcome.ExitCode)
+	return result, nil
+}
+
+// explain returns the session's end in place of a failure, if the session is over.
+func (c *sessionCell) explain(ctx context.Context, failure error) error {
+	c.letNextIn()
+	if over := c.session.Verify(ctx); over != nil {
+		return over
+	}
+	return failure
+}
+
+// fedByCallers reports whether the job's stdin arrives while it runs.
+func (c *sessionCell) fedByCallers() bool { return c.plan.Spec.Background && c.plan.Spec.Stdin == nil }
+
+// Restage is part of judge.Cell.
+func (c *sessionCell) Restage(ctx context.Context, step *runner.Job) error {
+	return c.staged.Restage(ctx, step)
+}
+
+// RunBuild is part of judge.Cell. Callers can neither feed nor signal a build.
+func (c *sessionCell) RunBuild(ctx context.Context, streams runner.Streams) (runner.Outcome, error) {
+	streams.Started = func(runner.Process) { c.letNextIn() }
+	return c.staged.Run(ctx, streams)
+}
+
+// RunProgram is part of judge.Cell.
+func (c *sessionCell) RunProgram(ctx context.Context, streams runner.Streams) (runner.Outcome, error) {
+	streams.Started = func(p runner.Process) {
+		c.letNextIn()
+		c.live.Started(p)
+	}
+	if c.fedByCallers() {
+		streams.Feed, streams.Stdout = c.live.Stdin(), io.MultiWriter(streams.Stdout, c.live.Output())
+	}
+	return c.staged.Run(ctx, streams)
+}
+
+func (c *sessionCell) files() runner.Files { return c.staged.Files() }
+func (c *sessionCell) imageDigest() string { return c.session.Cell().ImageDigest() }
+
+func (c *sessionCell) close(bool) {
+	c.staged.Close()
+	c.leave()
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/retry"
+	"github.com/sandq/sandq/internal/telemetry"
+	"github.com/sandq/sandq/internal/worker/slots"
+)
+
+// ReportTimeout is how long a stopping worker should let its jobs deliver their results.
+const ReportTimeout = 15 * time.Second
+
+var errCanceled = errors.New("the job was canceled")
+
+// Lifetime is what a worker allows its jobs. A worker that stops ends these in order.
+type Lifetime struct {
+	// When Start ends, a job that has not been claimed goes back.
+	Start context.Context
+	// When Run ends, the job's processes are killed.
+	Run context.Context
+	// When Report ends, its result is given up.
+	Report context.Context
+}
+
+// Job is one ticket's way through a worker. Its exported methods are safe to call while it is executed.
+type Job struct {
+	ticket      queue.Ticket
+	incarnation string
+	hold        queue.Hold
+	slots       *slots.Reservation
+	arrived     time.Time
+	span        trace.Span
+
+	// startCtx is canceled when the worker stops taking jobs, or by Abandon.
+	startCtx context.Context
+	abandon  context.CancelFunc
+	// runCtx is canceled with workerCtx, by Cancel, or when the job's session ends.
+	runCtx context.Context
+	kill   context.CancelCauseFunc
+	// workerCtx and reportCtx are the lifetime's Run and Report.
+	workerCtx, reportCtx context.Context
+
+	taken atomic.Bool
+	// download has the api.WaitReason of the last download that the job had to wait for.
+	download atomic.Value
+}
+
+// NewJob returns the job of a ticket that a worker's incarnation has got. It must be executed.
+func NewJob(ticket queue.Ticket, incarnation string, reservation *slots.Reservation, lifetime Lifetime) *Job {
+	j := &Job{
+		ticket: ticket, incarnation: incarnation, slots: reservation, arrived: time.Now(),
+		hold:      queue.Hold{Ref: ticket.Ref, Token: results.NewToken(), Ticket: ticket.Number},
+		span:      trace.SpanFromContext(context.Background()),
+		workerCtx: lifetime.Run, reportCtx: lifetime.Report,
+	}
+	j.startCtx, j.abandon = context.WithCancel(lifetime.Start)
+	j.runCtx, j.kill = context.WithCancelCause(lifetime.Run)
+	return j
+}
+
+// Ref names the job.
+func (j *Job) Ref() queue.Ref { return j.hold.Ref }
+
+// Token tells this try at the job from all others.
+func (j *Job) Token() string { return j.hold.Token }
+
+// Taken reports whether the ledger has noted this worker on the job.
+func (j *Job) Taken() bool { return j.taken.Load() }
+
+// Slots returns the job's reservation.
+func (j *Job) Slots() *slots.Reservation { return j.slots }
+
+// Cancel kills the job's processes.
+func (j *Job) Cancel() { j.kill(errCanceled) }
+
+// Abandon gives the job back, unless it has been claimed.
+func (j *Job) Abandon() { j.abandon() }
+
+// WaitReason says what a job without slots is waiting for, if that is known.
+func (j *Job) WaitReason() (_ api.WaitReason, known bool) {
+	if j.slots.Waiting() {
+		return api.WaitSlots, true
+	}
+	reason, waited := j.download.Load().(api.WaitReason)
+	return reason, waited && !j.slots.Granted()
+}
+
+// beforeDownload returns what the job does before it waits for a download: it lets others have its slot.
+func (j *Job) beforeDownload(reason api.WaitReason) func() {
+	return func() {
+		j.download.Store(reason)
+		j.slots.Yield()
+	}
+}
+
+// askLedger repeats a call until it has a clear reply, or until ctx ends. A call that is
+// under way is not cut short by that.
+func (j *Job) askLedger(ctx context.Context, call func(context.Context) error) error {
+	return retry.While(ctx, queue.Passing, func() error { return call(j.reportCtx) })
+}
+
+func (j *Job) startSpan(tracer trace.Tracer, traceparent string) {
+	_, j.span = tracer.Start(telemetry.Continue(j.startCtx, traceparent), "job",
+		trace.WithSpanKind(trace.SpanKindConsumer), telemetry.Job(j.Ref().Tenant, j.Ref().ID))
+}
+
+// traced returns ctx with the job's span.
+func (j *Job) traced(ctx context.Context) context.Context { return trace.ContextWithSpan(ctx, j.span) }
+
+func (j *Job) close() {
+	j.span.End()
+	j.kill(nil)
+	j.abandon()
+	j.slots.Close()
+}
