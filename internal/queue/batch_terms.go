@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandq/sandq/internal/queue/script"
 )
 
-var batchNoteScript = script("batch_note")
+var batchAddTermsScript = loadScript("batch_add_terms")
 
 // Terms are what a row was admitted on. A retry runs it again on the same ones.
 type Terms struct {
@@ -43,5 +45,5 @@ func (l *Ledger) NoteTerms(ctx context.Context, b *Batch, terms map[Terms]bool) 
 	if fields == nil {
 		return nil
 	}
-	return l.changeBatch(ctx, batchNoteScript, b.Ref, fields...)
+	return l.changeBatch(ctx, batchAddTermsScript, script.Args{"batch": b.Ref.String(), "field_list": fields})
 }

@@ -10,6 +10,15 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	batchCreateScript = loadScript("batch_create")
+	batchCloseScript  = loadScript("batch_close")
+	batchRetryScript  = loadScript("batch_retry")
+	batchWorkScript   = loadScript("batch_work")
 )
 
 // TombstoneTime is how long the id of an expired batch stays known.
@@ -28,8 +37,6 @@ var (
 type BatchRef struct{ Tenant, ID string }
 
 func (r BatchRef) String() string { return r.Tenant + ":" + r.ID }
-
-func (r BatchRef) key() string { return "sandq:batch:" + r.String() }
 
 // BatchHead is what a batch was created with.
 type BatchHead struct {
@@ -103,8 +110,8 @@ func (b *Batch) Info(retention time.Duration) api.Batch {
 	return info
 }
 
-func (l *Ledger) changeBatch(ctx context.Context, s *redis.Script, ref BatchRef, args ...any) error {
-	reply, err := l.run(ctx, s, append([]any{ref.String()}, args...)...).Slice()
+func (l *Ledger) changeBatch(ctx context.Context, s *script.Script, args script.Args) error {
+	reply, err := l.run(ctx, s, args).Slice()
 	if err != nil {
 		return err
 	}
@@ -113,31 +120,36 @@ func (l *Ledger) changeBatch(ctx context.Context, s *redis.Script, ref BatchRef,
 
 // CreateBatch creates an open batch, unless the same one exists.
 func (l *Ledger) CreateBatch(ctx context.Context, ref BatchRef, fingerprint string, head BatchHead) error {
-	return l.changeBatch(ctx, batchCreateScript, ref, fingerprint, codec.MustMarshal(head), ref.job("").String())
+	return l.changeBatch(ctx, batchCreateScript, script.Args{
+		"batch":       ref.String(),
+		"fingerprint": fingerprint,
+		"head":        codec.MustMarshal(head),
+		"row_prefix":  ref.job("").String(),
+	})
 }
 
 // CloseBatch ends the adding of rows.
 func (l *Ledger) CloseBatch(ctx context.Context, ref BatchRef) error {
-	return l.changeBatch(ctx, batchCloseScript, ref, false)
+	return l.changeBatch(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": false})
 }
 
 // CancelBatch closes a batch that is not finished, and lets none of its jobs
 // start from now on. WorkOnBatch then cancels them.
 func (l *Ledger) CancelBatch(ctx context.Context, ref BatchRef) error {
-	return l.changeBatch(ctx, batchCloseScript, ref, true)
+	return l.changeBatch(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": true})
 }
 
 // RetryBatch picks the rows that have ended lost, error or expired, or without their
 // output, unless it has had this round. WorkOnBatch then gives them new jobs.
 func (l *Ledger) RetryBatch(ctx context.Context, ref BatchRef, round int) error {
-	return l.changeBatch(ctx, batchRetryScript, ref, round)
+	return l.changeBatch(ctx, batchRetryScript, script.Args{"batch": ref.String(), "round": round})
 }
 
 // WorkOnBatch completes a cancel, retry or deletion that has begun. It calls
 // nudge with each incarnation that has a job to give up.
 func (l *Ledger) WorkOnBatch(ctx context.Context, ref BatchRef, nudge func(incarnation string)) error {
 	for {
-		reply, err := l.run(ctx, batchWorkScript, ref.String(), TombstoneTime.Milliseconds()).Slice()
+		reply, err := l.run(ctx, batchWorkScript, script.Args{"batch": ref.String(), "tombstone_ms": TombstoneTime.Milliseconds()}).Slice()
 		if err != nil {
 			return err
 		}
@@ -152,7 +164,7 @@ func (l *Ledger) WorkOnBatch(ctx context.Context, ref BatchRef, nudge func(incar
 
 // Batch returns a batch.
 func (l *Ledger) Batch(ctx context.Context, ref BatchRef) (*Batch, error) {
-	fields, err := l.client.HGetAll(ctx, ref.key()).Result()
+	fields, err := l.client.HGetAll(ctx, keys.Batch(ref.String())).Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -161,13 +173,13 @@ func (l *Ledger) Batch(ctx context.Context, ref BatchRef) (*Batch, error) {
 
 // Batches is List for a tenant's batches.
 func (l *Ledger) Batches(ctx context.Context, tenant string, cursor int64, limit int) ([]*Batch, int64, error) {
-	ids, next, err := l.newest(ctx, "sandq:batches:"+tenant, cursor, limit)
+	ids, next, err := l.newest(ctx, keys.TenantBatches(tenant), cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}
 	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
-			p.HGetAll(ctx, BatchRef{tenant, id}.key())
+			p.HGetAll(ctx, keys.Batch(BatchRef{tenant, id}.String()))
 		}
 		return nil
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 const (
@@ -90,13 +91,13 @@ func (c *census) countWorkers(ctx context.Context) error {
 		g.workers = append(g.workers, w)
 		c.aged = append(c.aged, parseRefs(slices.Collect(maps.Keys(w.waits)))...)
 	}
-	absent, err := c.client.ZRange(ctx, "sandq:absent", 0, -1).Result()
+	absent, err := c.client.ZRange(ctx, keys.AbsentWorkers, 0, -1).Result()
 	if err != nil {
 		return classify(err)
 	}
 	for _, id := range absent {
 		var session *SessionRecord
-		ref, err := c.client.SRandMember(ctx, "sandq:hosted:"+id).Result()
+		ref, err := c.client.SRandMember(ctx, keys.HostedSessions(id)).Result()
 		if err = notFound(classify(err)); err == nil {
 			session, err = c.Session(ctx, ParseRef(ref))
 		}
@@ -119,26 +120,26 @@ func (c *census) countJobs(ctx context.Context) (failure error) {
 				}
 			})
 		}
-		each("sandq:count:queued", func(group, n string) { c.group(group).Queued = integer(n) })
-		each("sandq:count:running", func(group, n string) { c.group(group).Running = integer(n) })
-		each("sandq:active", func(tenant, n string) { c.tenant(tenant).Active = integer(n) })
-		each("sandq:shares", func(tenant, packed string) {
+		each(keys.QueuedByGroup, func(group, n string) { c.group(group).Queued = integer(n) })
+		each(keys.RunningByGroup, func(group, n string) { c.group(group).Running = integer(n) })
+		each(keys.Active, func(tenant, n string) { c.tenant(tenant).Active = integer(n) })
+		each(keys.Shares, func(tenant, packed string) {
 			var share Share
 			failure = cmp.Or(failure, codec.Unmarshal([]byte(packed), &share))
 			c.tenant(tenant).MaxRunning = int64(share.MaxRunning)
 		})
 		// These two also have groups that are no longer in use.
-		each("sandq:sizes", func(group, slots string) {
+		each(keys.LastWorkerSlots, func(group, slots string) {
 			if g := c.groups[group]; g != nil {
 				g.lastSize = integer(slots)
 			}
 		})
-		each("sandq:results", func(field, n string) {
+		each(keys.Results, func(field, n string) {
 			if group, status, _ := strings.Cut(field, ":"); c.groups[group] != nil {
 				c.groups[group].Results[api.Status(status)] = integer(n)
 			}
 		})
-		now, delayed := p.Time(ctx), p.ZRange(ctx, "sandq:delayed", 0, maxAged-1)
+		now, delayed := p.Time(ctx), p.ZRange(ctx, keys.Delayed, 0, maxAged-1)
 		then(func() { c.now, c.aged = now.Val(), append(c.aged, parseRefs(delayed.Val())...) })
 	})
 	return cmp.Or(err, failure)
@@ -157,7 +158,7 @@ func (c *census) findOldest(ctx context.Context) error {
 
 // Results returns how many jobs of the whole fleet have ended with each status.
 func (l *Ledger) Results(ctx context.Context) (map[api.Status]int64, error) {
-	fields, err := l.client.HGetAll(ctx, "sandq:results").Result()
+	fields, err := l.client.HGetAll(ctx, keys.Results).Result()
 	totals := map[api.Status]int64{}
 	for field, n := range fields {
 		_, status, _ := strings.Cut(field, ":")
@@ -169,6 +170,6 @@ func (l *Ledger) Results(ctx context.Context) (map[api.Status]int64, error) {
 // noteTurnedAway leaves a trace of a session that found no room, since none waits for it.
 func (l *Ledger) noteTurnedAway(ctx context.Context, group string, refusal error) {
 	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) {
-		l.client.Set(ctx, "sandq:turned-away:"+group, 1, turnedAwayMemory) // if this fails, the caller's next try does it
+		l.client.Set(ctx, keys.SessionRefused(group), 1, turnedAwayMemory) // if this fails, the caller's next try does it
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // part is what one tenant has in one lane.
@@ -18,7 +20,7 @@ func (c *census) countBacklogs(ctx context.Context) error {
 	flows := map[part]*redis.StringSliceCmd{}
 	err = c.read(ctx, func(p redis.Pipeliner, _ func(func())) {
 		for part := range parts {
-			flows[part] = p.ZRange(ctx, "sandq:turns:"+part.lane+":"+part.tenant, 0, -1)
+			flows[part] = p.ZRange(ctx, keys.FlowTurns(part.lane, part.tenant), 0, -1)
 		}
 	})
 	if err != nil {
@@ -28,7 +30,7 @@ func (c *census) countBacklogs(ctx context.Context) error {
 	err = c.read(ctx, func(p redis.Pipeliner, then func(func())) {
 		for of, names := range flows {
 			for _, flow := range names.Val() {
-				key := "sandq:backlog:" + of.lane + ":" + of.tenant + ":" + flow
+				key := keys.Backlog(of.lane, of.tenant, flow)
 				size, first := p.ZCard(ctx, key), p.ZRange(ctx, key, 0, 0)
 				then(func() {
 					backlogs[part{group: of.group, tenant: of.tenant}] += size.Val()
@@ -54,14 +56,14 @@ func (c *census) findParts(ctx context.Context) (map[part]bool, error) {
 	parts := map[part]bool{}
 	return parts, c.read(ctx, func(p redis.Pipeliner, then func(func())) {
 		for name, g := range c.groups {
-			refused := p.Exists(ctx, "sandq:turned-away:"+name)
+			refused := p.Exists(ctx, keys.SessionRefused(name))
 			then(func() { g.turnedAway = refused.Val() > 0 })
 			if g.Queued == 0 {
 				continue
 			}
 			for _, lane := range []string{lane(name, true), lane(name, false)} {
-				turns := p.ZRange(ctx, "sandq:turns:"+lane, 0, -1)
-				tickets, ticketed := p.ZCard(ctx, "sandq:ticketed:"+lane), p.ZRange(ctx, "sandq:ticketed:"+lane, 0, maxAged-1)
+				turns := p.ZRange(ctx, keys.TenantTurns(lane), 0, -1)
+				tickets, ticketed := p.ZCard(ctx, keys.Ticketed(lane)), p.ZRange(ctx, keys.Ticketed(lane), 0, maxAged-1)
 				then(func() {
 					g.startable, c.aged = g.startable+tickets.Val(), append(c.aged, parseRefs(ticketed.Val())...)
 					for _, tenant := range turns.Val() {

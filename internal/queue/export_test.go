@@ -7,3 +7,6 @@ func (l *Ledger) AddHook(hook redis.Hook) {
 	l.client.AddHook(hook)
 	l.beats.AddHook(hook)
 }
+
+// LoadScript lets a test name a script by its file.
+var LoadScript = loadScript

@@ -4,11 +4,22 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	takeScript     = loadScript("hold_take")
+	claimScript    = loadScript("hold_claim")
+	finishScript   = loadScript("hold_finish")
+	setBackScript  = loadScript("hold_set_back")
+	releaseScript  = loadScript("hold_release")
+	postponeScript = loadScript("hold_postpone")
 )
 
 // ErrNotHeld means that a job is not, or is no longer, this worker's to run.
@@ -25,7 +36,12 @@ type Hold struct {
 
 // Take notes a worker on the job of a ticket, and returns the job and its encoded spec.
 func (l *Ledger) Take(ctx context.Context, ticket Ticket, incarnation, token string) (*Record, []byte, error) {
-	reply, err := l.run(ctx, takeScript, ticket.Ref.String(), ticket.Number, incarnation, token).Slice()
+	reply, err := l.run(ctx, takeScript, script.Args{
+		"ref":           ticket.Ref.String(),
+		"ticket_number": ticket.Number,
+		"incarnation":   incarnation,
+		"token":         token,
+	}).Slice()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil, ErrNotHeld
 	}
@@ -39,16 +55,21 @@ func (l *Ledger) Take(ctx context.Context, ticket Ticket, incarnation, token str
 // Claim asks for the right to start the job, and returns the attempt's number.
 // Nothing but a nil error grants it.
 func (l *Ledger) Claim(ctx context.Context, hold Hold) (int, error) {
-	return l.claim(ctx, hold.Ref.String(), hold.Token)
+	return l.claim(ctx, script.Args{"ref": hold.Ref.String(), "token": hold.Token})
 }
 
 // TakeAndClaim is Take and Claim in one step.
 func (l *Ledger) TakeAndClaim(ctx context.Context, ticket Ticket, incarnation, token string) (int, error) {
-	return l.claim(ctx, ticket.Ref.String(), token, ticket.Number, incarnation)
+	return l.claim(ctx, script.Args{
+		"ref":           ticket.Ref.String(),
+		"token":         token,
+		"ticket_number": ticket.Number,
+		"incarnation":   incarnation,
+	})
 }
 
-func (l *Ledger) claim(ctx context.Context, args ...any) (int, error) {
-	attempt, err := l.run(ctx, claimScript, args...).Int()
+func (l *Ledger) claim(ctx context.Context, args script.Args) (int, error) {
+	attempt, err := l.run(ctx, claimScript, args).Int()
 	if err == nil && attempt == 0 {
 		err = ErrNotHeld
 	}
@@ -58,24 +79,45 @@ func (l *Ledger) claim(ctx context.Context, args ...any) (int, error) {
 // Finish offers the job's result, and returns the job as it then stands. The
 // first result wins. After StatusLost an idempotent job may be queued again.
 func (l *Ledger) Finish(ctx context.Context, hold Hold, status api.Status, result Result) (*Record, error) {
-	return l.letGo(ctx, hold, string(status), result)
+	return l.endHold(ctx, hold, finishScript, script.Args{
+		"ref":            hold.Ref.String(),
+		"token":          hold.Token,
+		"status":         string(status),
+		"result":         codec.MustMarshal(result),
+		"output_digests": strings.Join(result.Blobs, " "),
+		"output_lost":    status.Verdict() && result.Output != nil && result.Output.Lost,
+	})
 }
 
 // SetBack gives back an unclaimed job that could not start, for a reason that
 // may pass. After a few of these, the cause becomes its result.
 func (l *Ledger) SetBack(ctx context.Context, hold Hold, cause *api.Error) (*Record, error) {
-	return l.letGo(ctx, hold, "setback", Result{Error: cause})
+	return l.endHold(ctx, hold, setBackScript, script.Args{
+		"ref":    hold.Ref.String(),
+		"token":  hold.Token,
+		"result": codec.MustMarshal(Result{Error: cause}),
+	})
 }
 
 // Release gives back a job that this worker has not started and never will. A
 // take with its ticket is refused from then on, however late it arrives.
 func (l *Ledger) Release(ctx context.Context, hold Hold) (*Record, error) {
-	return l.letGo(ctx, hold, "release", Result{})
+	return l.endHold(ctx, hold, releaseScript, script.Args{"ref": hold.Ref.String(), "token": hold.Token, "ticket_number": hold.Ticket})
 }
 
-func (l *Ledger) letGo(ctx context.Context, hold Hold, word string, result Result) (*Record, error) {
-	outputLost := api.Status(word).Verdict() && result.Output != nil && result.Output.Lost
-	reply, err := l.run(ctx, finishScript, hold.Ref.String(), hold.Token, word, codec.MustMarshal(result), strings.Join(result.Blobs, " "), outputLost, hold.Ticket).Result()
+// Postpone gives back an unclaimed job that this worker has no room to wait for.
+// The jobs behind it get their turns during the pause.
+func (l *Ledger) Postpone(ctx context.Context, hold Hold, pause time.Duration) error {
+	return l.run(ctx, postponeScript, script.Args{
+		"ref":           hold.Ref.String(),
+		"token":         hold.Token,
+		"pause_seconds": pause.Seconds(),
+	}).Err()
+}
+
+// endHold runs a script that returns the job.
+func (l *Ledger) endHold(ctx context.Context, hold Hold, s *script.Script, args script.Args) (*Record, error) {
+	reply, err := l.run(ctx, s, args).Result()
 	if err != nil {
 		return nil, err
 	}

@@ -9,15 +9,17 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
 )
+
+var importPutScript = loadScript("import_put")
 
 // MaxImports bounds the names of imported images, since a script goes through them all.
 const MaxImports = 1000
 
 // ErrImportsFull means that there are MaxImports names already.
 var ErrImportsFull = errors.New("there are too many imported images")
-
-var imageImportScript = script("image_import")
 
 // storedImport is read by Lua too, which cannot decode msgpack's form of a time.
 type storedImport struct {
@@ -31,7 +33,13 @@ type storedImport struct {
 // PutImport gives a name to a blob of ImageTenant, which is kept for as long as it has one.
 func (l *Ledger) PutImport(ctx context.Context, img api.Image) error {
 	stored := codec.MustMarshal(storedImport{FormatVersion, img.Archive, img.Size, img.Platforms, img.ImportedAt.UnixMicro()})
-	reply, err := l.run(ctx, imageImportScript, img.Name, stored, ImageTenant, img.Archive, MaxImports).Slice()
+	reply, err := l.run(ctx, importPutScript, script.Args{
+		"name":        img.Name,
+		"record":      stored,
+		"tenant":      ImageTenant,
+		"digest":      img.Archive,
+		"max_imports": MaxImports,
+	}).Slice()
 	if err != nil {
 		return err
 	}
@@ -43,7 +51,7 @@ func (l *Ledger) PutImport(ctx context.Context, img api.Image) error {
 
 // RoomForImport returns ErrImportsFull if PutImport would now.
 func (l *Ledger) RoomForImport(ctx context.Context, name string) error {
-	count, err := l.client.HLen(ctx, "sandq:imports").Result()
+	count, err := l.client.HLen(ctx, keys.Imports).Result()
 	if err != nil || count < MaxImports {
 		return classify(err)
 	}
@@ -55,7 +63,7 @@ func (l *Ledger) RoomForImport(ctx context.Context, name string) error {
 
 // Import returns an imported image by its whole name.
 func (l *Ledger) Import(ctx context.Context, name string) (api.Image, error) {
-	data, err := l.client.HGet(ctx, "sandq:imports", name).Result()
+	data, err := l.client.HGet(ctx, keys.Imports, name).Result()
 	if err != nil {
 		return api.Image{}, notFound(classify(err))
 	}
@@ -64,7 +72,7 @@ func (l *Ledger) Import(ctx context.Context, name string) (api.Image, error) {
 
 // Imports returns all imported images, by name.
 func (l *Ledger) Imports(ctx context.Context) ([]api.Image, error) {
-	all, err := l.client.HGetAll(ctx, "sandq:imports").Result()
+	all, err := l.client.HGetAll(ctx, keys.Imports).Result()
 	images := make([]api.Image, 0, len(all))
 	for name, data := range all {
 		img, err := decodeImport(name, data)
@@ -79,7 +87,7 @@ func (l *Ledger) Imports(ctx context.Context) ([]api.Image, error) {
 
 // RemoveImport takes away a name. Its blob stays while anything may start from it.
 func (l *Ledger) RemoveImport(ctx context.Context, name string) error {
-	return classify(l.client.HDel(ctx, "sandq:imports", name).Err())
+	return classify(l.client.HDel(ctx, keys.Imports, name).Err())
 }
 
 func decodeImport(name, data string) (api.Image, error) {

@@ -2,14 +2,10 @@ package queue
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"time"
-
-	"github.com/hibiken/asynq"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/tickets"
 )
 
 // Ticket names a job that was waiting for a worker. It may be stale.
@@ -27,7 +23,7 @@ type Preview struct {
 	Spec []byte
 }
 
-// Consumer is the worker behind an Intake.
+// Consumer is a worker that wants tickets. It may also be a tickets.Overtaker.
 type Consumer interface {
 	// AwaitRoom returns how many tickets the worker wants, once it wants any, or else 0.
 	AwaitRoom(context.Context) int
@@ -35,86 +31,58 @@ type Consumer interface {
 	Accept(Ticket)
 }
 
-// Intake is the asynq server that brings a worker its group's tickets.
-//
-// A task is done as soon as the worker has the ticket. All that follows is the
-// ledger's business, so none of asynq's timeouts or retries can touch a job.
-type Intake struct {
-	server *asynq.Server
-	client *redis.Client
-	bell   *doorbell
-}
+// Intake is tickets.Intake.
+type Intake = tickets.Intake
 
-// StartIntake starts to fetch tickets.
-func (l *Ledger) StartIntake(group string, consumer Consumer, log *slog.Logger) (*Intake, error) {
+// Overtaker is tickets.Overtaker.
+type Overtaker = tickets.Overtaker
+
+// StartIntake starts to fetch the tickets of a group.
+func (l *Ledger) StartIntake(group string, consumer Consumer, log *slog.Logger) (*tickets.Intake, error) {
 	return l.startIntake(lane(group, true), lane(group, false), consumer, log)
 }
 
 // StartSessionIntake starts to fetch the tickets of the jobs in a worker's sessions.
-func (l *Ledger) StartSessionIntake(workerID string, consumer Consumer, log *slog.Logger) (*Intake, error) {
+func (l *Ledger) StartSessionIntake(workerID string, consumer Consumer, log *slog.Logger) (*tickets.Intake, error) {
 	return l.startIntake("@"+workerID, "@"+workerID, consumer, log)
 }
 
-// startIntake takes two lanes, or one lane twice.
-func (l *Ledger) startIntake(high, normal string, consumer Consumer, log *slog.Logger) (*Intake, error) {
-	in := &Intake{client: l.newClient(8), bell: newDoorbell(l.newClient(2).WithTimeout(bellWait+callTimeout), high, normal, consumer)}
-	in.client.AddHook(in.bell)
-	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
-		Concurrency:              64,
-		Queues:                   map[string]int{queueName(high): 2, queueName(normal): 1},
-		StrictPriority:           true,
-		TaskCheckInterval:        time.Millisecond, // the doorbell does the waiting
-		DelayedTaskCheckInterval: 30 * time.Second,
-		JanitorInterval:          time.Hour,
-		ShutdownTimeout:          time.Second,
-		RetryDelayFunc:           func(int, error, *asynq.Task) time.Duration { return time.Second },
-		Logger:                   asynqLog{log},
-		LogLevel:                 asynq.WarnLevel,
+func (l *Ledger) startIntake(highLane, normalLane string, consumer Consumer, log *slog.Logger) (*tickets.Intake, error) {
+	overtaker, _ := consumer.(tickets.Overtaker)
+	return tickets.Start(tickets.Config{
+		NewClient:  l.newClient,
+		HighLane:   highLane,
+		NormalLane: normalLane,
+		AwaitRoom:  consumer.AwaitRoom,
+		Overtaker:  overtaker,
+		Log:        log,
+		Accept: func(task tickets.Task) {
+			ticket, err := decodeTicket(task)
+			if err != nil {
+				log.Error("dropped a ticket", "error", err) // upkeep makes another
+				return
+			}
+			consumer.Accept(ticket)
+		},
 	})
-	err := in.server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		defer in.bell.delivered()
-		var payload struct {
-			V      int    `json:"v"`
-			Job    string `json:"job"`
-			Number int64  `json:"number"`
-		}
-		err := codec.Unmarshal(task.Payload(), &payload)
-		if err == nil {
-			err = codec.CheckVersion("a ticket", payload.V, FormatVersion)
-		}
-		if err != nil {
-			log.Error("dropped a ticket", "error", err) // the reaper makes another
-			return nil
-		}
-		queue, _ := asynq.GetQueueName(ctx)
-		consumer.Accept(Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: queue != queueName(normal), Preview: in.bell.previewOf(task.Payload())})
-		return nil
-	}))
-	if err != nil {
-		in.Stop()
-		return nil, fmt.Errorf("start asynq: %w", err)
+}
+
+func decodeTicket(task tickets.Task) (Ticket, error) {
+	var payload struct {
+		V      int    `json:"v"`
+		Job    string `json:"job"`
+		Number int64  `json:"number"`
 	}
-	return in, nil
+	if err := codec.Unmarshal(task.Payload, &payload); err != nil {
+		return Ticket{}, err
+	}
+	if err := codec.CheckVersion("a ticket", payload.V, FormatVersion); err != nil {
+		return Ticket{}, err
+	}
+	ticket := Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: task.High}
+	var head Head
+	if task.Spec != "" && codec.Unmarshal([]byte(task.Head), &head) == nil {
+		ticket.Preview = &Preview{Head: head, Spec: []byte(task.Spec)}
+	}
+	return ticket, nil
 }
-
-// Stop returns once the consumer will get no more tickets.
-func (in *Intake) Stop() {
-	in.bell.close()
-	in.server.Shutdown()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	in.bell.sendReceipts(ctx, in.client)
-	_ = in.client.Close()
-}
-
-func queueName(lane string) string { return "sandq." + lane }
-
-// asynqLog lowers asynq's messages to debug: each is about a ticket, which is
-// replaced if it is lost, or about an outage, which heartbeats report.
-type asynqLog struct{ log *slog.Logger }
-
-func (a asynqLog) Debug(args ...any) { a.log.Debug("asynq", "detail", fmt.Sprint(args...)) }
-func (a asynqLog) Info(args ...any)  { a.Debug(args...) }
-func (a asynqLog) Warn(args ...any)  { a.Debug(args...) }
-func (a asynqLog) Error(args ...any) { a.Debug(args...) }
-func (a asynqLog) Fatal(args ...any) { a.log.Error("asynq", "detail", fmt.Sprint(args...)) }

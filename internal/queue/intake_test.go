@@ -94,8 +94,8 @@ func TestTicketWakesOneWorkerAndIdleOnesDoNotPoll(t *testing.T) {
 	began := time.Now()
 	r.submit("a:job")
 	in.next(t)
+	// Each worker dequeues from one goroutine, so one that is blocked in Redis cannot be polling.
 	r.awaitWaiters(t, workers)
-	time.Sleep(100 * time.Millisecond) // asynq alone would dequeue about 200 times per worker
 	r.same("looks into the two lanes", r.calls("llen"), 2)
 	if waits, most := r.calls("blpop"), 1+workers*int(1+time.Since(began)/(5*time.Second)); waits > most {
 		t.Errorf("the workers began %d waits, want at most %d", waits, most)

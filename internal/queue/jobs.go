@@ -12,6 +12,13 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	submitScript = loadScript("job_submit")
+	cancelScript = loadScript("job_cancel")
 )
 
 // ErrConflict means that an id belongs to a different job.
@@ -77,8 +84,14 @@ func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
 	if rowID.MatchString(job.Ref.ID) {
 		return nil, ErrRowID
 	}
-	reply, err := l.run(ctx, submitScript, job.Ref.String(),
-		codec.MustMarshal(job.seed()), codec.MustMarshal(job.Head), job.Spec, strings.Join(job.Blobs, " "), MaxSessionJobs).Slice()
+	reply, err := l.run(ctx, submitScript, script.Args{
+		"ref":              job.Ref.String(),
+		"meta":             codec.MustMarshal(job.seed()),
+		"head":             codec.MustMarshal(job.Head),
+		"spec":             job.Spec,
+		"digests":          strings.Join(job.Blobs, " "),
+		"max_session_jobs": MaxSessionJobs,
+	}).Slice()
 	if err = cmp.Or(err, refusal(reply)); err != nil {
 		return nil, err
 	}
@@ -132,7 +145,7 @@ func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
 // List returns up to limit jobs of a tenant, newest first, and the cursor of the
 // rest. The cursor 0 is both the start and the end.
 func (l *Ledger) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
-	return l.list(ctx, "sandq:jobs:"+tenant, tenant, cursor, limit)
+	return l.list(ctx, keys.TenantJobs(tenant), tenant, cursor, limit)
 }
 
 func (l *Ledger) list(ctx context.Context, key, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
@@ -167,7 +180,7 @@ func (l *Ledger) newest(ctx context.Context, key string, cursor int64, limit int
 // Cancel ends a job that waits, and asks for the end of one that runs. It also
 // returns the incarnation that held the job, if one did.
 func (l *Ledger) Cancel(ctx context.Context, ref Ref) (*Record, string, error) {
-	reply, err := l.run(ctx, cancelScript, ref.String()).Slice()
+	reply, err := l.run(ctx, cancelScript, script.Args{"ref": ref.String()}).Slice()
 	if err != nil {
 		return nil, "", notFound(err)
 	}

@@ -78,7 +78,7 @@ func TestScriptsKeepToAsynqsLayout(t *testing.T) {
 		t.Helper()
 		got, want := ours.layout(), theirs.layout()
 		if !maps.Equal(got, want) || len(want) != keys {
-			t.Fatalf("after %s, the scripts in lua/ leave\n%v\nand asynq leaves\n%v\nwhich should be the same %d keys", step, got, want, keys)
+			t.Fatalf("after %s, our scripts leave\n%v\nand asynq leaves\n%v\nwhich should be the same %d keys", step, got, want, keys)
 		}
 	}
 	theirs.must(errorOf(asynq.NewClientFromRedisClient(theirs.redis).Enqueue(asynq.NewTask("sandq:ticket", tasks[0].Payload),

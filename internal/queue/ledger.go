@@ -1,6 +1,5 @@
-// Package queue owns the ledger, which is the record of every job in Redis, and
-// the asynq tickets that bring jobs to workers. It is the only importer of asynq
-// and go-redis.
+// Package queue owns the ledger, which is the record of every job in Redis. With the
+// packages below it, it is the only importer of go-redis.
 //
 // Every change is one Lua script that is safe to repeat, so after an unclear
 // reply a caller makes the same call again. docs/architecture.md has the states.
@@ -21,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // FormatVersion is the version of all that the ledger stores.
@@ -87,9 +87,9 @@ func (l *Ledger) newClient(connections int) *redis.Client {
 }
 
 func (l *Ledger) checkFormat(ctx context.Context) error {
-	stored, err := l.client.Get(ctx, "sandq:format").Int()
+	stored, err := l.client.Get(ctx, keys.Format).Int()
 	if errors.Is(err, redis.Nil) {
-		return classify(l.client.SetNX(ctx, "sandq:format", FormatVersion, 0).Err())
+		return classify(l.client.SetNX(ctx, keys.Format, FormatVersion, 0).Err())
 	}
 	if err != nil {
 		return classify(err)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // The quotas that the ledger enforces, by their names in the config file.
@@ -35,7 +37,7 @@ func quotaRefusal(reply []any) error {
 
 // StoredBytes returns the size of all of a tenant's blobs.
 func (l *Ledger) StoredBytes(ctx context.Context, tenant string) (int64, error) {
-	bytes, err := l.client.HGet(ctx, "sandq:stored", tenant).Int64()
+	bytes, err := l.client.HGet(ctx, keys.StoredBytes, tenant).Int64()
 	if errors.Is(err, redis.Nil) {
 		return 0, nil
 	}

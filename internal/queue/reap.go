@@ -4,7 +4,17 @@ import (
 	"context"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	reapWorkersScript    = loadScript("worker_reap")
+	jobTimersScript      = loadScript("job_timers")
+	sessionTimersScript  = loadScript("session_timers")
+	ticketRepairScript   = loadScript("ticket_repair")
+	retentionSweepScript = loadScript("retention_sweep")
+	leaseDueScript       = loadScript("lease_due")
 )
 
 // The methods of this file are single passes of upkeep. Any number of
@@ -16,7 +26,10 @@ import (
 // It also loses the sessions of a worker that has been dead for grace.
 func (l *Ledger) ReapWorkers(ctx context.Context, expiry, grace time.Duration) (ids []string, err error) {
 	for {
-		reply, err := l.run(ctx, reapWorkersScript, expiry.Microseconds(), grace.Microseconds()).Slice()
+		reply, err := l.run(ctx, reapWorkersScript, script.Args{
+			"expiry_us":        expiry.Microseconds(),
+			"session_grace_us": grace.Microseconds(),
+		}).Slice()
 		if err != nil {
 			return ids, err
 		}
@@ -28,16 +41,18 @@ func (l *Ledger) ReapWorkers(ctx context.Context, expiry, grace time.Duration) (
 }
 
 // ReapTimers expires the jobs that are late, and requeues those whose back-off is over.
-func (l *Ledger) ReapTimers(ctx context.Context) error { return l.exhaust(ctx, reapTimersScript) }
+func (l *Ledger) ReapTimers(ctx context.Context) error { return l.exhaust(ctx, jobTimersScript, nil) }
 
 // ReapSessions ends or pauses the sessions whose time has come.
-func (l *Ledger) ReapSessions(ctx context.Context) error { return l.exhaust(ctx, reapSessionsScript) }
+func (l *Ledger) ReapSessions(ctx context.Context) error {
+	return l.exhaust(ctx, sessionTimersScript, nil)
+}
 
 // ReapTickets replaces tickets and wake-ups that never reached a worker.
 func (l *Ledger) ReapTickets(ctx context.Context) error {
-	lanes, err := l.client.SMembers(ctx, "sandq:lanes").Result()
+	lanes, err := l.client.SMembers(ctx, keys.Lanes).Result()
 	for _, lane := range lanes {
-		if err := l.exhaust(ctx, reapTicketsScript, lane); err != nil {
+		if err := l.exhaust(ctx, ticketRepairScript, script.Args{"lane": lane}); err != nil {
 			return err
 		}
 	}
@@ -47,12 +62,12 @@ func (l *Ledger) ReapTickets(ctx context.Context) error {
 // ReapOld forgets what ended, and the blobs and snapshots that were last used,
 // more than retention ago. It leaves the jobs of batches to ReapBatches.
 func (l *Ledger) ReapOld(ctx context.Context, retention time.Duration) error {
-	return l.exhaust(ctx, reapOldScript, retention.Microseconds())
+	return l.exhaust(ctx, retentionSweepScript, script.Args{"retention_us": retention.Microseconds()})
 }
 
 // ReapBatches is WorkOnBatch for some of the batches that need it.
 func (l *Ledger) ReapBatches(ctx context.Context, nudge func(incarnation string)) error {
-	batches, err := l.client.SRandMemberN(ctx, "sandq:batch-work", 1000).Result()
+	batches, err := l.client.SRandMemberN(ctx, keys.BatchWork, 1000).Result()
 	for _, batch := range batches {
 		if err := l.WorkOnBatch(ctx, BatchRef(ParseRef(batch)), nudge); err != nil {
 			return err
@@ -64,7 +79,7 @@ func (l *Ledger) ReapBatches(ctx context.Context, nudge func(incarnation string)
 // OldestBatch returns the oldest batch that has not expired and its age, which is 0 if there is none.
 func (l *Ledger) OldestBatch(ctx context.Context) (BatchRef, time.Duration, error) {
 	p := l.client.Pipeline()
-	oldest, now := p.ZRangeWithScores(ctx, "sandq:batch-starts", 0, 0), p.Time(ctx)
+	oldest, now := p.ZRangeWithScores(ctx, keys.BatchStarts, 0, 0), p.Time(ctx)
 	if _, err := p.Exec(ctx); err != nil || len(oldest.Val()) == 0 {
 		return BatchRef{}, 0, classify(err)
 	}
@@ -73,9 +88,9 @@ func (l *Ledger) OldestBatch(ctx context.Context) (BatchRef, time.Duration, erro
 }
 
 // exhaust repeats a script for as long as it says that there is more to do.
-func (l *Ledger) exhaust(ctx context.Context, s *redis.Script, args ...any) error {
+func (l *Ledger) exhaust(ctx context.Context, s *script.Script, args script.Args) error {
 	for {
-		if more, err := l.run(ctx, s, args...).Bool(); err != nil || !more {
+		if more, err := l.run(ctx, s, args).Bool(); err != nil || !more {
 			return err
 		}
 	}
@@ -84,7 +99,7 @@ func (l *Ledger) exhaust(ctx context.Context, s *redis.Script, args ...any) erro
 // Unpublished returns some final jobs whose results may not have reached NATS.
 // They come again after a few seconds unless Published is told of them.
 func (l *Ledger) Unpublished(ctx context.Context) ([]*Record, error) {
-	names, err := l.run(ctx, borrowScript, "sandq:outbox", (5 * time.Second).Microseconds()).StringSlice()
+	names, err := l.run(ctx, leaseDueScript, script.Args{"key": keys.Outbox, "lease_us": (5 * time.Second).Microseconds()}).StringSlice()
 	if err != nil || len(names) == 0 {
 		return nil, err
 	}
@@ -100,5 +115,5 @@ func (l *Ledger) Published(ctx context.Context, refs []Ref) error {
 	for i, ref := range refs {
 		members[i] = ref.String()
 	}
-	return classify(l.client.ZRem(ctx, "sandq:outbox", members...).Err())
+	return classify(l.client.ZRem(ctx, keys.Outbox, members...).Err())
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // ErrNotFound means that the ledger has no such thing.
@@ -19,7 +20,7 @@ type Ref struct{ Tenant, ID string }
 
 func (r Ref) String() string { return r.Tenant + ":" + r.ID }
 
-func (r Ref) key() string { return "sandq:job:" + r.String() }
+func (r Ref) key() string { return keys.Job(r.String()) }
 
 // ParseRef is the inverse of Ref.String.
 func ParseRef(s string) Ref {

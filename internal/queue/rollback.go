@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // History names the line of writes that Redis is on. It changes with a restart
@@ -19,7 +20,7 @@ func (l *Ledger) History(ctx context.Context) (string, error) {
 // Disown ends the holds of an incarnation whose tokens it no longer has, and
 // returns how many jobs that lost. There are some only if Redis has refused or forgotten their ends.
 func (l *Ledger) Disown(ctx context.Context, incarnation string, has func(token string) bool) (lost int, _ error) {
-	refs, err := l.client.SMembers(ctx, "sandq:held:"+incarnation).Result()
+	refs, err := l.client.SMembers(ctx, keys.Held(incarnation)).Result()
 	if err != nil || len(refs) == 0 {
 		return 0, classify(err)
 	}

@@ -14,7 +14,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
 )
+
+var batchAppendScript = loadScript("batch_append")
 
 // One script appends at most this many rows, and about this many bytes.
 const (
@@ -67,9 +71,9 @@ func (e *RowError) Unwrap() error { return e.Err }
 // It works in steps, so after an error some rows may have been added.
 func (l *Ledger) Append(ctx context.Context, ref BatchRef, rows []NewRow) error {
 	for len(rows) > 0 {
-		var args []any
+		var args script.Args
 		args, rows = appendStep(ref, rows)
-		reply, err := l.run(ctx, batchAppendScript, args...).Slice()
+		reply, err := l.run(ctx, batchAppendScript, args).Slice()
 		if err != nil {
 			return err
 		}
@@ -85,18 +89,23 @@ func (l *Ledger) Append(ctx context.Context, ref BatchRef, rows []NewRow) error 
 }
 
 // appendStep returns the arguments of one script, and the rows that it leaves.
-func appendStep(ref BatchRef, rows []NewRow) (args []any, rest []NewRow) {
-	batch, least, greatest := ref.String(), rows[0].Line, rows[0].Line
-	args = make([]any, 3, 3+4*min(len(rows), appendRows))
-	for n, bytes := 0, 0; len(rows) > 0 && n < appendRows && bytes < appendBytes; n++ {
-		job, seed := rows[0].Job, rows[0].Job.seed()
-		seed.Batch, seed.Line, seed.Flow = batch, rows[0].Line, seed.Flow+"."+ref.ID
-		args = append(args, codec.MustMarshal(&seed), codec.MustMarshal(&job.Head), job.Spec, strings.Join(job.Blobs, " "))
-		least, greatest = min(least, seed.Line), max(greatest, seed.Line)
-		rows, bytes = rows[1:], bytes+job.Bytes()
+func appendStep(ref BatchRef, rows []NewRow) (args script.Args, rest []NewRow) {
+	batch := ref.String()
+	least, greatest := rows[0].Line, rows[0].Line
+	list := make([]any, 0, 4*min(len(rows), appendRows))
+	taken, bytes := 0, 0
+	for ; taken < len(rows) && taken < appendRows && bytes < appendBytes; taken++ {
+		row := rows[taken]
+		seed := row.Job.seed()
+		seed.Batch = batch
+		seed.Line = row.Line
+		seed.Flow += "." + ref.ID
+		list = append(list, codec.MustMarshal(&seed), codec.MustMarshal(&row.Job.Head), row.Job.Spec, strings.Join(row.Job.Blobs, " "))
+		least = min(least, row.Line)
+		greatest = max(greatest, row.Line)
+		bytes += row.Job.Bytes()
 	}
-	args[0], args[1], args[2] = batch, least, greatest
-	return args, rows
+	return script.Args{"batch": batch, "least_line": least, "greatest_line": greatest, "row_list": list}, rows[taken:]
 }
 
 // RowFingerprints returns the fingerprints of those lines that a batch has.
@@ -106,7 +115,7 @@ func (l *Ledger) RowFingerprints(ctx context.Context, ref BatchRef, lines []int6
 		return fingerprints, nil
 	}
 	least, greatest := strconv.FormatInt(slices.Min(lines), 10), strconv.FormatInt(slices.Max(lines), 10)
-	if among, err := l.client.ZCount(ctx, ref.key()+":lines", least, greatest).Result(); err != nil || among == 0 {
+	if among, err := l.client.ZCount(ctx, keys.BatchLines(ref.String()), least, greatest).Result(); err != nil || among == 0 {
 		return fingerprints, classify(err)
 	}
 	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
@@ -143,7 +152,7 @@ var ErrPastEnd = errors.New("the position is past the batch's results")
 // ByFinish returns up to limit final jobs in the order of their end, leaving out
 // the first skip. That order only ever grows at its end.
 func (l *Ledger) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit int) (*Page, error) {
-	p, key := l.client.TxPipeline(), ref.key()+":results"
+	p, key := l.client.TxPipeline(), keys.BatchResults(ref.String())
 	length := p.LLen(ctx, key)
 	page, err := readPage(ctx, p, ref, p.LRange(ctx, key, skip, skip+int64(limit)), limit)
 	if err == nil && skip > length.Val() {
@@ -156,7 +165,7 @@ func (l *Ledger) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit i
 // not. While a retry is replacing jobs, it returns none.
 func (l *Ledger) ByLine(ctx context.Context, ref BatchRef, after int64, limit int) (*Page, error) {
 	p := l.client.TxPipeline()
-	names := p.ZRangeByScore(ctx, ref.key()+":lines", &redis.ZRangeBy{Min: "(" + strconv.FormatInt(after, 10), Max: "+inf", Count: int64(limit) + 1})
+	names := p.ZRangeByScore(ctx, keys.BatchLines(ref.String()), &redis.ZRangeBy{Min: "(" + strconv.FormatInt(after, 10), Max: "+inf", Count: int64(limit) + 1})
 	page, err := readPage(ctx, p, ref, names, limit)
 	if err == nil && page.Batch.has("retrying") {
 		page.Jobs = nil
@@ -165,7 +174,7 @@ func (l *Ledger) ByLine(ctx context.Context, ref BatchRef, after int64, limit in
 }
 
 func readPage(ctx context.Context, p redis.Pipeliner, ref BatchRef, names *redis.StringSliceCmd, limit int) (*Page, error) {
-	fields := p.HGetAll(ctx, ref.key())
+	fields := p.HGetAll(ctx, keys.Batch(ref.String()))
 	if _, err := p.Exec(ctx); err != nil {
 		return nil, classify(err)
 	}

@@ -5,62 +5,44 @@ import (
 	"context"
 	"embed"
 	"io/fs"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/queue/script"
+	"github.com/sandq/sandq/internal/queue/tickets"
 )
 
 //go:embed lua
 var luaFiles embed.FS
 
-var (
-	submitScript         = script("submit")
-	takeScript           = script("take")
-	claimScript          = script("claim")
-	finishScript         = script("finish")
-	cancelScript         = script("cancel")
-	registerScript       = script("register")
-	heartbeatScript      = script("heartbeat")
-	deregisterScript     = script("deregister")
-	reapWorkersScript    = script("reap_workers")
-	reapTimersScript     = script("reap_timers")
-	reapTicketsScript    = script("reap_tickets")
-	reapOldScript        = script("reap_old")
-	borrowScript         = script("borrow")
-	blobBeginScript      = script("blob_begin")
-	blobCommitScript     = script("blob_commit")
-	blobUseScript        = script("blob_use")
-	imageAdoptScript     = script("image_adopt")
-	batchCreateScript    = script("batch_create")
-	batchAppendScript    = script("batch_append")
-	batchCloseScript     = script("batch_close")
-	batchRetryScript     = script("batch_retry")
-	batchWorkScript      = script("batch_work")
-	sessionAcquireScript = script("session_acquire")
-	sessionChangeScript  = script("session_change")
-	sessionEventsScript  = script("session_events")
-	reapSessionsScript   = script("reap_sessions")
-	snapshotScript       = script("snapshot")
-	setSharesScript      = script("set_shares")
-)
+// luaLibrary is what every script starts with. Package script leaves out what one does not use.
+var luaLibrary = readLuaLibrary()
 
-// script returns a file of lua/ with what it needs of lua/lib/ before it.
-func script(name string) *redis.Script {
-	library, _ := fs.Glob(luaFiles, "lua/lib/*.lua")
-	var source strings.Builder
-	for _, path := range append(library, "lua/"+name+".lua") {
-		text, err := luaFiles.ReadFile(path)
-		if err != nil {
-			panic(err)
-		}
-		source.Write(text)
+func readLuaLibrary() string {
+	library := tickets.Library
+	paths, _ := fs.Glob(luaFiles, "lua/lib/*.lua") // the pattern is valid
+	for _, path := range paths {
+		library += readLua(path)
 	}
-	return redis.NewScript(prune(source.String()))
+	return library
+}
+
+func readLua(path string) string {
+	source, err := luaFiles.ReadFile(path)
+	if err != nil {
+		panic(err)
+	}
+	return string(source)
+}
+
+// loadScript returns the script in lua/NAME.lua.
+func loadScript(name string) *script.Script {
+	return script.New(name, luaLibrary, readLua("lua/"+name+".lua"))
 }
 
 // run runs a script. A reply of false is the error redis.Nil.
-func (l *Ledger) run(ctx context.Context, s *redis.Script, args ...any) *redis.Cmd {
-	cmd := s.Run(ctx, l.client, nil, args...)
+func (l *Ledger) run(ctx context.Context, s *script.Script, args script.Args) *redis.Cmd {
+	cmd := s.Run(ctx, l.client, args)
 	cmd.SetErr(classify(cmd.Err()))
 	return cmd
 }

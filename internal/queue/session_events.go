@@ -6,10 +6,13 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue/script"
 )
 
-// heraldLoan is how long one caller has the events to itself.
-const heraldLoan = 5 * time.Second
+var sessionEventsScript = loadScript("session_events")
+
+// eventLease is how long one caller has the events to itself.
+const eventLease = 5 * time.Second
 
 // SessionEvent says that a session came to a state.
 type SessionEvent struct {
@@ -23,9 +26,13 @@ type SessionEvent struct {
 // name is unique, and stays the same from call to call.
 func (l *Ledger) AnnounceSessions(ctx context.Context, caller string, publish func(context.Context, []SessionEvent) error) error {
 	for published := "0"; ; {
-		// Counted from before the loan starts, so that publishing ends before it does.
-		deadline := time.Now().Add(heraldLoan)
-		lines, err := l.run(ctx, sessionEventsScript, caller, published, heraldLoan.Microseconds()).StringSlice()
+		// Counted from before the lease starts, so that publishing ends before it does.
+		deadline := time.Now().Add(eventLease)
+		lines, err := l.run(ctx, sessionEventsScript, script.Args{
+			"caller":          caller,
+			"published_up_to": published,
+			"lease_us":        eventLease.Microseconds(),
+		}).StringSlice()
 		if err != nil || len(lines) == 0 {
 			return err
 		}
@@ -34,8 +41,8 @@ func (l *Ledger) AnnounceSessions(ctx context.Context, caller string, publish fu
 			words := strings.Fields(line)
 			published, events[i] = words[0], SessionEvent{ParseRef(words[1]), api.SessionState(words[2]), api.SessionReason(words[3])}
 		}
-		lent, cancel := context.WithDeadline(ctx, deadline)
-		err = publish(lent, events)
+		leased, cancel := context.WithDeadline(ctx, deadline)
+		err = publish(leased, events)
 		cancel()
 		if err != nil {
 			return err

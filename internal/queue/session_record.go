@@ -73,8 +73,6 @@ type SessionRecord struct {
 	meta  sessionMeta
 }
 
-func sessionKey(ref Ref) string { return "sandq:session:" + ref.String() }
-
 // decodeSession reads the fields meta, head, spec and cause, and the incarnation.
 func decodeSession(ref Ref, reply any) (*SessionRecord, error) {
 	fields, _ := reply.([]any)

@@ -11,6 +11,20 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	sessionAcquireScript     = loadScript("session_acquire")
+	sessionGetScript         = loadScript("session_get")
+	sessionReadyScript       = loadScript("session_ready")
+	sessionReleaseScript     = loadScript("session_release")
+	sessionPauseScript       = loadScript("session_pause")
+	sessionResumeScript      = loadScript("session_resume")
+	sessionWakeScript        = loadScript("session_wake")
+	sessionSetLifetimeScript = loadScript("session_set_lifetime")
+	sessionEndScript         = loadScript("session_end")
 )
 
 const (
@@ -83,56 +97,58 @@ func (l *Ledger) acquire(ctx context.Context, s *NewSession, spec []byte) (*Sess
 		TTL:      microseconds(*cmp.Or(s.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
 		Idle:     microseconds(*cmp.Or(s.Lifetime.IdleTimeoutS, new(0.0))), OnIdle: cmp.Or(s.Lifetime.OnIdle, api.OnIdlePause),
 	}
-	return l.onSession(ctx, sessionAcquireScript, s.Ref.String(), codec.MustMarshal(seed), codec.MustMarshal(s.Head), spec, s.Exclusive)
+	return l.onSession(ctx, sessionAcquireScript, script.Args{
+		"ref":       s.Ref.String(),
+		"meta":      codec.MustMarshal(seed),
+		"head":      codec.MustMarshal(s.Head),
+		"spec":      spec,
+		"exclusive": s.Exclusive,
+	})
 }
 
-func (l *Ledger) onSession(ctx context.Context, s *redis.Script, args ...any) (*SessionRecord, error) {
-	reply, err := l.run(ctx, s, args...).Slice()
+// onSession runs a script that returns a session as it then stands. Those that change
+// one leave it as it is if it has ended, without an error.
+func (l *Ledger) onSession(ctx context.Context, s *script.Script, args script.Args) (*SessionRecord, error) {
+	reply, err := l.run(ctx, s, args).Slice()
 	if err = cmp.Or(err, refusal(reply)); err != nil {
 		return nil, err
 	}
 	return decodeSession(ParseRef(text(reply, 1)), reply[2])
 }
 
-// The methods that change a session return it as it then stands. They leave one
-// that has ended as it is, without an error.
-func (l *Ledger) changeSession(ctx context.Context, ref Ref, args ...any) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionChangeScript, append([]any{ref.String()}, args...)...)
-}
-
 // Session returns a session.
 func (l *Ledger) Session(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "look")
+	return l.onSession(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": false})
 }
 
 // SyncSession is Session for its worker, which then hears no more of it until its next change.
 func (l *Ledger) SyncSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "sync")
+	return l.onSession(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": true})
 }
 
 // SessionReady ends a session's start, and lets its jobs have their turns.
 func (l *Ledger) SessionReady(ctx context.Context, ref Ref, workdir string) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "ready", workdir)
+	return l.onSession(ctx, sessionReadyScript, script.Args{"ref": ref.String(), "workdir": workdir})
 }
 
 // ReleaseSession parks a session, so that it may make way for another.
 func (l *Ledger) ReleaseSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "release")
+	return l.onSession(ctx, sessionReleaseScript, script.Args{"ref": ref.String()})
 }
 
 // PauseSession pauses a session that has started and has no unfinished job.
 func (l *Ledger) PauseSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "pause")
+	return l.onSession(ctx, sessionPauseScript, script.Args{"ref": ref.String()})
 }
 
 // ResumeSession ends any pause, and starts the idle clock anew.
 func (l *Ledger) ResumeSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "resume")
+	return l.onSession(ctx, sessionResumeScript, script.Args{"ref": ref.String()})
 }
 
 // WakeSession is ResumeSession for a session that is paused, and leaves any other alone.
 func (l *Ledger) WakeSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.changeSession(ctx, ref, "wake")
+	return l.onSession(ctx, sessionWakeScript, script.Args{"ref": ref.String()})
 }
 
 // SetLifetime sets, from now, those of a session's clocks that are given.
@@ -143,7 +159,12 @@ func (l *Ledger) SetLifetime(ctx context.Context, ref Ref, lifetime api.Lifetime
 		}
 		return strconv.FormatInt(microseconds(*seconds), 10)
 	}
-	return l.changeSession(ctx, ref, "lifetime", given(lifetime.TTLS), given(lifetime.IdleTimeoutS), string(lifetime.OnIdle))
+	return l.onSession(ctx, sessionSetLifetimeScript, script.Args{
+		"ref":     ref.String(),
+		"ttl_us":  given(lifetime.TTLS),
+		"idle_us": given(lifetime.IdleTimeoutS),
+		"on_idle": string(lifetime.OnIdle),
+	})
 }
 
 // EndSession ends a session and the jobs that wait in it. Those that run are for
@@ -153,24 +174,24 @@ func (l *Ledger) EndSession(ctx context.Context, ref Ref, reason api.SessionReas
 	if cause != nil {
 		stored = codec.MustMarshal(cause)
 	}
-	return l.changeSession(ctx, ref, "finish", string(reason), stored)
+	return l.onSession(ctx, sessionEndScript, script.Args{"ref": ref.String(), "reason": string(reason), "cause": stored})
 }
 
 // WorkerSessions returns the live sessions of a worker.
 func (l *Ledger) WorkerSessions(ctx context.Context, workerID string) ([]Ref, error) {
-	names, err := l.client.SMembers(ctx, "sandq:hosted:"+workerID).Result()
+	names, err := l.client.SMembers(ctx, keys.HostedSessions(workerID)).Result()
 	return parseRefs(names), classify(err)
 }
 
 // Sessions is List for a tenant's sessions.
 func (l *Ledger) Sessions(ctx context.Context, tenant string, cursor int64, limit int) ([]*SessionRecord, int64, error) {
-	ids, next, err := l.newest(ctx, "sandq:sessions:"+tenant, cursor, limit)
+	ids, next, err := l.newest(ctx, keys.TenantSessions(tenant), cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}
 	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
-			p.HMGet(ctx, sessionKey(Ref{tenant, id}), "meta", "head")
+			p.HMGet(ctx, keys.Session(Ref{tenant, id}.String()), "meta", "head")
 		}
 		return nil
 	})
@@ -192,7 +213,7 @@ func (l *Ledger) Sessions(ctx context.Context, tenant string, cursor int64, limi
 // SessionJobs is List for the jobs of a session, or only those that are not final.
 func (l *Ledger) SessionJobs(ctx context.Context, ref Ref, unfinished bool, cursor int64, limit int) ([]*Record, int64, error) {
 	if unfinished {
-		return l.list(ctx, sessionKey(ref)+":open", ref.Tenant, cursor, limit)
+		return l.list(ctx, keys.SessionOpenJobs(ref.String()), ref.Tenant, cursor, limit)
 	}
-	return l.list(ctx, sessionKey(ref)+":jobs", ref.Tenant, cursor, limit)
+	return l.list(ctx, keys.SessionJobs(ref.String()), ref.Tenant, cursor, limit)
 }

@@ -4,7 +4,10 @@ import (
 	"context"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/script"
 )
+
+var setSharesScript = loadScript("shares_set")
 
 // Share is a tenant's part of the fleet.
 type Share struct {
@@ -19,9 +22,9 @@ type Share struct {
 
 // SetShares replaces all shares. Any other tenant has that of "*", or else weight 1 and no cap.
 func (l *Ledger) SetShares(ctx context.Context, shares map[string]Share) error {
-	var args []any
+	var list []any
 	for tenant, share := range shares {
-		args = append(args, tenant, codec.MustMarshal(share))
+		list = append(list, tenant, codec.MustMarshal(share))
 	}
-	return l.run(ctx, setSharesScript, args...).Err()
+	return l.run(ctx, setSharesScript, script.Args{"share_list": list}).Err()
 }

@@ -6,6 +6,13 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	snapshotSaveScript   = loadScript("snapshot_save")
+	snapshotGetScript    = loadScript("snapshot_get")
+	snapshotDeleteScript = loadScript("snapshot_delete")
 )
 
 // Snapshot is a copy of a session's files, and all else that starting from it needs.
@@ -28,27 +35,32 @@ type storedSnapshot struct {
 
 // SaveSnapshot records a snapshot and pins its blob. The error is ErrNotFound if that is missing.
 func (l *Ledger) SaveSnapshot(ctx context.Context, ref Ref, snapshot Snapshot) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, "save", codec.MustMarshal(storedSnapshot{FormatVersion, snapshot}), snapshot.Spec.Snapshot, snapshot.Spec.Revision)
+	return l.onSnapshot(ctx, ref, snapshotSaveScript, script.Args{
+		"ref":      ref.String(),
+		"data":     codec.MustMarshal(storedSnapshot{FormatVersion, snapshot}),
+		"digest":   snapshot.Spec.Snapshot,
+		"revision": snapshot.Spec.Revision,
+	})
 }
 
 // Snapshot returns a snapshot.
 func (l *Ledger) Snapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, "look")
+	return l.onSnapshot(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": false})
 }
 
 // UseSnapshot returns a snapshot, and renews its retention.
 func (l *Ledger) UseSnapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, "use")
+	return l.onSnapshot(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": true})
 }
 
 // DeleteSnapshot forgets a snapshot and returns it. Jobs and sessions that were
 // accepted with it pin its blob themselves.
 func (l *Ledger) DeleteSnapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, "delete")
+	return l.onSnapshot(ctx, ref, snapshotDeleteScript, script.Args{"ref": ref.String()})
 }
 
-func (l *Ledger) onSnapshot(ctx context.Context, ref Ref, args ...any) (*Snapshot, error) {
-	reply, err := l.run(ctx, snapshotScript, append([]any{ref.String()}, args...)...).Slice()
+func (l *Ledger) onSnapshot(ctx context.Context, ref Ref, s *script.Script, args script.Args) (*Snapshot, error) {
+	reply, err := l.run(ctx, s, args).Slice()
 	if err != nil {
 		return nil, notFound(err)
 	}

@@ -8,8 +8,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
 	"github.com/sandq/sandq/internal/template"
 )
+
+var imageAdoptScript = loadScript("image_adopt")
 
 const (
 	// ImageTenant owns the blobs that hold images, and the jobs that do setups. No
@@ -28,7 +32,7 @@ type storedRevision struct {
 func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision) error {
 	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 		storeRevision(ctx, p, revision)
-		p.HSet(ctx, "sandq:templates", revision.Template.Name, revision.ID)
+		p.HSet(ctx, keys.Templates, revision.Template.Name, revision.ID)
 		return nil
 	})
 	return classify(err)
@@ -37,7 +41,7 @@ func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision
 // StoreRevision stores a revision that only the jobs which name it use. It writes
 // nothing if the revision and its shared image are known.
 func (l *Ledger) StoreRevision(ctx context.Context, revision template.Revision) error {
-	known, err := l.client.HExists(ctx, "sandq:images", "revision "+revision.ID).Result()
+	known, err := l.client.HExists(ctx, keys.Images, "revision "+revision.ID).Result()
 	if err == nil && !known {
 		_, err = l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 			storeRevision(ctx, p, revision)
@@ -48,29 +52,29 @@ func (l *Ledger) StoreRevision(ctx context.Context, revision template.Revision) 
 }
 
 func storeRevision(ctx context.Context, p redis.Pipeliner, revision template.Revision) {
-	p.HSet(ctx, "sandq:revisions", revision.ID, codec.MustMarshal(storedRevision{FormatVersion, revision}))
+	p.HSet(ctx, keys.Revisions, revision.ID, codec.MustMarshal(storedRevision{FormatVersion, revision}))
 	if archive := revision.Image.Archive; archive != "" {
-		p.HSet(ctx, "sandq:images", "revision "+revision.ID, archive)
+		p.HSet(ctx, keys.Images, "revision "+revision.ID, archive)
 	}
 	if layer := revision.Image.Layer; layer != "" {
-		p.HSet(ctx, "sandq:images", "layer "+revision.ID, layer)
+		p.HSet(ctx, keys.Images, "layer "+revision.ID, layer)
 	}
 }
 
 // KeepTemplates stops workers from keeping any other template warm. Its
 // revisions stay, for the jobs that are pinned to them.
 func (l *Ledger) KeepTemplates(ctx context.Context, names []string) error {
-	known, err := l.client.HKeys(ctx, "sandq:templates").Result()
+	known, err := l.client.HKeys(ctx, keys.Templates).Result()
 	gone := slices.DeleteFunc(known, func(name string) bool { return slices.Contains(names, name) })
 	if len(gone) > 0 {
-		err = l.client.HDel(ctx, "sandq:templates", gone...).Err()
+		err = l.client.HDel(ctx, keys.Templates, gone...).Err()
 	}
 	return classify(err)
 }
 
 // Revision returns a revision by its id.
 func (l *Ledger) Revision(ctx context.Context, id string) (*template.Revision, error) {
-	data, err := l.client.HGet(ctx, "sandq:revisions", id).Bytes()
+	data, err := l.client.HGet(ctx, keys.Revisions, id).Bytes()
 	if err != nil {
 		return nil, fmt.Errorf("read template revision %s: %w", id, notFound(classify(err)))
 	}
@@ -83,18 +87,18 @@ func (l *Ledger) Revision(ctx context.Context, id string) (*template.Revision, e
 
 // Image returns the digest of the blob that the fleet uses for an image key.
 func (l *Ledger) Image(ctx context.Context, key string) (string, error) {
-	digest, err := l.client.HGet(ctx, "sandq:images", key).Result()
+	digest, err := l.client.HGet(ctx, keys.Images, key).Result()
 	return digest, notFound(classify(err))
 }
 
 // AdoptImage offers a blob of ImageTenant as the image for a key, and returns the
 // one that the fleet uses. The first offer wins.
 func (l *Ledger) AdoptImage(ctx context.Context, key, digest string) (string, error) {
-	adopted, err := l.run(ctx, imageAdoptScript, key, ImageTenant, digest).Text()
+	adopted, err := l.run(ctx, imageAdoptScript, script.Args{"image_key": key, "tenant": ImageTenant, "digest": digest}).Text()
 	return adopted, notFound(err)
 }
 
 // ForgetImage lets a new offer replace an image whose blob is broken.
 func (l *Ledger) ForgetImage(ctx context.Context, key string) error {
-	return classify(l.client.HDel(ctx, "sandq:images", key).Err())
+	return classify(l.client.HDel(ctx, keys.Images, key).Err())
 }

@@ -8,9 +8,10 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/script"
 )
 
-var waitingScript = script("waiting")
+var positionScript = loadScript("job_position")
 
 // standing is where one job is among those that wait.
 type standing struct {
@@ -30,7 +31,7 @@ type standing struct {
 
 // Waiting says why a job has not started. It writes nothing.
 func (l *Ledger) Waiting(ctx context.Context, ref Ref) (*api.Waiting, error) {
-	packed, err := l.run(ctx, waitingScript, ref.String()).Text()
+	packed, err := l.run(ctx, positionScript, script.Args{"ref": ref.String()}).Text()
 	if err != nil {
 		return nil, notFound(err)
 	}

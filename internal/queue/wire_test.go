@@ -45,9 +45,9 @@ func (w *wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			}
 		case "eval":
 			source := args[1].(string)
-			altered := replace(source, "call('TIME')", "{0, call('GET', '"+clockKey+"')}")
+			altered := replace(source, "TIME'", "call('TIME')", "{0, call('GET', '"+clockKey+"')}")
 			if w.step != 0 {
-				altered = replace(altered, "local STEP = 200", "local STEP = "+strconv.Itoa(w.step))
+				altered = replace(altered, "STEP", "local STEP = 200", "local STEP = "+strconv.Itoa(w.step))
 			}
 			w.altered.Store(redis.NewScript(source).Hash(), redis.NewScript(altered).Hash())
 			args[1] = altered
@@ -61,8 +61,9 @@ func (w *wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	}
 }
 
-func replace(source, old, with string) string {
-	if !strings.Contains(source, old) {
+// replace changes a declaration, which a script has only if it has the word.
+func replace(source, word, old, with string) string {
+	if strings.Contains(source, word) && !strings.Contains(source, old) {
 		panic("the scripts no longer have " + old)
 	}
 	return strings.Replace(source, old, with, 1)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // WorkerRecord is a live worker as the ledger has it.
@@ -23,7 +24,7 @@ type WorkerRecord struct {
 
 // Workers returns the live workers, by id.
 func (l *Ledger) Workers(ctx context.Context) ([]WorkerRecord, error) {
-	incarnations, err := l.client.HGetAll(ctx, "sandq:incarnations").Result()
+	incarnations, err := l.client.HGetAll(ctx, keys.Incarnations).Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -32,7 +33,7 @@ func (l *Ledger) Workers(ctx context.Context) ([]WorkerRecord, error) {
 
 // Worker returns a live worker.
 func (l *Ledger) Worker(ctx context.Context, id string) (*WorkerRecord, error) {
-	incarnation, err := l.client.HGet(ctx, "sandq:incarnations", id).Result()
+	incarnation, err := l.client.HGet(ctx, keys.Incarnations, id).Result()
 	if err != nil {
 		return nil, notFound(classify(err))
 	}
@@ -50,9 +51,9 @@ func (l *Ledger) Worker(ctx context.Context, id string) (*WorkerRecord, error) {
 func (l *Ledger) readWorkers(ctx context.Context, incarnations map[string]string) ([]WorkerRecord, error) {
 	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for id, incarnation := range incarnations {
-			p.HGetAll(ctx, "sandq:worker:"+incarnation)
-			p.SCard(ctx, "sandq:held:"+incarnation)
-			p.SCard(ctx, "sandq:hosted:"+id)
+			p.HGetAll(ctx, keys.Worker(incarnation))
+			p.SCard(ctx, keys.Held(incarnation))
+			p.SCard(ctx, keys.HostedSessions(id))
 		}
 		return nil
 	})

@@ -11,6 +11,15 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
+	"github.com/sandq/sandq/internal/queue/script"
+)
+
+var (
+	registerScript   = loadScript("worker_register")
+	deregisterScript = loadScript("worker_deregister")
+	heartbeatScript  = loadScript("worker_heartbeat")
+	drainScript      = loadScript("worker_drain")
 )
 
 // A worker beats every HeartbeatInterval, and is declared dead after
@@ -34,12 +43,20 @@ type Registration struct {
 // Register brings an incarnation to life. The jobs of an earlier one with the
 // same id are lost or requeued.
 func (l *Ledger) Register(ctx context.Context, r Registration) error {
-	return l.run(ctx, registerScript, r.Incarnation, r.ID, r.Group, r.Slots, r.MaxSessions, r.MemoryMB, r.Version).Err()
+	return l.run(ctx, registerScript, script.Args{
+		"incarnation":  r.Incarnation,
+		"worker":       r.ID,
+		"group":        r.Group,
+		"slots":        r.Slots,
+		"max_sessions": r.MaxSessions,
+		"memory_mb":    r.MemoryMB,
+		"version":      r.Version,
+	}).Err()
 }
 
 // Deregister ends an incarnation. Any job that it still holds is lost or requeued.
 func (l *Ledger) Deregister(ctx context.Context, incarnation string) error {
-	return l.run(ctx, deregisterScript, incarnation).Err()
+	return l.run(ctx, deregisterScript, script.Args{"incarnation": incarnation}).Err()
 }
 
 // Condition is what a worker says of itself in a heartbeat.
@@ -85,7 +102,14 @@ type News struct {
 
 // Heartbeat keeps an incarnation alive.
 func (l *Ledger) Heartbeat(ctx context.Context, incarnation string, c Condition) (News, error) {
-	reply, err := heartbeatScript.Run(ctx, l.beats, nil, incarnation, c.Draining, c.LowDisk, c.SessionsFull, c.Rested, codec.MustMarshal(c.Report)).Slice()
+	reply, err := heartbeatScript.Run(ctx, l.beats, script.Args{
+		"incarnation":   incarnation,
+		"stopping":      c.Draining,
+		"low_disk":      c.LowDisk,
+		"sessions_full": c.SessionsFull,
+		"drained":       c.Rested,
+		"report":        codec.MustMarshal(c.Report),
+	}).Slice()
 	if errors.Is(err, redis.Nil) {
 		return News{}, ErrFenced
 	}
@@ -97,17 +121,15 @@ func (l *Ledger) Heartbeat(ctx context.Context, incarnation string, c Condition)
 	return news, nil
 }
 
-var drainScript = script("drain")
-
 // SetDrain asks a live worker to drain, or takes that back. It returns the worker's incarnation.
 func (l *Ledger) SetDrain(ctx context.Context, id string, drain bool) (string, error) {
-	incarnation, err := l.run(ctx, drainScript, id, drain).Text()
+	incarnation, err := l.run(ctx, drainScript, script.Args{"worker": id, "drain": drain}).Text()
 	return incarnation, notFound(err)
 }
 
 // Served reports whether a group has a worker that takes jobs.
 func (l *Ledger) Served(ctx context.Context, group string) (bool, error) {
-	served, err := l.client.HExists(ctx, "sandq:slots", group).Result()
+	served, err := l.client.HExists(ctx, keys.Slots, group).Result()
 	return served, classify(err)
 }
 
@@ -118,7 +140,7 @@ type Load struct{ Queued, Running, Slots, LowDiskSlots int64 }
 func (l *Ledger) Loads(ctx context.Context) (map[string]Load, error) {
 	p := l.client.TxPipeline()
 	var counts []*redis.MapStringStringCmd
-	for _, key := range []string{"sandq:count:queued", "sandq:count:running", "sandq:slots", "sandq:slots:low-disk"} {
+	for _, key := range []string{keys.QueuedByGroup, keys.RunningByGroup, keys.Slots, keys.LowDiskSlots} {
 		counts = append(counts, p.HGetAll(ctx, key))
 	}
 	if _, err := p.Exec(ctx); err != nil {

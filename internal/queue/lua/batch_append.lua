@@ -1,35 +1,43 @@
--- Adds rows to a batch: all of them or none, but for those that its tenant's quota has
--- no room for. After the least and the greatest of their lines, each row is four arguments.
-local batch, least, greatest = ARGV[1], ARGV[2], ARGV[3]
-local key, tenant = batch_key(batch), split(batch)
+-- Adds rows to a batch, and skips those that it has. If one is refused, none is added.
+-- But if the tenant's quota has room for only some, those are added.
+--
+-- row_list has four items for each row: its meta, head, spec and digests.
+local function main(batch, least_line, greatest_line, row_list)
+  local tenant = split_ref(batch)
+  local lines = keys.BatchLines(batch)
 
-local refusal = batch_refusal(batch)
-if refusal then return {refusal} end
-local closed, stem = unpack(call('HMGET', key, 'closed', 'stem'))
+  local refusal = batch_refusal(batch)
+  if refusal then return {refusal} end
+  local closed, row_prefix = unpack(call('HMGET', keys.Batch(batch), 'closed', 'stem'))
+  local may_have_some = call('ZCOUNT', lines, least_line, greatest_line) > 0
 
-local lines, fresh = batch_key(batch, 'lines'), {}
-local overlaps = call('ZCOUNT', lines, least, greatest) > 0
-for i = 4, #ARGV, 4 do
-  local job = cmsgpack.unpack(ARGV[i])
-  local row = row_name(job)
-  local first, missing = overlaps and load(stem .. row), ARGV[i + 3] ~= '' and missing_blob(tenant, ARGV[i + 3])
-  if first then
-    if first.fingerprint ~= job.fingerprint then return {'conflict', row} end
-  elseif closed then
-    return {'closed', row}
-  elseif missing then
-    return {'missing', row, missing}
-  else
-    fresh[#fresh + 1] = {job = job, row = row, at = i}
+  local new_rows = {}
+  for i = 1, #row_list, 4 do
+    local meta, head, spec, digests = unpack(row_list, i, i + 3)
+    local job = cmsgpack.unpack(meta)
+    local name = row_name(job)
+    local existing = may_have_some and load_job(row_prefix .. name)
+    local missing = digests ~= '' and missing_blob(tenant, digests)
+    if existing then
+      if existing.fingerprint ~= job.fingerprint then return {'conflict', name} end
+    elseif closed then
+      return {'closed', name}
+    elseif missing then
+      return {'missing', name, missing}
+    else
+      new_rows[#new_rows + 1] = {name = name, job = job, head = head, spec = spec, digests = digests}
+    end
   end
-end
+  if #new_rows == 0 then return {'ok'} end
 
-local room_left = queue_room(tenant)
-local seq = #fresh > 0 and call('INCRBY', 'sandq:sequence', #fresh) - #fresh
-for i, new in ipairs(fresh) do
-  if i > room_left then return reply(over_quota(tenant, 'max_queued')) end
-  new.job.seq = seq + i
-  accept(stem .. new.row, new.job, unpack(ARGV, new.at + 1, new.at + 3))
-  later('ZADD', lines, new.row, new.row)
+  local room = queue_room(tenant)
+  local seq_before = call('INCRBY', keys.Sequence, #new_rows) - #new_rows
+  for i, row in ipairs(new_rows) do
+    if i > room then return quota_refusal(tenant, 'max_queued') end
+    row.job.seq = seq_before + i
+    accept_job(row_prefix .. row.name, row.job, row.head, row.spec, row.digests)
+    -- The name of a new row is its line, so it is also its score.
+    write_later('ZADD', lines, row.name, row.name)
+  end
+  return {'ok'}
 end
-return reply({'ok'})

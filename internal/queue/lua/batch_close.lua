@@ -1,20 +1,22 @@
--- Closes a batch. To cancel it as well is only begun here: batch_work goes on.
-local batch, canceling = ARGV[1], ARGV[2] == '1'
-local key = batch_key(batch)
+-- Closes a batch. If asked to, it also begins to cancel it, and batch_work.lua does the rest.
+local function main(batch, cancel)
+  local key = keys.Batch(batch)
 
-local refusal = batch_refusal(batch)
-if refusal then return {refusal} end
-local closed, rested, canceled = unpack(call('HMGET', key, 'closed', 'rested', 'canceled'))
-if closed and rested or canceled then return {'ok'} end
+  local refusal = batch_refusal(batch)
+  if refusal then return {refusal} end
+  local closed, idle_since, canceled = unpack(call('HMGET', key, 'closed', 'rested', 'canceled'))
+  local finished = closed and idle_since
+  if finished or canceled then return {'ok'} end
 
-if not closed then
-  call('HSET', key, 'closed', 1)
-  call('HDEL', key, 'rested')
+  if not closed then
+    call('HSET', key, 'closed', 1)
+    call('HDEL', key, 'rested')
+  end
+  if cancel == '1' then
+    call('HSET', key, 'canceled', 1, 'swept', 0)
+    call('HDEL', key, 'retrying')
+    call('SADD', keys.BatchWork, batch)
+  end
+  deferred.dirty_batches[batch] = true
+  return {'ok'}
 end
-if canceling then
-  call('HSET', key, 'canceled', 1, 'swept', 0)
-  call('HDEL', key, 'retrying')
-  call('SADD', 'sandq:batch-work', batch)
-end
-changed[batch] = true
-return reply({'ok'})

@@ -1,16 +1,18 @@
--- Creates a batch, or returns the first one with its id.
-local batch, fingerprint, head, stem = unpack(ARGV)
-local key, tenant, id = batch_key(batch), split(batch)
+-- Creates a batch, unless the same one exists.
+local function main(batch, fingerprint, head, row_prefix)
+  local tenant, id = split_ref(batch)
+  local key = keys.Batch(batch)
 
-local refusal = batch_refusal(batch)
-if refusal == 'unknown' then
-  call('HSET', key, 'v', FORMAT, 'fingerprint', fingerprint, 'head', head, 'stem', stem, 'created', now)
-  call('ZADD', 'sandq:batches:' .. tenant, call('INCR', 'sandq:sequence'), id)
-  call('ZADD', 'sandq:batch-starts', now, batch)
-  changed[batch] = true
-elseif refusal then
-  return {refusal}
-elseif call('HGET', key, 'fingerprint') ~= fingerprint then
-  return {'conflict'}
+  local refusal = batch_refusal(batch)
+  if refusal == 'unknown' then
+    call('HSET', key, 'v', FORMAT, 'fingerprint', fingerprint, 'head', head, 'stem', row_prefix, 'created', now)
+    call('ZADD', keys.TenantBatches(tenant), call('INCR', keys.Sequence), id)
+    call('ZADD', keys.BatchStarts, now, batch)
+    deferred.dirty_batches[batch] = true
+  elseif refusal then
+    return {refusal}
+  elseif call('HGET', key, 'fingerprint') ~= fingerprint then
+    return {'conflict'}
+  end
+  return {'ok'}
 end
-return reply({'ok'})

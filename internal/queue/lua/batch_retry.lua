@@ -1,20 +1,22 @@
--- Begins a round of retries, for the rows that have no verdict by now.
--- batch_work goes on.
-local batch, round = ARGV[1], tonumber(ARGV[2])
-local key = batch_key(batch)
+-- Begins a round of retries, for the rows that have ended without a verdict by now.
+-- batch_work.lua does the rest.
+local function main(batch, round)
+  local key = keys.Batch(batch)
+  round = tonumber(round)
 
-local refusal = batch_refusal(batch)
-if refusal then return {refusal} end
-local last = tonumber(call('HGET', key, 'round')) or 0
-if round <= last then return {'ok'} end
-if call('HEXISTS', key, 'canceled') == 1 then return {'closed'} end
-if round > last + 1 then return {'round'} end
+  local refusal = batch_refusal(batch)
+  if refusal then return {refusal} end
+  local last_round = tonumber(call('HGET', key, 'round')) or 0
+  if round <= last_round then return {'ok'} end
+  if call('HEXISTS', key, 'canceled') == 1 then return {'closed'} end
+  if round > last_round + 1 then return {'round'} end
 
-call('HSET', key, 'round', round)
-local rows = call('LLEN', batch_key(batch, 'retryable'))
-if rows > 0 then
-  call('HSET', key, 'retrying', rows)
-  call('SADD', 'sandq:batch-work', batch)
-  changed[batch] = true
+  call('HSET', key, 'round', round)
+  local rows = call('LLEN', keys.BatchRetryable(batch))
+  if rows > 0 then
+    call('HSET', key, 'retrying', rows)
+    call('SADD', keys.BatchWork, batch)
+    deferred.dirty_batches[batch] = true
+  end
+  return {'ok'}
 end
-return reply({'ok'})

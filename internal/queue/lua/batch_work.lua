@@ -1,68 +1,91 @@
--- Takes one step of a batch's cancel, retry or deletion. Returns 1 if there is
--- more to do, and the incarnations that should hear of a cancel.
-local batch, tombstone_ms = ARGV[1], ARGV[2]
-local key, lines, tenant = batch_key(batch), batch_key(batch, 'lines'), split(batch)
+-- Takes one step of a batch's cancel, retry or deletion. Returns 1 if there is more
+-- to do, and the incarnations that should hear of a cancel.
+--
+-- Each of the three functions for a step says whether there is more to do.
 
-if call('SISMEMBER', 'sandq:batch-work', batch) == 0 then return {0, {}} end
-local stem, expired, swept, retrying = unpack(call('HMGET', key, 'stem', 'expired', 'swept', 'retrying'))
-local holders = {}
+-- About how long it takes to cancel a row, and the pause between the results of two steps.
+local ROW_CANCEL_TIME = 40
+local PUBLISH_PAUSE = SECOND / 20
 
--- sweep cancels the rows after the line where it last stopped. Their results are published
--- once it should be over, and at a pace, so that they hold up neither it nor those of other jobs.
-local function sweep()
-  local ROW_TIME = 40
-  local rows_after = math.max((tonumber(call('HGET', key, 'jobs:queued')) or 0) - STEP, 0)
-  outbox_delay = rows_after * ROW_TIME + (call('HINCRBY', key, 'sweeps', 1) - 1) * SECOND / 20
-  local rows = call('ZRANGEBYSCORE', lines, '(' .. swept, '+inf', 'LIMIT', 0, STEP)
+-- cancel_rows cancels the rows after a line, and also returns their holders. The results
+-- are published once the whole cancel should be over, and at a pace, so that they hold
+-- up neither the cancel nor the results of other jobs.
+local function cancel_rows(batch, row_prefix, after_line)
+  local key = keys.Batch(batch)
+  local queued = tonumber(call('HGET', key, 'jobs:queued')) or 0
+  local steps_before = call('HINCRBY', key, 'sweeps', 1) - 1
+  local publish_after = math.max(queued - STEP, 0) * ROW_CANCEL_TIME + steps_before * PUBLISH_PAUSE
+
+  local holders = {}
+  local rows = call('ZRANGEBYSCORE', keys.BatchLines(batch), '(' .. after_line, '+inf', 'LIMIT', 0, STEP)
   for _, row in ipairs(rows) do
-    local job = load(stem .. row)
-    holders[#holders + 1] = job.holder
-    cancel(stem .. row, job)
+    local ref = row_prefix .. row
+    local job = load_job(ref)
+    if job.holder then holders[#holders + 1] = job.holder end
+    cancel_job(ref, job, publish_after)
   end
-  if #rows < STEP then return false end
-  call('HSET', key, 'swept', string.match(rows[STEP], '^%d+'))
-  return true
+  if #rows < STEP then return false, holders end
+  local last_line = string.match(rows[STEP], '^%d+')
+  call('HSET', key, 'swept', last_line)
+  return true, holders
 end
 
--- retry hands the spec and pins of each job to a new one.
-local function retry()
-  local rows = call('LPOP', batch_key(batch, 'retryable'), math.min(tonumber(retrying), STEP))
+-- retry_rows hands the spec and pins of each job to a new one.
+local function retry_rows(batch, row_prefix, rows_left)
+  local tenant = split_ref(batch)
+  local rows = call('LPOP', keys.BatchRetryable(batch), math.min(rows_left, STEP))
   for _, row in ipairs(rows) do
-    local ref = stem .. row
-    local old = load(ref)
-    local head, spec, blobs = unpack(call('HMGET', job_key(ref), 'head', 'spec', 'blobs'))
-    local job = {
+    local old_ref = row_prefix .. row
+    local old = load_job(old_ref)
+    local head, spec, digests = unpack(call('HMGET', keys.Job(old_ref), 'head', 'spec', 'blobs'))
+    local new = {
       v = FORMAT, fingerprint = old.fingerprint, lane = old.lane, flow = old.flow, idempotent = old.idempotent,
       within = old.within, revision = old.revision, batch = batch, line = old.line, retry = (old.retry or 0) + 1,
     }
-    accept(stem .. row_name(job), job, head, spec, blobs or '')
-    call('ZREM', lines, row)
-    call('ZADD', lines, whole(job.line), row_name(job))
-    count(old, -1)
-    if old.output_lost then tally(key, 'output_lost', -1) end
-    use_revision(old, -1)
-    release_blobs(tenant, blobs)
-    call('HDEL', job_key(ref), 'spec', 'blobs')
+    accept_job(row_prefix .. row_name(new), new, head, spec, digests or '')
+    call('ZREM', keys.BatchLines(batch), row)
+    call('ZADD', keys.BatchLines(batch), format_int(new.line), row_name(new))
+
+    count_job(old, -1)
+    if old.output_lost then increment_later(keys.Batch(batch), 'output_lost', -1) end
+    count_revision_user(old.revision, -1)
+    release_blobs(tenant, digests)
+    call('HDEL', keys.Job(old_ref), 'spec', 'blobs')
   end
-  tally(key, 'retrying', -#rows)
-  return #rows < tonumber(retrying)
+  increment_later(keys.Batch(batch), 'retrying', -#rows)
+  return #rows < rows_left
 end
 
--- delete leaves nothing but a tombstone, which Redis removes in its time.
-local function delete()
-  local retryable = call('LPOP', batch_key(batch, 'retryable'), STEP)
-  for _, row in ipairs(retryable or {}) do use_revision(load(stem .. row), -1) end
-  if retryable and #retryable == STEP then return true end
-  local rows = call('LPOP', batch_key(batch, 'results'), STEP) or {}
-  for _, row in ipairs(rows) do forget(stem .. row) end
+-- delete_rows in the end leaves nothing but a tombstone, which Redis removes in its time.
+local function delete_rows(batch, row_prefix, expired_at, tombstone_ms)
+  local retryable = call('LPOP', keys.BatchRetryable(batch), STEP) or {}
+  for _, row in ipairs(retryable) do count_revision_user(load_job(row_prefix .. row).revision, -1) end
+  if #retryable == STEP then return true end
+
+  local rows = call('LPOP', keys.BatchResults(batch), STEP) or {}
+  for _, row in ipairs(rows) do forget_job(row_prefix .. row) end
   if #rows == STEP then return true end
-  call('UNLINK', key, lines)
-  call('HSET', key, 'v', FORMAT, 'expired', expired)
+
+  local key = keys.Batch(batch)
+  call('UNLINK', key, keys.BatchLines(batch))
+  call('HSET', key, 'v', FORMAT, 'expired', expired_at)
   call('PEXPIRE', key, tombstone_ms)
   return false
 end
 
-local step = expired and delete or swept and sweep or retry
-local more = step()
-if not more then call('SREM', 'sandq:batch-work', batch) end
-return reply({more and 1 or 0, holders})
+local function main(batch, tombstone_ms)
+  if call('SISMEMBER', keys.BatchWork, batch) == 0 then return {0, {}} end
+  local row_prefix, expired_at, canceled_up_to, rows_to_retry =
+    unpack(call('HMGET', keys.Batch(batch), 'stem', 'expired', 'swept', 'retrying'))
+
+  local more, holders
+  if expired_at then
+    more = delete_rows(batch, row_prefix, expired_at, tombstone_ms)
+  elseif canceled_up_to then
+    more, holders = cancel_rows(batch, row_prefix, canceled_up_to)
+  else
+    more = retry_rows(batch, row_prefix, tonumber(rows_to_retry))
+  end
+  if not more then call('SREM', keys.BatchWork, batch) end
+  return {more and 1 or 0, holders or {}}
+end

@@ -1,4 +1,6 @@
--- Marks an object that is about to be written as trash, in case it never
--- becomes a blob.
-call('SADD', 'sandq:objects', ARGV[1])
-return call('ZADD', 'sandq:trash', now + tonumber(ARGV[2]), ARGV[1])
+-- Notes an object that is about to be written. It is trash after the given time,
+-- unless it has become a blob by then.
+local function main(object, trash_after_us)
+  call('SADD', keys.Objects, object)
+  return call('ZADD', keys.Trash, now + tonumber(trash_after_us), object)
+end

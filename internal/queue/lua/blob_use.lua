@@ -1,7 +1,7 @@
 -- Returns a blob's object and size, and renews its retention.
-local name = ARGV[1]
-
-local blob = call('HMGET', blob_key(name), 'object', 'size')
-if not blob[1] then return false end
-touch_blob(name)
-return blob
+local function main(name)
+  local object, size = unpack(call('HMGET', keys.Blob(name), 'object', 'size'))
+  if not object then return false end
+  touch_blob(name)
+  return {object, size}
+end

@@ -1,80 +1,113 @@
--- Returns the session that has this id, else the live one that has this key, else
--- a new one. Without a spec it makes none.
-local ref, seed, head, spec, exclusive = unpack(ARGV)
-local new, tenant, id = cmsgpack.unpack(seed), split(ref)
-local keys = 'sandq:session-keys:' .. tenant
+-- Returns the session that has this id, or else the live one that has this key, or
+-- else a new one. If the spec is empty, it makes none.
 
-local function resume(found, s)
-  if not s.ended and (s.parked or s.paused) then
-    unpark(found, s)
-    set_paused(found, s, nil)
-    save_session(found, s, 'acquired')
+-- reuse_session returns the reply for a session that exists, which is then neither parked nor paused.
+local function reuse_session(ref, session)
+  if not session.ended and (session.parked or session.paused) then
+    unpark_session(ref, session)
+    resume_session(ref, session)
+    save_session(ref, session, 'acquired')
   end
-  return {'ok', found, session_record(found, s)}
+  return session_reply(ref, session)
 end
 
--- load_of returns how full a worker is, from 0 to 1, if it takes sessions of the group.
-local function load_of(incarnation)
-  local worker, group, most, draining, full =
-    unpack(call('HMGET', worker_key(incarnation), 'id', 'group', 'max_sessions', 'draining', 'sessions_full'))
-  if group ~= new.group or draining == '1' or not most or most == '0' then return nil end
-  return full == '1' and 1 or math.min(call('SCARD', 'sandq:hosted:' .. worker) / tonumber(most), 1), worker
+-- session_load returns a worker's id and how full it is, from 0 to 1, if it takes
+-- sessions of the group.
+local function session_load(incarnation, group)
+  local worker, its_group, max_sessions, draining, full =
+    unpack(call('HMGET', keys.Worker(incarnation), 'id', 'group', 'max_sessions', 'draining', 'sessions_full'))
+  if its_group ~= group or draining == '1' or not max_sessions or max_sessions == '0' then return nil end
+  if full == '1' then return worker, 1 end
+  return worker, math.min(call('SCARD', keys.HostedSessions(worker)) / tonumber(max_sessions), 1)
 end
 
--- place chooses the emptiest worker, or else that of the oldest parked session.
--- One that must go in any case comes first.
-local function place(spare)
-  local least, able = 1, {}
-  for _, incarnation in ipairs(call('ZRANGE', 'sandq:workers', 0, -1)) do
-    local fill, worker = load_of(incarnation)
-    if fill then able[worker] = true end
-    if fill and fill < least then least, new.worker = fill, worker end
-  end
-  if new.worker then return end
-  local oldest = call('ZRANGE', 'sandq:parked:' .. new.group, 0, STEP - 1)
-  if spare then table.insert(oldest, 1, spare) end
-  for _, parked in ipairs(oldest) do
-    local s = load_session(parked)
-    if able[s.worker] then
-      new.worker, new.evicted = s.worker, parked
-      end_session(parked, s, 'evicted')
-      return
+-- assign_worker gives a new session the emptiest worker of its group. If all are full,
+-- it evicts the oldest parked session and takes its place. It first tries over_quota,
+-- which is a parked session that must go in any case, or nil. It returns a refusal, if any.
+local function assign_worker(new, over_quota)
+  local candidates = {}
+  local least_load = 1
+  for _, incarnation in ipairs(call('ZRANGE', keys.Heartbeats, 0, -1)) do
+    local worker, load = session_load(incarnation, new.group)
+    if worker then
+      candidates[worker] = true
+      if load < least_load then
+        least_load = load
+        new.worker = worker
+      end
     end
   end
-  return next(able) and 'full' or 'unserved'
+  if new.worker then return nil end
+
+  local parked = call('ZRANGE', keys.ParkedSessions(new.group), 0, STEP - 1)
+  if over_quota then table.insert(parked, 1, over_quota) end
+  for _, ref in ipairs(parked) do
+    local session = load_session(ref)
+    if candidates[session.worker] then
+      new.worker = session.worker
+      new.evicted = ref
+      end_session(ref, session, 'evicted')
+      return nil
+    end
+  end
+  return next(candidates) and 'full' or 'unserved'
 end
 
-local same = current_session(ref)
-if same then return reply(same.fingerprint == new.fingerprint and resume(ref, same) or {'conflict'}) end
-
-new.replaced = new.key and call('HGET', keys, new.key) or nil
-local holder = new.replaced and current_session(tenant .. ':' .. new.replaced)
-if holder and not holder.ended then
-  local differs = new.template and new.template ~= holder.template or new.image and new.image ~= holder.image
-  return reply((differs or exclusive == '1') and {'key'} or resume(tenant .. ':' .. new.replaced, holder))
+local function store_session(ref, new, head, spec)
+  local tenant, id = split_ref(ref)
+  new.created = now
+  new.starting = true
+  new.reason = 'created'
+  new.expires = new.ttl and now + new.ttl
+  new.ttl = nil
+  change_pins(tenant, new.blob, 1)
+  count_revision_user(new.revision, 1)
+  if new.key then call('HSET', keys.SessionsByKey(tenant), new.key, id) end
+  call('HSET', keys.Session(ref), 'head', head, 'spec', spec)
+  call('ZADD', keys.TenantSessions(tenant), call('INCR', keys.Sequence), id)
+  call('SADD', keys.HostedSessions(new.worker), ref)
+  call('SADD', keys.Lanes, session_lane(new.worker))
+  notify_worker(ref, new)
+  save_session(ref, new)
 end
-if spec == '' then return reply({'unknown'}) end
-if missing_blob(tenant, new.blob or '') then return reply({'missing', new.blob}) end
 
--- At its quota, a tenant's own oldest parked session makes way.
-local live, most, spare = 'sandq:live-sessions:' .. tenant, share_of(tenant).max_sessions, nil
-if most and call('ZCARD', live) >= most then
-  spare = call('ZRANGEBYSCORE', live, '-inf', '(+inf', 'LIMIT', 0, 1)[1]
-  if not spare then return reply(over_quota(tenant, 'max_sessions')) end
+local function main(ref, meta, head, spec, exclusive)
+  local tenant = split_ref(ref)
+  local new = cmsgpack.unpack(meta)
+
+  local same_id = current_session(ref)
+  if same_id then
+    if same_id.fingerprint ~= new.fingerprint then return {'conflict'} end
+    return reuse_session(ref, same_id)
+  end
+
+  local id_with_key = new.key and call('HGET', keys.SessionsByKey(tenant), new.key)
+  if id_with_key then
+    local ref_with_key = tenant .. ':' .. id_with_key
+    local same_key = current_session(ref_with_key)
+    if same_key and not same_key.ended then
+      local other_template = new.template and new.template ~= same_key.template
+      local other_image = new.image and new.image ~= same_key.image
+      if other_template or other_image or exclusive == '1' then return {'key'} end
+      return reuse_session(ref_with_key, same_key)
+    end
+    new.replaced = id_with_key
+  end
+
+  if spec == '' then return {'unknown'} end
+  if missing_blob(tenant, new.blob or '') then return {'missing', new.blob} end
+
+  -- At its quota, a tenant's own oldest parked session makes way.
+  local over_quota
+  local max_sessions = share_of(tenant).max_sessions
+  if max_sessions and call('ZCARD', keys.LiveSessions(tenant)) >= max_sessions then
+    over_quota = call('ZRANGEBYSCORE', keys.LiveSessions(tenant), '-inf', '(+inf', 'LIMIT', 0, 1)[1]
+    if not over_quota then return quota_refusal(tenant, 'max_sessions') end
+  end
+  local refusal = assign_worker(new, over_quota)
+  if refusal then return {refusal} end
+  if over_quota and over_quota ~= new.evicted then end_session(over_quota, load_session(over_quota), 'evicted') end
+
+  store_session(ref, new, head, spec)
+  return session_reply(ref, new)
 end
-local refusal = place(spare)
-if refusal then return reply({refusal}) end
-if spare and spare ~= new.evicted then end_session(spare, load_session(spare), 'evicted') end
-
-new.created, new.starting, new.reason = now, true, 'created'
-new.expires, new.ttl = new.ttl and now + new.ttl, nil
-pin_blobs(tenant, new.blob, 1)
-use_revision(new, 1)
-if new.key then call('HSET', keys, new.key, id) end
-call('HSET', session_key(ref), 'head', head, 'spec', spec)
-call('ZADD', 'sandq:sessions:' .. tenant, call('INCR', 'sandq:sequence'), id)
-call('SADD', 'sandq:hosted:' .. new.worker, ref)
-call('SADD', 'sandq:lanes', session_lane(new.worker))
-tell_worker(ref, new)
-save_session(ref, new)
-return reply({'ok', ref, session_record(ref, new)})

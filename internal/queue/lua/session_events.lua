@@ -1,14 +1,21 @@
--- Drops the events up to a number, and lends the next ones to one caller at a
--- time, so that they are published in order.
-local caller, published, loan = ARGV[1], ARGV[2], tonumber(ARGV[3])
+-- Drops the events up to a number, and returns the next ones. Only the caller that
+-- has the lease gets any, so that they are published in order.
+local function main(caller, published_up_to, lease_us)
+  local lease_end = now + tonumber(lease_us)
+  call('ZREMRANGEBYSCORE', keys.SessionEvents, '-inf', published_up_to)
 
-call('ZREMRANGEBYSCORE', 'sandq:session-events', '-inf', published)
-local lender, ends = unpack(call('HMGET', 'sandq:session-herald', 'caller', 'until'))
-if lender and lender ~= caller and tonumber(ends) > now and tonumber(ends) <= now + loan then return {} end
-local events = call('ZRANGE', 'sandq:session-events', 0, STEP - 1)
-if #events > 0 then
-  call('HSET', 'sandq:session-herald', 'caller', caller, 'until', now + loan)
-elseif lender then
-  call('DEL', 'sandq:session-herald')
+  local owner, owned_until = unpack(call('HMGET', keys.SessionEventLease, 'caller', 'until'))
+  if owner and owner ~= caller then
+    owned_until = tonumber(owned_until)
+    -- A lease that would outlast a new one dates from before the clock was set back.
+    if owned_until > now and owned_until <= lease_end then return {} end
+  end
+
+  local events = call('ZRANGE', keys.SessionEvents, 0, STEP - 1)
+  if #events > 0 then
+    call('HSET', keys.SessionEventLease, 'caller', caller, 'until', lease_end)
+  elseif owner then
+    call('DEL', keys.SessionEventLease)
+  end
+  return events
 end
-return events

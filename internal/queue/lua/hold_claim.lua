@@ -1,0 +1,28 @@
+-- Grants the one right to start a job. Returns the attempt's number, or 0 to refuse.
+-- If it is given a ticket's number and an incarnation, it first takes the job.
+local function main(ref, token, ticket_number, incarnation)
+  local job
+  if ticket_number then
+    job = take_job(ref, ticket_number, incarnation, token)
+  else
+    job = load_held_job(ref, token)
+  end
+  if not job or not is_alive(job.holder) then return 0 end
+  if end_if_unstartable(ref, job) then return 0 end
+  -- The holder repeats its claim if it did not get the reply.
+  if job.status ~= 'queued' then return job.attempts end
+
+  set_status(job, 'running')
+  job.attempts = job.attempts + 1
+  job.started = now
+  job.worker = call('HGET', keys.Worker(job.holder), 'id')
+  if job.deadline then call('ZREM', keys.Deadlines, ref) end
+  if job.background then
+    -- The session's next job need not wait for it.
+    local _, id = split_ref(ref)
+    call('ZREM', keys.SessionLine(job.session), id)
+    deferred.dirty_sessions[job.session] = true
+  end
+  save_job(ref, job)
+  return job.attempts
+end

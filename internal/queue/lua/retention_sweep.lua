@@ -1,0 +1,88 @@
+-- Forgets what has passed its retention. Returns 1 if there may be more to do.
+
+-- expire_batch leaves the deletion of the batch's jobs to batch_work.lua.
+local function expire_batch(batch)
+  local tenant, id = split_ref(batch)
+  call('HSET', keys.Batch(batch), 'expired', now)
+  call('SADD', keys.BatchWork, batch)
+  call('ZREM', keys.TenantBatches(tenant), id)
+  call('ZREM', keys.BatchStarts, batch)
+  call('ZREM', keys.IdleBatches, batch)
+end
+
+local function forget_session(ref)
+  local tenant, id = split_ref(ref)
+  local session = load_session(ref)
+  local by_key = keys.SessionsByKey(tenant)
+  if session.key and call('HGET', by_key, session.key) == id then call('HDEL', by_key, session.key) end
+  call('DEL', keys.Session(ref))
+  call('SREM', keys.ChangedSessions(session.worker), ref)
+  call('ZREM', keys.TenantSessions(tenant), id)
+  call('ZREM', keys.EndedSessions, ref)
+end
+
+-- is_needed_image says whether an import, or a revision that is in use, has this digest.
+local function is_needed_image(digest)
+  for _, revisions in ipairs({call('HVALS', keys.Templates), call('HKEYS', keys.RevisionUsers)}) do
+    for _, revision in ipairs(revisions) do
+      local archive, layer = unpack(call('HMGET', keys.Images, 'revision ' .. revision, 'layer ' .. revision))
+      if archive == digest or layer == digest then return true end
+    end
+  end
+  for _, import in ipairs(call('HVALS', keys.Imports)) do
+    if cmsgpack.unpack(import).archive == digest then return true end
+  end
+  return false
+end
+
+-- forget_image deletes every image key that leads to this digest.
+local function forget_image(digest)
+  local images = call('HGETALL', keys.Images)
+  for i = 1, #images, 2 do
+    if images[i + 1] == digest then call('HDEL', keys.Images, images[i]) end
+  end
+end
+
+-- forget_blob_if_unused takes a blob that has not been used for the retention.
+local function forget_blob_if_unused(name)
+  local tenant, digest = split_ref(name)
+  local object, pins, size = unpack(call('HMGET', keys.Blob(name), 'object', 'pins', 'size'))
+  -- A pinned blob comes back to this list when a pin is taken away.
+  call('ZREM', keys.BlobUses, name)
+  if tenant == '@images' then
+    if is_needed_image(digest) then
+      touch_blob(name)
+      return
+    end
+    forget_image(digest)
+  end
+  if tonumber(pins) == 0 then
+    call('DEL', keys.Blob(name))
+    increment_later(keys.StoredBytes, tenant, -size)
+    call('ZADD', keys.Trash, now, object)
+  end
+end
+
+local function main(retention_us)
+  local cutoff = now - tonumber(retention_us)
+
+  local jobs = due_members(keys.Finished, cutoff)
+  for _, ref in ipairs(jobs) do
+    forget_job(ref)
+    call('ZREM', keys.Finished, ref)
+  end
+
+  local batches = due_members(keys.IdleBatches, cutoff)
+  for _, batch in ipairs(batches) do expire_batch(batch) end
+
+  local sessions = due_members(keys.EndedSessions, cutoff)
+  for _, ref in ipairs(sessions) do forget_session(ref) end
+
+  local snapshots = due_members(keys.SnapshotUses, cutoff)
+  for _, ref in ipairs(snapshots) do forget_snapshot(ref) end
+
+  local blobs = due_members(keys.BlobUses, cutoff)
+  for _, name in ipairs(blobs) do forget_blob_if_unused(name) end
+
+  return math.max(#jobs, #batches, #sessions, #snapshots, #blobs) == STEP and 1 or 0
+end

@@ -1,0 +1,11 @@
+-- Parks a live session, so that it may be evicted.
+local function main(ref)
+  local session = current_session(ref)
+  if not session then return {'unknown'} end
+  if not session.ended then
+    session.parked = true
+    call('ZADD', keys.ParkedSessions(session.group), 'NX', now, ref)
+    save_session(ref, session, 'released')
+  end
+  return session_reply(ref, session)
+end

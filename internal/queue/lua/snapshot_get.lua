@@ -1,0 +1,4 @@
+-- Returns a snapshot, and renews its retention if asked to.
+local function main(ref, renew)
+  return read_snapshot(ref, renew == '1')
+end

@@ -1,0 +1,24 @@
+//go:build linux
+
+package queue_test
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandq/sandq/internal/queue"
+)
+
+func TestEveryScriptCompiles(t *testing.T) {
+	r := connect(t, "appendonly no")
+	paths, err := filepath.Glob("lua/*.lua")
+	r.must(err)
+	r.same("whether there are scripts", len(paths) > 0, true)
+	for _, path := range paths {
+		name := strings.TrimSuffix(filepath.Base(path), ".lua")
+		if err := queue.LoadScript(name).Load(ctx, r.redis); err != nil {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
