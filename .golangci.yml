@@ -17,8 +17,11 @@ linters:
         redis:
           files: [$all, "!**/internal/queue/**"]
           deny:
-            - {pkg: github.com/hibiken/asynq, desc: only internal/queue talks to Redis}
             - {pkg: github.com/redis/go-redis, desc: only internal/queue talks to Redis}
+        asynq:
+          files: [$all, "!**/internal/queue/tickets/**"]
+          deny:
+            - {pkg: github.com/hibiken/asynq, desc: only internal/queue/tickets knows asynq}
         nats:
           files: [$all, "!**/internal/results/**"]
           deny:
