@@ -116,7 +116,8 @@ func TestManyReaders(t *testing.T) {
 			f.stall(t, paths[i%len(paths)])
 		}
 		f.mustServe(t, f.neighbour, "/v1/jobs/"+theirJob.ID)
-		f.mustServe(t, f.Token, file)
+		// The stalled session's own file calls wait their turn, as they are limited to 64 at once.
+		f.mustServe(t, f.Token, fileIn(t, f.Client, content))
 	})
 
 	t.Run("callers who stop reading make way for their own tenant", func(t *testing.T) {
