@@ -5,13 +5,15 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/auth"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/template"
 )
+
+// defaultMaxRequests bounds the requests of one tenant that are open at once.
+const defaultMaxRequests = 20_000
 
 // Config is a dispatcher's settings. All dispatchers of a fleet should have the same.
 type Config struct {
@@ -75,42 +77,4 @@ func (c *Config) validate() error {
 		return errors.New("--session-grace must be at least 1s")
 	}
 	return nil
-}
-
-// streams keeps output for as long as any job can still be asked for it: its
-// first chunk is as old as the longest build and run by the time that the job ends.
-func (c *Config) streams() results.Streams {
-	var longest time.Duration
-	for _, t := range c.Templates {
-		longest = max(longest, api.Seconds(t.MaxLimits.TimeoutS))
-	}
-	return results.Streams{
-		OutputAge: c.Retention + 2*longest + min(c.Retention, time.Hour), ResultAge: c.Retention,
-		Bytes: c.StorageMB << 20, Replicas: c.Replicas,
-	}
-}
-
-// maxOutputRetentions keeps one stuck batch from holding all output for ever.
-const maxOutputRetentions = 7
-
-// outputAge is how long output must be kept while a batch of this age is, since
-// its first rows stay for as long as its last. It moves in steps, and stays a
-// step ahead, in case no dispatcher runs for a while.
-func (c *Config) outputAge(oldestBatch time.Duration) time.Duration {
-	age, step := c.streams().OutputAge, max(c.Retention/4, time.Minute)
-	if oldestBatch > 0 {
-		age = max(age, min(oldestBatch.Truncate(step)+2*step, maxOutputRetentions*c.Retention))
-	}
-	return age
-}
-
-func (c *Config) shares() map[string]queue.Share {
-	shares := map[string]queue.Share{}
-	for name, tenant := range c.Tenants {
-		shares[name] = queue.Share{Weight: tenant.Weight, MaxRunning: tenant.MaxRunning, MaxQueued: tenant.MaxQueued, MaxSessions: tenant.MaxSessions}
-	}
-	if _, has := shares[template.AnyTenant]; has {
-		shares[queue.ImageTenant] = queue.Share{Weight: 1} // the fleet's own jobs have no quota
-	}
-	return shares
 }

@@ -6,23 +6,18 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/dispatcher/control"
 )
 
 func TestEveryRouteIsPublicOrHasAScope(t *testing.T) {
-	for _, r := range routes() {
-		if !r.public && !slices.Contains(api.Scopes(), r.scope) {
-			t.Errorf("%s %s has the scope %q", r.method, r.path, r.scope)
+	for _, protocol := range protocols(new(control.Control), nil, nil) {
+		for _, r := range protocol.Routes {
+			if !r.Public && !slices.Contains(api.Scopes(), r.Op.Scope) {
+				t.Errorf("%s %s has the scope %q", r.Method, r.Path, r.Op.Scope)
+			}
+			if r.Public && strings.HasPrefix(r.Path, "/v1/") && r.Path != "/v1/ping" {
+				t.Errorf("%s %s is public", r.Method, r.Path)
+			}
 		}
-		if r.public && strings.HasPrefix(r.path, "/v1/") && r.path != "/v1/ping" {
-			t.Errorf("%s %s is public", r.method, r.path)
-		}
-	}
-}
-
-func TestRouteWithoutAScopeRefusesEvenAnAdmin(t *testing.T) {
-	admin := &call{caller: auth.Identity{Scopes: api.Scopes()}}
-	if admin.need(route{}.scope) == nil || admin.need(api.ScopeAdmin) != nil {
-		t.Error("want a refusal for no scope, and none for admin")
 	}
 }

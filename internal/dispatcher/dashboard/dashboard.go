@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/router"
 )
 
 //go:embed assets
@@ -26,8 +27,10 @@ var mediaTypes = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-// Mount adds the page at /dashboard/. All its links are relative, so a proxy may add a prefix.
-func Mount(mux *http.ServeMux) {
+// New returns the page at /dashboard/. All its links are relative, so a proxy may add a prefix.
+func New() router.Protocol { return router.Protocol{Mount: mount} }
+
+func mount(mux *http.ServeMux) {
 	for _, from := range []string{"GET /{$}", "GET /dashboard"} {
 		mux.HandleFunc(from, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Location", "dashboard/")

@@ -141,7 +141,7 @@ func (r *Run) fetch(ctx context.Context, job *api.Job) (*fetched, error) {
 				fmt.Sprintf("%s would take files above %d MiB: get it as the blob %s", api.Quote(name), maxFetchBytes>>20, artifact.Blob))
 		default:
 			var content []byte
-			if err := insist(ctx, func() (err error) {
+			if err := retryPassing(ctx, func() (err error) {
 				content, err = r.Jobs.ReadBlob(ctx, artifact.Blob)
 				return err
 			}); err != nil {

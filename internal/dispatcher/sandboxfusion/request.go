@@ -1,5 +1,5 @@
 // Package sandboxfusion answers SandboxFusion's run_code with a job. It owns that
-// protocol's words and its timing, and leaves HTTP to the dispatcher.
+// protocol's routes, its words and its timing.
 package sandboxfusion
 
 import (

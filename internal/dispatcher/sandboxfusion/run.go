@@ -17,8 +17,8 @@ const (
 	spareTime = 8 * time.Second
 	// grace is how long a job's fate may stay unknown beyond the time that it may take.
 	grace = 30 * time.Second
-	// pace spaces out waits that end early, as they do while the dispatcher stops.
-	pace          = 100 * time.Millisecond
+	// retryPause spaces out waits that end early, as they do while the dispatcher stops.
+	retryPause    = 100 * time.Millisecond
 	cancelTimeout = 2 * time.Second
 )
 
@@ -101,14 +101,16 @@ func (r *Run) unusedCompileTime(job *api.JobRequest) time.Duration {
 func (r *Run) submit(ctx context.Context, request *api.JobRequest, startBy time.Time) (mayExist bool, err error) {
 	for {
 		// What was never sent is known not to have started, however long an outage lasts.
-		if err = r.ready(ctx); err == nil {
+		err = r.ready(ctx)
+		if err == nil {
 			request.StartWithinS = max(time.Until(startBy), time.Millisecond).Seconds()
-			if err = r.Jobs.Submit(ctx, request); err == nil || hasCode(err, api.CodeIDConflict) {
+			err = r.Jobs.Submit(ctx, request)
+			if err == nil || hasCode(err, api.CodeIDConflict) {
 				return true, nil
 			}
 			mayExist = mayExist || hasCode(err, api.CodeUnavailable) || hasCode(err, api.CodeInternal)
 		}
-		if !passing(err) || !retry.Sleep(ctx, pace) || !mayExist && time.Now().After(startBy) {
+		if !passing(err) || !retry.Sleep(ctx, retryPause) || !mayExist && time.Now().After(startBy) {
 			return mayExist, err
 		}
 	}
@@ -122,20 +124,20 @@ func (r *Run) ready(ctx context.Context) error {
 
 func (r *Run) await(ctx context.Context, id string) (job *api.Job, err error) {
 	for {
-		err := insist(ctx, func() (err error) {
+		err := retryPassing(ctx, func() (err error) {
 			job, err = r.Jobs.Await(ctx, id)
 			return err
 		})
 		if err != nil || job.Status.Final() {
 			return job, err
 		}
-		if !retry.Sleep(ctx, pace) {
+		if !retry.Sleep(ctx, retryPause) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func insist(ctx context.Context, try func() error) error { return retry.While(ctx, passing, try) }
+func retryPassing(ctx context.Context, try func() error) error { return retry.While(ctx, passing, try) }
 
 func passing(err error) bool {
 	e, ok := errors.AsType[*api.Error](err)

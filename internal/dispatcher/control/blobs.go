@@ -1,0 +1,137 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
+	"github.com/sandq/sandq/internal/dispatcher/replybudget"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+)
+
+// Blobs stores and returns a tenant's content by its digest.
+type Blobs struct {
+	access   *Access
+	store    blobs.Store
+	quotas   *Quotas
+	capacity *fleetstatus.Capacity
+	maxBytes int64
+}
+
+// Upload is content that a caller sends.
+type Upload struct {
+	// Size is below 0 if it is not known in advance.
+	Size int64
+	// Open returns the content. It, or else a read, fails with request_too_large above maxBytes.
+	Open func(maxBytes int64) (io.Reader, error)
+	// AwaitsConsent says that the caller sends nothing until the first read.
+	AwaitsConsent bool
+}
+
+// decline reads the content of a refused upload, because a caller that is cut off while it sends would not hear why.
+func (u Upload) decline(content io.Reader) {
+	if !u.AwaitsConsent {
+		_, _ = io.Copy(io.Discard, content)
+	}
+}
+
+// suggestIfTooLarge gives an upload that is too large its remedy.
+func suggestIfTooLarge(err error, remedy string) error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeRequestTooLarge {
+		return refusal.Suggest("%s", remedy)
+	}
+	return err
+}
+
+// Put stores a blob.
+func (b *Blobs) Put(ctx context.Context, caller *Caller, digest string, upload Upload) (*api.Blob, error) {
+	return perform(ctx, b.access, caller, PutBlob, about("digest", digest), func() (*api.Blob, error) {
+		if refusal := api.ValidateDigest("digest", digest); refusal != nil {
+			return nil, refusal
+		}
+		size, err := b.put(ctx, caller.Tenant(), digest, upload)
+		if mismatch, ok := errors.AsType[*blobs.MismatchError](err); ok {
+			return nil, api.NewError(api.CodeDigestMismatch, "%v", mismatch).At("digest")
+		}
+		return &api.Blob{Digest: digest, Size: size}, suggestIfTooLarge(err, "Split the content, or have the operator raise --max-blob-mb.")
+	})
+}
+
+func (b *Blobs) put(ctx context.Context, tenant, digest string, upload Upload) (int64, error) {
+	content, err := upload.Open(b.maxBytes)
+	if err != nil {
+		return 0, err
+	}
+	if err := b.capacity.AdmitBlob(upload.Size); err != nil {
+		upload.decline(content)
+		return 0, err
+	}
+	store := b.store
+	store.Quota = b.quotas.forUpload(tenant)
+	size, err := store.Put(ctx, tenant, digest, content)
+	if over, ok := errors.AsType[*queue.QuotaError](err); ok {
+		_, _ = io.Copy(io.Discard, content) // the caller may be sending, and would not hear why
+		refusal := explainQuota(over)
+		refusal.Retryable = upload.Size <= over.Limit<<20 // or no wait would make room
+		return 0, refusal
+	}
+	return size, err
+}
+
+// Download is a blob of which nothing has been read.
+type Download struct {
+	Size    int64
+	content io.Reader
+	memory  *replybudget.Reservation
+}
+
+// Open finds a blob, and renews its retention.
+func (b *Blobs) Open(ctx context.Context, caller *Caller, digest string) (*Download, error) {
+	return perform(ctx, b.access, caller, GetBlob, nil, func() (*Download, error) { return b.open(ctx, caller, digest) })
+}
+
+// Read returns a whole blob. Its size stays reserved for the caller's reply.
+func (b *Blobs) Read(ctx context.Context, caller *Caller, digest string) ([]byte, error) {
+	return perform(ctx, b.access, caller, GetBlob, nil, func() ([]byte, error) {
+		download, err := b.open(ctx, caller, digest)
+		if err != nil {
+			return nil, err
+		}
+		if err := caller.reply.Reserve(ctx, download.Size); err != nil {
+			return nil, err
+		}
+		return io.ReadAll(download.content)
+	})
+}
+
+func (b *Blobs) open(ctx context.Context, caller *Caller, digest string) (*Download, error) {
+	if refusal := api.ValidateDigest("digest", digest); refusal != nil {
+		return nil, refusal
+	}
+	content, size, err := b.store.Open(ctx, caller.Tenant(), digest)
+	if errors.Is(err, blobs.ErrNotFound) {
+		return nil, blobNotFound(digest)
+	}
+	return &Download{Size: size, content: content, memory: caller.reply}, err
+}
+
+// Send writes the whole blob, with memory for one stored chunk at a time.
+func (d *Download) Send(ctx context.Context, w io.Writer) error {
+	for left := d.Size; ; left -= results.ObjectChunkBytes {
+		if err := d.memory.Reserve(ctx, min(left, results.ObjectChunkBytes)); err != nil {
+			return err
+		}
+		_, err := io.CopyN(w, d.content, results.ObjectChunkBytes)
+		d.memory.Release()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

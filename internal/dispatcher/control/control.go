@@ -1,0 +1,111 @@
+// Package control is all that a caller can do with a fleet, apart from any protocol.
+//
+// Each method of Jobs, Batches, Sessions and the other types in Control takes the Caller. It
+// checks that caller's rate, scope and quotas, writes the audit line, and fails only with an
+// *api.Error. So a protocol has nothing to enforce, and cannot forget to.
+package control
+
+import (
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/dispatcher/catalog"
+	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
+	"github.com/sandq/sandq/internal/dispatcher/joboutput"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// Control lists the types that protocols call.
+type Control struct {
+	Access       *Access
+	Jobs         *Jobs
+	Batches      *Batches
+	Sessions     *Sessions
+	SessionCalls *SessionCalls
+	Snapshots    *Snapshots
+	Blobs        *Blobs
+	Images       *Images
+	Templates    *Templates
+	Fleet        *Fleet
+	Tokens       *Tokens
+}
+
+// Publisher is told when the ledger has something to publish, so that it need not wait for its next pass.
+type Publisher interface {
+	ResultsDue()
+	SessionEventsDue()
+}
+
+// Deps is what New shares out. Each type keeps only the parts that it uses.
+type Deps struct {
+	Access  *Access
+	Quotas  *Quotas
+	Keyring *auth.Keyring
+
+	Ledger  *queue.Ledger
+	Results *results.Store
+	Blobs   blobs.Store
+	Output  *joboutput.Reader
+	Workers Workers
+
+	Catalog    *catalog.Catalog
+	ImageStore *catalog.ImageStore
+	Capacity   *fleetstatus.Capacity
+	Census     *fleetstatus.Census
+	Publisher  Publisher
+	Telemetry  *telemetry.Telemetry
+	// Ping fails while Redis or NATS does not answer.
+	Ping PingFunc
+	// Stopping is closed to end all waits and streams.
+	Stopping <-chan struct{}
+
+	Retention    time.Duration
+	MaxBlobBytes int64
+	// SpoolDir keeps an uploaded image until it is known to be one.
+	SpoolDir string
+	NATS     NATSAccess
+}
+
+// New returns the types of one dispatcher.
+func New(d Deps) *Control {
+	submissions := telemetry.Must(d.Telemetry.Meter.Int64Counter("sandq.dispatcher.submissions",
+		metric.WithDescription("Jobs that this dispatcher accepted, repeats included.")))
+	policy := policy{catalog: d.Catalog}
+	admission := &admission{
+		policy: policy, catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger, snapshots: d.Ledger, blobs: d.Blobs,
+	}
+	presenter := &presenter{output: d.Output, census: d.Census}
+	syncer := &sessionSyncer{ledger: d.Ledger, workers: d.Workers, publisher: d.Publisher}
+	return &Control{
+		Access: d.Access,
+		Jobs: &Jobs{
+			access: d.Access, ledger: d.Ledger, admission: admission, presenter: presenter, census: d.Census,
+			watcher: &jobWatcher{
+				ledger: d.Ledger, results: d.Results, output: d.Output, presenter: presenter, tracer: d.Telemetry.Tracer, stopping: d.Stopping,
+			},
+			nudge: d.Results.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
+		},
+		Batches: &Batches{
+			access: d.Access, ledger: d.Ledger, admission: admission, rows: &rowChecker{admission: admission, blobs: d.Ledger},
+			pages: &resultPager{ledger: d.Ledger, presenter: presenter, retention: d.Retention},
+			nudge: d.Results.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
+			retention: d.Retention, stopping: d.Stopping,
+		},
+		Sessions:     &Sessions{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, publisher: d.Publisher},
+		SessionCalls: &SessionCalls{access: d.Access, ledger: d.Ledger, policy: policy, syncer: syncer, stopping: d.Stopping},
+		Snapshots:    &Snapshots{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, workers: d.Workers, retention: d.Retention},
+		Blobs:        &Blobs{access: d.Access, store: d.Blobs, quotas: d.Quotas, capacity: d.Capacity, maxBytes: d.MaxBlobBytes},
+		Images: &Images{
+			access: d.Access, ledger: d.Ledger, blobs: d.Blobs, catalog: d.Catalog, store: d.ImageStore, capacity: d.Capacity,
+			maxBytes: d.MaxBlobBytes, spoolDir: d.SpoolDir,
+		},
+		Templates: &Templates{access: d.Access, catalog: d.Catalog},
+		Fleet:     &Fleet{access: d.Access, ledger: d.Ledger, census: d.Census, ping: d.Ping, nudge: d.Results.Nudge, publisher: d.Publisher},
+		Tokens:    &Tokens{access: d.Access, keyring: d.Keyring, quotas: d.Quotas, nats: d.NATS},
+	}
+}

@@ -1,0 +1,190 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
+	"github.com/sandq/sandq/internal/queue"
+)
+
+const (
+	// maxReplacements bounds the dead sessions that one acquire may find under its key.
+	maxReplacements = 3
+	// destroyTimeout is how long the end of a session waits for its worker, which
+	// otherwise hears of it by its heartbeat.
+	destroyTimeout = 10 * time.Second
+)
+
+// Sessions takes sessions through their life, from the acquire to the delete.
+type Sessions struct {
+	access    *Access
+	ledger    *queue.Ledger
+	admission *admission
+	syncer    *sessionSyncer
+	publisher Publisher
+}
+
+// onSession performs an operation on one of the caller's sessions.
+func onSession[T any](ctx context.Context, a *Access, caller *Caller, op Operation, id string, do func(queue.Ref) (T, error)) (T, error) {
+	return perform(ctx, a, caller, op, about("id", id), func() (result T, err error) {
+		ref, err := caller.ref(id)
+		if err == nil {
+			result, err = do(ref)
+		}
+		return result, explainSession(id, err)
+	})
+}
+
+// describeAfter performs an operation, and describes the session as that leaves it.
+func (s *Sessions) describeAfter(ctx context.Context, caller *Caller, op Operation, id string, do func(queue.Ref) (*queue.SessionRecord, error)) (*api.Session, error) {
+	return onSession(ctx, s.access, caller, op, id, func(ref queue.Ref) (*api.Session, error) {
+		session, err := do(ref)
+		if err != nil {
+			return nil, err
+		}
+		return new(session.Info()), nil
+	})
+}
+
+// Acquire returns the key's live session once its worker has found it
+// healthy, or else a new one once it is ready.
+func (s *Sessions) Acquire(ctx context.Context, caller *Caller, request *api.SessionRequest) (*api.Session, error) {
+	return perform(ctx, s.access, caller, AcquireSession, nil, func() (*api.Session, error) {
+		if refusal := request.Validate(); refusal != nil {
+			return nil, refusal
+		}
+		wanted := &queue.NewSession{
+			Ref: queue.Ref{Tenant: caller.Tenant(), ID: cmp.Or(request.ID, api.NewID())}, Fingerprint: fingerprint.Session(request), Key: request.Key,
+			Template: request.Template, Spec: queue.SessionSpec{Image: request.Image},
+		}
+		if request.Snapshot == "" {
+			wanted.Template = cmp.Or(request.Template, api.DefaultTemplate)
+		}
+		session, err := s.acquire(ctx, caller, wanted, request)
+		if err == nil {
+			return presentAcquired(session, wanted.Ref)
+		}
+		if request.ID == "" && request.Key == "" {
+			s.syncer.abandon(ctx, wanted.Ref) // nobody could ask for it again
+		}
+		return nil, explainAcquire(wanted, err)
+	})
+}
+
+// acquire tries again if the session that it finds under the key turns out dead.
+func (s *Sessions) acquire(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest) (*queue.SessionRecord, error) {
+	for replaced := 0; ; replaced++ {
+		session, err := s.findOrCreate(ctx, caller, wanted, request)
+		if err != nil {
+			return nil, err
+		}
+		session, err = s.syncer.awaitReady(ctx, session)
+		if err != nil {
+			return nil, err
+		}
+		if !session.State().Final() || session.Ref == wanted.Ref || replaced == maxReplacements {
+			return session, nil
+		}
+	}
+}
+
+// findOrCreate looks first, so that a live session is found even if a new one would be refused.
+func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest) (*queue.SessionRecord, error) {
+	session, err := s.ledger.FindSession(ctx, wanted)
+	if !errors.Is(err, queue.ErrNotFound) {
+		return session, err
+	}
+	from, err := s.admission.originOf(ctx, caller.Tenant(), "", request.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.admission.admitSession(ctx, caller, wanted, request, from); err != nil {
+		return nil, err
+	}
+	return s.ledger.AcquireSession(ctx, wanted)
+}
+
+// Get returns a session, live or not.
+func (s *Sessions) Get(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, GetSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		return s.ledger.Session(ctx, ref)
+	})
+}
+
+// List returns a page of the caller's sessions, newest first. With a state, the page may be short and still have a next.
+func (s *Sessions) List(ctx context.Context, caller *Caller, state api.SessionState, page Page) (*api.SessionList, error) {
+	return perform(ctx, s.access, caller, ListSessions, nil, func() (*api.SessionList, error) {
+		if !slices.Contains([]api.SessionState{"", api.SessionActive, api.SessionParked, api.SessionPaused}, state) && !state.Final() {
+			return nil, api.Invalid("state", "is %s", api.Quote(string(state))).Suggest("Use active, parked, paused, ended or lost.")
+		}
+		sessions, next, err := s.ledger.Sessions(ctx, caller.Tenant(), page.Cursor, page.Limit)
+		list := &api.SessionList{Sessions: []api.Session{}, Next: cursorText(next)}
+		for _, session := range sessions {
+			if state == "" || session.State() == state {
+				list.Sessions = append(list.Sessions, session.Info())
+			}
+		}
+		return list, err
+	})
+}
+
+// SetLifetime sets a live session's clocks, from now.
+func (s *Sessions) SetLifetime(ctx context.Context, caller *Caller, id string, lifetime api.Lifetime) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, SetLifetime, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		if refusal := lifetime.Validate(); refusal != nil {
+			return nil, refusal
+		}
+		session, err := s.ledger.SetLifetime(ctx, ref, lifetime)
+		if err != nil {
+			return nil, err
+		}
+		return session, requireLive(session)
+	})
+}
+
+// Release parks a live session, so that it may make way for another.
+func (s *Sessions) Release(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, ReleaseSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		defer s.publisher.SessionEventsDue()
+		session, err := s.ledger.ReleaseSession(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		return session, requireLive(session)
+	})
+}
+
+// Pause freezes the processes of a session that has no unfinished job.
+func (s *Sessions) Pause(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, PauseSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		return s.syncer.apply(ctx, ref, s.ledger.PauseSession)
+	})
+}
+
+// Resume ends a pause, and starts the idle clock anew.
+func (s *Sessions) Resume(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, ResumeSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		return s.syncer.apply(ctx, ref, s.ledger.ResumeSession)
+	})
+}
+
+// Delete ends a session and its jobs, unless it has ended.
+func (s *Sessions) Delete(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, DeleteSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		session, err := s.ledger.EndSession(ctx, ref, api.ReasonDeleted, nil)
+		if err != nil {
+			return nil, err
+		}
+		s.publisher.SessionEventsDue()
+		s.publisher.ResultsDue()
+		ctx, cancel := context.WithTimeout(ctx, destroyTimeout)
+		defer cancel()
+		_, _ = s.syncer.sync(ctx, session)
+		return session, nil
+	})
+}

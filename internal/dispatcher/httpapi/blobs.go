@@ -1,0 +1,48 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/control"
+	"github.com/sandq/sandq/internal/dispatcher/router"
+)
+
+type blobHandlers struct{ blobs *control.Blobs }
+
+func (h blobHandlers) routes() []router.Route {
+	return []router.Route{
+		{
+			Method: http.MethodPut, Path: "/v1/blobs/{digest}", Op: control.PutBlob, Summary: "Upload a blob",
+			Params: []router.Param{digestParam}, Body: rawBytes, Reply: api.Blob{}, Handle: h.put,
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/blobs/{digest}", Op: control.GetBlob, Summary: "Download a blob, or check for it with HEAD. Either renews its retention",
+			Params: []router.Param{digestParam}, Reply: rawBytes, Handle: h.get,
+		},
+	}
+}
+
+func (h blobHandlers) put(ctx context.Context, r *router.Request) error {
+	return r.Reply(h.blobs.Put(ctx, r.Caller, r.PathValue("digest"), uploadOf(r)))
+}
+
+func (h blobHandlers) get(ctx context.Context, r *router.Request) error {
+	download, err := h.blobs.Open(ctx, r.Caller, r.PathValue("digest"))
+	if err != nil {
+		return err
+	}
+	header := r.Writer.Header()
+	header.Set("Content-Type", string(rawBytes))
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Content-Length", strconv.FormatInt(download.Size, 10))
+	if r.HTTP.Method == http.MethodHead {
+		return nil
+	}
+	if err := download.Send(ctx, r.Stream()); err != nil {
+		panic(http.ErrAbortHandler) // the status is sent, so only a broken connection can say it
+	}
+	return nil
+}

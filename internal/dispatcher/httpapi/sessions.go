@@ -1,0 +1,117 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/control"
+	"github.com/sandq/sandq/internal/dispatcher/router"
+)
+
+type sessionHandlers struct {
+	sessions  *control.Sessions
+	snapshots *control.Snapshots
+	jobs      *control.Jobs
+}
+
+func (h sessionHandlers) routes() []router.Route {
+	id := []router.Param{sessionParam}
+	snapshot := []router.Param{router.InPath("id", "string", "The snapshot's id.")}
+	limit := router.InQuery("limit", "integer", "The most items in the page, up to 500. Default: 50.")
+	return []router.Route{
+		{
+			Method: http.MethodPost, Path: "/v1/sessions", Op: control.AcquireSession, Summary: "Get the key's live session, or else a new one, once it is ready",
+			Body: api.SessionRequest{}, Reply: api.Session{}, Handle: h.acquire,
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/sessions", Op: control.ListSessions, Summary: "List sessions, newest first",
+			Params: []router.Param{limit, cursorParam, router.InQuery("state", "string", "Only sessions in this state. A page may then be short and still have a next.")},
+			Reply:  api.SessionList{}, Handle: h.list,
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/sessions/{id}", Op: control.GetSession, Summary: "Get a session",
+			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Get),
+		},
+		{
+			Method: http.MethodPatch, Path: "/v1/sessions/{id}", Op: control.SetLifetime, Summary: "Set a session's clocks, from now",
+			Params: id, Body: api.Lifetime{}, Reply: api.Session{}, Handle: h.setLifetime,
+		},
+		{
+			Method: http.MethodDelete, Path: "/v1/sessions/{id}", Op: control.DeleteSession, Summary: "End a session and its jobs",
+			Params: id, Reply: api.Session{}, EndsWork: true, Handle: replyByPath("id", h.sessions.Delete),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/release", Op: control.ReleaseSession, Summary: "Park a session, so that it may make way for another",
+			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Release),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/pause", Op: control.PauseSession, Summary: "Freeze the processes of a session that has no unfinished job",
+			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Pause),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/resume", Op: control.ResumeSession, Summary: "End a pause, and start the idle clock anew",
+			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Resume),
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/sessions/{id}/jobs", Op: control.ListSessionJobs, Summary: "List a session's jobs, newest first",
+			Params: []router.Param{sessionParam, limit, cursorParam, statusParam}, Reply: api.JobList{}, Handle: h.listJobs,
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/snapshot", Op: control.TakeSnapshot, Summary: "Keep a copy of a session's files",
+			Params: id, Reply: api.Snapshot{}, Handle: replyByPath("id", h.snapshots.Take),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/fork", Op: control.ForkSession, Summary: "Make new sessions with a session's files, and none of its processes",
+			Params: id, Body: api.ForkRequest{}, Reply: api.SessionList{}, Handle: h.fork,
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/snapshots/{id}", Op: control.GetSnapshot, Summary: "Get a snapshot",
+			Params: snapshot, Reply: api.Snapshot{}, Handle: replyByPath("id", h.snapshots.Get),
+		},
+		{
+			Method: http.MethodDelete, Path: "/v1/snapshots/{id}", Op: control.DeleteSnapshot, Summary: "Forget a snapshot",
+			Params: snapshot, Reply: api.Snapshot{}, Handle: replyByPath("id", h.snapshots.Delete),
+		},
+	}
+}
+
+func (h sessionHandlers) acquire(ctx context.Context, r *router.Request) error {
+	var request api.SessionRequest
+	if err := r.DecodeOptional(ctx, &request); err != nil {
+		return err
+	}
+	return r.Reply(h.sessions.Acquire(ctx, r.Caller, &request))
+}
+
+func (h sessionHandlers) setLifetime(ctx context.Context, r *router.Request) error {
+	var lifetime api.Lifetime
+	if err := r.Decode(ctx, &lifetime); err != nil {
+		return err
+	}
+	return r.Reply(h.sessions.SetLifetime(ctx, r.Caller, r.PathValue("id"), lifetime))
+}
+
+func (h sessionHandlers) list(ctx context.Context, r *router.Request) error {
+	page, err := readPage(r)
+	if err != nil {
+		return err
+	}
+	return r.Reply(h.sessions.List(ctx, r.Caller, api.SessionState(r.Query.Get("state")), page))
+}
+
+func (h sessionHandlers) listJobs(ctx context.Context, r *router.Request) error {
+	page, err := readPage(r)
+	if err != nil {
+		return err
+	}
+	return r.Reply(h.jobs.ListInSession(ctx, r.Caller, r.PathValue("id"), readJobFilter(r), page))
+}
+
+func (h sessionHandlers) fork(ctx context.Context, r *router.Request) error {
+	var request api.ForkRequest
+	if err := r.DecodeOptional(ctx, &request); err != nil {
+		return err
+	}
+	return r.Reply(h.snapshots.Fork(ctx, r.Caller, r.PathValue("id"), &request))
+}

@@ -1,0 +1,110 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/joboutput"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+)
+
+// resultsAtOnce bounds the results that are being published together.
+const resultsAtOnce = 32
+
+// Publisher sends to NATS what the ledger has to tell: the results in its outbox, and the events of sessions.
+type Publisher struct {
+	ledger  *queue.Ledger
+	results *results.Store
+	output  *joboutput.Reader
+	// name tells this dispatcher from the others.
+	name                  string
+	resultsDue, eventsDue trigger
+}
+
+// NewPublisher returns a publisher that does nothing until its passes run.
+func NewPublisher(ledger *queue.Ledger, results *results.Store, output *joboutput.Reader) *Publisher {
+	return &Publisher{ledger: ledger, results: results, output: output, name: api.NewID(), resultsDue: newTrigger(), eventsDue: newTrigger()}
+}
+
+// Passes returns the publisher's work.
+func (p *Publisher) Passes() []Pass {
+	return []Pass{
+		{What: "publish results", Every: often, Run: p.emptyOutbox, wake: p.resultsDue},
+		{What: "publish the events of sessions", Every: often, Run: p.publishEvents, wake: p.eventsDue},
+	}
+}
+
+// ResultsDue asks for the outbox to be emptied now.
+func (p *Publisher) ResultsDue() { p.resultsDue.fire() }
+
+// SessionEventsDue asks for the events of sessions to be published now.
+func (p *Publisher) SessionEventsDue() { p.eventsDue.fire() }
+
+// emptyOutbox publishes the results that the ledger made itself, and those that
+// a worker did not get onto NATS.
+func (p *Publisher) emptyOutbox(ctx context.Context) error {
+	for {
+		if !p.results.Connected() {
+			return results.ErrUnavailable
+		}
+		records, err := p.ledger.Unpublished(ctx)
+		if err != nil || len(records) == 0 {
+			return err
+		}
+		published, err := p.publishAll(ctx, records)
+		if err := errors.Join(err, p.ledger.Published(ctx, published)); err != nil {
+			return err
+		}
+	}
+}
+
+// publishAll returns the jobs that it has published, and the first failure.
+func (p *Publisher) publishAll(ctx context.Context, records []*queue.Record) (published []queue.Ref, err error) {
+	failures := make([]error, len(records))
+	var group errgroup.Group
+	group.SetLimit(resultsAtOnce)
+	for i, record := range records {
+		group.Go(func() error {
+			failures[i] = p.publish(ctx, record)
+			return failures[i]
+		})
+	}
+	err = group.Wait()
+	for i, record := range records {
+		if failures[i] == nil {
+			published = append(published, record.Ref)
+		}
+	}
+	return published, err
+}
+
+func (p *Publisher) publish(ctx context.Context, record *queue.Record) error {
+	streams, err := p.output.Streams(ctx, record, results.MaxMessageOutput)
+	if err != nil {
+		return err
+	}
+	outcome := results.Outcome{Info: record.Info(), Stdout: streams.Stdout, Stderr: streams.Stderr, Traceparent: record.Head.Trace}
+	outcome.Info.OutputLost = outcome.Info.OutputLost || streams.Lost
+	outcome.Abridged = record.Result.Report != nil && record.Result.ReportBytes > results.MaxMessageOutput
+	if !outcome.Abridged {
+		if err := p.output.AttachReport(ctx, record, &outcome.Info); err != nil {
+			return err
+		}
+	}
+	return p.results.PublishOutcome(ctx, outcome)
+}
+
+func (p *Publisher) publishEvents(ctx context.Context) error {
+	return p.ledger.AnnounceSessions(ctx, p.name, func(ctx context.Context, events []queue.SessionEvent) error {
+		for _, e := range events {
+			if err := p.results.AnnounceSession(e.Ref.Tenant, e.Ref.ID, e.State, e.Reason); err != nil {
+				return err
+			}
+		}
+		return p.results.Ping(ctx)
+	})
+}

@@ -1,0 +1,50 @@
+package upkeep
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/telemetry"
+)
+
+// Reaper acts on all that has run out of time.
+type Reaper struct {
+	Ledger *queue.Ledger
+	Blobs  blobs.Store
+	// Nudge tells a worker that the ledger has news for it.
+	Nudge func(incarnation string)
+	Log   *slog.Logger
+	Meter metric.Meter
+
+	WorkerExpiry, SessionGrace, Retention time.Duration
+}
+
+// Passes returns the reaper's work.
+func (r Reaper) Passes() []Pass {
+	deaths := telemetry.Must(r.Meter.Int64Counter("sandq.dispatcher.worker_deaths", metric.WithDescription("Workers that this dispatcher declared dead.")))
+	deaths.Add(context.Background(), 0) // a rate misses the first event of a series that does not start at 0
+	return []Pass{
+		{What: "look for dead workers", Every: often, Run: func(ctx context.Context) error { return r.reapWorkers(ctx, deaths) }},
+		{What: "expire and retry jobs", Every: often, Run: r.Ledger.ReapTimers},
+		{What: "replace lost tickets", Every: 2 * often, Run: r.Ledger.ReapTickets},
+		{What: "end and pause sessions", Every: often, Run: r.Ledger.ReapSessions},
+		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.ReapOld(ctx, r.Retention) }},
+		{What: "cancel, retry and delete batches", Every: 2 * often, Run: func(ctx context.Context) error { return r.Ledger.ReapBatches(ctx, r.Nudge) }},
+		{What: "delete unused blobs", Every: time.Second, Run: r.Blobs.EmptyTrash},
+		{What: "delete stray bytes", Every: min(r.Retention, time.Hour), Run: r.Blobs.DeleteStrays},
+	}
+}
+
+func (r Reaper) reapWorkers(ctx context.Context, deaths metric.Int64Counter) error {
+	ids, err := r.Ledger.ReapWorkers(ctx, r.WorkerExpiry, r.SessionGrace)
+	for _, id := range ids {
+		r.Log.Warn("declared a worker dead", "worker", id, "silent_for", r.WorkerExpiry)
+		deaths.Add(ctx, 1)
+	}
+	return err
+}

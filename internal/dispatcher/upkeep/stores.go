@@ -1,0 +1,117 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/catalog"
+	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
+	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/template"
+)
+
+// maxOutputRetentions keeps one stuck batch from holding all output for ever.
+const maxOutputRetentions = 7
+
+// Stores keeps JetStream's streams in shape, and tells Capacity how full they and Redis are.
+type Stores struct {
+	Ledger   *queue.Ledger
+	Results  *results.Store
+	Catalog  *catalog.Catalog
+	Capacity *fleetstatus.Capacity
+	Log      *slog.Logger
+
+	Retention time.Duration
+	// StorageBytes and Replicas are those of results.Streams.
+	StorageBytes int64
+	Replicas     int
+}
+
+// Passes returns the work on the stores.
+func (s Stores) Passes() []Pass {
+	return []Pass{
+		{What: "keep the output of batches", Every: 5 * time.Second, Run: s.keepOutput},
+		{What: "measure Redis", Every: 2 * often, Run: s.measureRedis},
+		{What: "measure JetStream", Every: time.Second, Run: s.measureStreams},
+	}
+}
+
+// EnsureStreams makes the streams, or brings their settings up to date.
+func (s Stores) EnsureStreams(ctx context.Context) error {
+	return s.Results.EnsureStreams(ctx, results.Streams{
+		OutputAge: outputAge(s.Retention, s.Catalog.Templates(), 0), ResultAge: s.Retention, Bytes: s.StorageBytes, Replicas: s.Replicas,
+	})
+}
+
+// Measure takes the first measurements, which admission needs.
+func (s Stores) Measure(ctx context.Context) error {
+	if err := s.measureRedis(ctx); err != nil {
+		return err
+	}
+	return s.measureStreams(ctx)
+}
+
+func (s Stores) measureRedis(ctx context.Context) error {
+	used, limit, err := s.Ledger.Memory(ctx)
+	if err != nil {
+		return err
+	}
+	loads, err := s.Ledger.Loads(ctx)
+	if err != nil {
+		return err
+	}
+	s.Capacity.SetRedis(used, limit, loads)
+	return nil
+}
+
+func (s Stores) measureStreams(ctx context.Context) error {
+	output, blobs, err := s.Results.Levels(ctx)
+	if errors.Is(err, results.ErrMissing) {
+		s.Log.Error("JetStream has lost a stream, so stored output or blobs are gone: making it anew")
+		defer s.Catalog.Recheck()
+		return s.EnsureStreams(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	s.Capacity.SetStreams(output, blobs)
+	return nil
+}
+
+func (s Stores) keepOutput(ctx context.Context) error {
+	batch, oldest, err := s.Ledger.OldestBatch(ctx)
+	if err != nil {
+		return err
+	}
+	age := outputAge(s.Retention, s.Catalog.Templates(), oldest)
+	if err := s.Results.SetOutputAge(ctx, age); err != nil {
+		return err
+	}
+	if oldest > age {
+		return fmt.Errorf("batch %s is older than %s, so its first rows lose their output: cancel it if it is stuck, or raise --retention", batch, age)
+	}
+	return nil
+}
+
+// outputAge is how long output must be kept so that any job can still be asked for it.
+// oldestBatch is the age of the oldest batch, or 0 if there is none.
+func outputAge(retention time.Duration, templates map[string]template.Template, oldestBatch time.Duration) time.Duration {
+	var longestRun time.Duration
+	for _, t := range templates {
+		longestRun = max(longestRun, api.Seconds(t.MaxLimits.TimeoutS))
+	}
+	// A job's first chunk is as old as the longest build and run by the time that the job ends.
+	age := retention + 2*longestRun + min(retention, time.Hour)
+	if oldestBatch <= 0 {
+		return age
+	}
+	// A batch's first rows stay for as long as its last. The age moves in steps, and stays
+	// a step ahead, in case no dispatcher runs for a while.
+	step := max(retention/4, time.Minute)
+	return max(age, min(oldestBatch.Truncate(step)+2*step, maxOutputRetentions*retention))
+}
