@@ -101,7 +101,6 @@ type File struct {
 	// Path is empty if there is no file.
 	Path    string
 	Content []byte
-	lines   lines
 }
 
 // Load returns the templates of LoadFile.
@@ -181,7 +180,7 @@ func (f file) resolve(dir string, positions lines) (*File, error) {
 	entries := map[string]entry{api.DefaultTemplate: {}, Polyglot: {}}
 	maps.Copy(entries, f.Templates)
 	entries[Polyglot] = entries[Polyglot].following(entries[api.DefaultTemplate])
-	resolved := &File{Templates: map[string]Template{}, Tenants: map[string]Tenant{}, lines: positions}
+	resolved := &File{Templates: map[string]Template{}, Tenants: map[string]Tenant{}}
 	var fault *api.Error
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		if resolved.Templates[name], fault = entries[name].resolve(name, dir); fault != nil {

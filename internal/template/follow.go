@@ -9,42 +9,51 @@ import (
 // Follower watches the content of a file. Its name and times say nothing, since
 // a Kubernetes ConfigMap changes by swapping a link.
 type Follower struct {
-	inForce *File
-	// seen is what the last look found, and judged says that it was loaded or refused.
-	seen    []byte
-	failure string
-	judged  bool
+	path string
+	last look
+	// reported says that last has been loaded or refused.
+	reported bool
+}
+
+// look is what one read of the file found.
+type look struct {
+	content []byte
+	err     error
+}
+
+func (l look) equal(other look) bool {
+	return bytes.Equal(l.content, other.content) && fmt.Sprint(l.err) == fmt.Sprint(other.err)
 }
 
 // Follow starts from a file that is in force.
-func Follow(f *File) *Follower { return &Follower{inForce: f, seen: f.Content, judged: true} }
+func Follow(f *File) *Follower {
+	return &Follower{path: f.Path, last: look{content: f.Content}, reported: true}
+}
 
 // Look returns the file if it has a new content that has stayed since the last
 // look, or why that is refused. It says either only once. With now, it loads the
 // file as it is, even if it has not changed.
+//
+// It accepts exactly what LoadFile accepts, whatever the file said before. So a
+// dispatcher that reloads a file and one that starts with it always agree.
 func (f *Follower) Look(now bool) (*File, error) {
-	path := f.inForce.Path
-	if info, err := os.Stat(path); path == "" || err == nil && !info.Mode().IsRegular() {
+	if info, err := os.Stat(f.path); f.path == "" || err == nil && !info.Mode().IsRegular() {
 		return nil, nil // a pipe can be read only once
 	}
-	// Asked first too, for a writer that finishes just after the read.
-	busy := (now || !f.judged) && beingWritten(path)
-	content, err := ReadFile(path)
-	failure := fmt.Sprint(err)
-	if err == nil {
-		failure = ""
-	}
-	steady := bytes.Equal(content, f.seen) && failure == f.failure
-	f.seen, f.failure, f.judged = content, failure, f.judged && steady && !now
-	if f.judged || !steady && !now || busy || beingWritten(path) {
+	content, err := ReadFile(f.path)
+	current := look{content, err}
+	changed := !current.equal(f.last)
+	f.last = current
+	if changed && !now {
+		f.reported = false // its writer may not be done
 		return nil, nil
 	}
-	if f.judged = true; err != nil {
+	if f.reported && !now {
+		return nil, nil
+	}
+	f.reported = true
+	if err != nil {
 		return nil, fmt.Errorf("read the templates: %w", err)
 	}
-	next, err := f.inForce.Reload(content)
-	if err == nil {
-		f.inForce = next
-	}
-	return next, err
+	return parseFile(f.path, content)
 }

@@ -4,7 +4,6 @@ package template_test
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -107,92 +106,4 @@ func TestATighterUserOrReuseOutgrowsOlderCells(t *testing.T) {
 	for name, want := range map[string]bool{"user": true, "once": true, "same": false} {
 		equal(t, new(all[name]).Outgrown(new(all["old"])) != "", want)
 	}
-}
-
-const inForce = `templates:
-  other: {allow_commands: [ls]}
-  default:
-    setup_network: none
-    setup_limits: {cpus: 1}
-    pool: {max_jobs: 1}
-    limits: {timeout_s: 10}
-    allow_commands:
-      - git status
-    max_limits:
-      timeout_s: 20
-    paths:
-      allow:
-        - /work/src
-      deny:
-        - .env
-        - "*.pem"
-`
-
-func follow(t *testing.T, text string) (path string, follower *template.Follower) {
-	path = filepath.Join(t.TempDir(), "t.yaml")
-	testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
-	file, err := template.LoadFile(path)
-	testenv.Must(t, err)
-	return path, template.Follow(file)
-}
-
-func TestAFileThatIsCutShortAnywhereIsRefused(t *testing.T) {
-	for _, whole := range []string{inForce, inForce + "  last: {}\n...\n"} {
-		path, follower := follow(t, whole)
-		for size := range len(whole) - 1 {
-			testenv.Must(t, os.WriteFile(path, []byte(whole[:size]), 0o600))
-			if file, err := follower.Look(true); file != nil || err == nil {
-				t.Fatalf("took %q", whole[:size])
-			}
-		}
-	}
-}
-
-func TestAReloadLiftsARestrictionOnlyOnPurpose(t *testing.T) {
-	for _, c := range []struct{ text, refusal string }{
-		{strings.Replace(inForce, "  other: {allow_commands: [ls]}\n", "", 1), ""},
-		{strings.Replace(inForce, "git status", "git", 1), ""},
-		{strings.Replace(inForce, "{allow_commands: [ls]}", "{}", 1), "templates.other.allow_commands, which was on line 2, is gone"},
-		{strings.Replace(inForce, "{allow_commands: [ls]}", "{}", 1) + "...\n", ""},
-		{"templates: {other: {allow_commands: [ls]}}\n...\n", "templates.default, which was on line 3, is gone"},
-		{"templates: {default: {}}\n...\n", ""},
-		{strings.Replace(inForce, "    setup_network: none\n", "", 1), "templates.default.setup_network, which was on line 4, is gone"},
-		{strings.Replace(inForce, "    setup_network: none\n", "", 1) + "...\n", ""},
-		{strings.Replace(inForce, "{cpus: 1}", "{}", 1), "templates.default.setup_limits.cpus, which was on line 5, is gone"},
-		{strings.Replace(inForce, "{max_jobs: 1}", "{}", 1), "templates.default.pool.max_jobs, which was on line 6, is gone"},
-		{inForce + "    build_limits: {pids: many}\n", "line 18: templates.default.build_limits.pids must be"},
-	} {
-		path, follower := follow(t, inForce)
-		testenv.Must(t, os.WriteFile(path, []byte(c.text), 0o600))
-		file, err := follower.Look(true)
-		if c.refusal == "" && file == nil || c.refusal != "" && (file != nil || err == nil || !strings.Contains(err.Error(), c.refusal)) {
-			t.Errorf("%q: got %v, want %q", c.text, err, c.refusal)
-		}
-	}
-}
-
-func TestAChangeCountsOnceItIsClosedAndSteady(t *testing.T) {
-	path, follower := follow(t, inForce)
-	look := func(loads, fails bool) {
-		t.Helper()
-		if file, err := follower.Look(false); (file != nil) != loads || (err != nil) != fails {
-			t.Fatalf("got %v and %v", file, err)
-		}
-	}
-	look(false, false)
-	writer, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	testenv.Must(t, err)
-	_, err = writer.WriteString("  open:\n    limits: {cpus: 1}\n")
-	testenv.Must(t, err)
-	for range 3 {
-		look(false, false)
-	}
-	testenv.Must(t, writer.Close())
-	look(true, false)
-	look(false, false)
-
-	testenv.Must(t, os.Remove(path))
-	look(false, false)
-	look(false, true)
-	look(false, false)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -121,7 +122,7 @@ func (l lines) checkMapping(node *yaml.Node, t reflect.Type, parent string) erro
 		if valueType == nil {
 			return fmt.Errorf("line %d: %s is not a setting; the settings here are %s", key.Line, field, strings.Join(known, ", "))
 		}
-		if value.ShortTag() == "!!null" && restricting.MatchString(field) {
+		if value.ShortTag() == "!!null" && needsValue(field) {
 			return fmt.Errorf("line %d: %s has no value, which would allow more than any value; give it one, such as {} or [], or remove the key", key.Line, field)
 		}
 		if err := l.check(value, valueType, field); err != nil {
@@ -129,6 +130,27 @@ func (l lines) checkMapping(node *yaml.Node, t reflect.Type, parent string) erro
 		}
 	}
 	return nil
+}
+
+// needsValue reports whether a field is a restriction. YAML reads a key without a value as
+// an absent one, so it would lift the restriction that its author began to write.
+func needsValue(field string) bool {
+	parts := strings.Split(field, ".")
+	if len(parts) < 3 {
+		return false
+	}
+	if parts[0] == "tenants" {
+		return true
+	}
+	switch setting := parts[2:]; setting[0] {
+	case "capabilities", "allow_commands", "allow_env", "user", "runtime", "reuse", "setup_network", "paths", "max_limits", "setup_limits":
+		return true
+	case "pool":
+		return len(setting) == 2 && setting[1] == "max_jobs"
+	case "commands": // commands.NAME.args.NAME.RULE
+		return len(setting) == 5 && slices.Contains([]string{"type", "choices", "pattern", "min", "max"}, setting[4])
+	}
+	return false
 }
 
 func checkUnique(node *yaml.Node, parent string) error {

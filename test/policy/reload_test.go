@@ -32,7 +32,7 @@ func awaitLog(t *testing.T, message string, act func() error) string {
 func reload(t *testing.T, more string) {
 	t.Helper()
 	// The comment makes each content a new one.
-	awaitLog(t, reloaded, func() error { return project(usual + more + "# " + api.NewID() + "\n...\n") })
+	awaitLog(t, reloaded, func() error { return project(usual + more + "# " + api.NewID() + "\n") })
 }
 
 func changing(settings string) string { return "  changing: {<<: *small, " + settings + "}\n" }
@@ -61,7 +61,7 @@ func TestAReloadKeepsTheRevisionAndPoolOfATemplateWhoseEnvironmentIsTheSame(t *t
 	for _, cgroup := range cgroups() {
 		is(t, slices.Contains(had, cgroup), true)
 	}
-	awaitLog(t, `"template ready" template=changing`, func() error { return project(usual + changing("pool: {min: 1}, env: {A: b}") + "...\n") })
+	awaitLog(t, `"template ready" template=changing`, func() error { return project(usual + changing("pool: {min: 1}, env: {A: b}")) })
 }
 
 func TestTenantsReloadToo(t *testing.T) {
@@ -90,9 +90,9 @@ func TestSandqDevReloadsOnAHangupAndRunsOn(t *testing.T) {
 
 func TestABrokenFileIsRefusedAndTheLastOneStays(t *testing.T) {
 	reload(t, changing("allow_commands: [echo]"))
-	logged := awaitLog(t, refused, func() error { return project(usual + changing("allow_comands: [id]") + "...\n") })
+	logged := awaitLog(t, refused, func() error { return project(usual + changing("allow_comands: [id]")) })
 	is(t, strings.Contains(logged, fmt.Sprintf("line %d: templates.changing.allow_comands is not a setting", strings.Count(usual, "\n")+1)), true)
-	awaitLog(t, refused, func() error { return project(usual + "  changing: {<<: *small}\n") })
+	awaitLog(t, refused, func() error { return project(usual + changing("allow_commands: ~")) })
 	awaitLog(t, refused, func() error { return syscall.Kill(os.Getpid(), syscall.SIGHUP) })
 	is(t, jobVerdict(t, api.JobRequest{Template: "changing", Argv: []string{"id"}}), "command_denied allow_commands")
 	prints(t, api.JobRequest{Template: "changing", Argv: []string{"echo"}}, "\n")

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package template
-
-func beingWritten(string) bool { return false }
