@@ -18,11 +18,10 @@ import (
 const version = 1
 
 const (
-	versionHeader   = "Sandq-Call-Version"
-	tenantHeader    = "Sandq-Tenant"
-	pathRulesHeader = "Sandq-Path-Rules"
-	// noTerminalQuery is no parameter of the public API, so only a dispatcher can send it.
-	noTerminalQuery = "terminal=false"
+	versionHeader = "Sandq-Call-Version"
+	tenantHeader  = "Sandq-Tenant"
+	// terminalParam is no parameter of the public API, so only a dispatcher can send it.
+	terminalParam = "terminal"
 )
 
 // Route is one kind of call.
@@ -97,11 +96,11 @@ func (c Call) address(request *http.Request) {
 	request.URL = &url.URL{Scheme: "http", Host: c.Target.Worker, Path: path, RawPath: escaped, RawQuery: c.Query}
 	request.Header.Set(versionHeader, strconv.Itoa(version))
 	request.Header.Set(tenantHeader, c.Target.Tenant)
-	request.Header.Del(pathRulesHeader)
+	request.Header.Del(pathrule.Header)
 	if rules := c.Target.Policy.Paths; rules != nil {
-		request.Header.Set(pathRulesHeader, rules.Encode())
+		request.Header.Set(pathrule.Header, rules.Encode())
 	}
 	if c.Target.Policy.NoTerminal {
-		request.URL.RawQuery += "&" + noTerminalQuery
+		request.URL.RawQuery += "&" + terminalParam + "=false"
 	}
 }

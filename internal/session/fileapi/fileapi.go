@@ -1,52 +1,50 @@
 //go:build linux
 
-// Package fileapi is the part of a worker's HTTP server that reaches the files
-// of a session. Its callers are dispatchers, which have authenticated the tenant
-// and refused any parameter that a route does not take.
+// Package fileapi answers the calls of workerrpc that reach the files of a session.
 package fileapi
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
-	"math"
 	"net/http"
-	"strconv"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/pathrule"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
-// Register adds the routes. open finds the files of the session that a request
+// Handlers returns the handlers of the file calls. visit finds the session that a call
 // names, or returns an *api.Error. done is called when the transfer has ended.
-func Register(mux *http.ServeMux, open func(*http.Request) (files runner.Files, done func(), err error), log *slog.Logger) {
-	const files = " /v1/sessions/{id}/files"
-	for pattern, handle := range map[string]func(*call) error{
-		"GET" + files: (*call).read, "PUT" + files: (*call).write, "DELETE" + files: (*call).remove,
-		"POST" + files + "/append": (*call).append, "POST" + files + "/mkdir": (*call).mkdir, "POST" + files + "/move": (*call).move,
-		"GET" + files + "/stat": (*call).stat, "GET" + files + "/list": (*call).list,
-		"GET" + files + "/glob": (*call).glob, "GET" + files + "/grep": (*call).grep,
-		"GET" + files + "/tar": (*call).pack, "PUT" + files + "/tar": (*call).unpack,
-	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+func Handlers(visit func(*workerrpc.Request) (s runner.Session, done func(), err error), log *slog.Logger) map[workerrpc.Route]workerrpc.Handler {
+	handler := func(handle func(*call) error) workerrpc.Handler {
+		return func(w http.ResponseWriter, r *workerrpc.Request) error {
 			c := &call{w: w, r: r, query: query{values: r.URL.Query()}}
-			rules, err := pathrule.Decode(r.Header.Get(pathrule.Header))
-			if err != nil {
-				c.fail(err, log)
-				return
-			}
-			files, done, err := open(r)
+			session, done, err := visit(r)
 			if err == nil {
 				defer done()
-				c.files = files.Under(rules)
+				c.files = session.Files().Under(r.Policy.Paths)
 				err = handle(c)
 			}
 			if err != nil {
-				c.fail(err, log)
+				return c.explain(err, log)
 			}
-		})
+			return nil
+		}
+	}
+	return map[workerrpc.Route]workerrpc.Handler{
+		workerrpc.ReadFile:      handler((*call).read),
+		workerrpc.WriteFile:     handler((*call).write),
+		workerrpc.RemoveFile:    handler((*call).remove),
+		workerrpc.AppendToFile:  handler((*call).append),
+		workerrpc.MakeDirectory: handler((*call).mkdir),
+		workerrpc.MoveFile:      handler((*call).move),
+		workerrpc.StatFile:      handler((*call).stat),
+		workerrpc.ListFiles:     handler((*call).list),
+		workerrpc.GlobFiles:     handler((*call).glob),
+		workerrpc.GrepFiles:     handler((*call).grep),
+		workerrpc.ReadTree:      handler((*call).pack),
+		workerrpc.WriteTree:     handler((*call).unpack),
 	}
 }
 
@@ -54,54 +52,35 @@ func Register(mux *http.ServeMux, open func(*http.Request) (files runner.Files, 
 type call struct {
 	query
 	w     http.ResponseWriter
-	r     *http.Request
+	r     *workerrpc.Request
 	files runner.Files
 	// begun says that a download's status is sent.
 	begun bool
 }
 
-func (c *call) fail(err error, log *slog.Logger) {
+// explain words a failure for the caller, unless it is too late for an error reply.
+func (c *call) explain(err error, log *slog.Logger) *api.Error {
 	if c.begun {
 		panic(http.ErrAbortHandler) // only a broken connection can still say it
 	}
 	refusal, known := errors.AsType[*api.Error](err)
 	if !known {
 		if c.r.Context().Err() == nil {
-			log.WarnContext(c.r.Context(), "a file call failed", "session", c.r.PathValue("id"), "error", err)
+			log.WarnContext(c.r.Context(), "a file call failed", "session", c.r.ID, "error", err)
 		}
-		refusal = api.NewError(api.CodeCallInterrupted, "the session's sandbox did not finish the file call").
-			Suggest("Get the session to see whether it still lives.")
+		return workerrpc.Interrupted("the session's sandbox did not finish the file call")
 	}
 	if refusal.Code == api.CodeFileTooLarge {
 		refusal.Suggestion = "Read less at a time, or raise max_bytes."
 	}
-	if wait := refusal.Details.RetryAfterS; wait > 0 {
-		c.w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait))))
-	}
-	c.hangUp()
-	c.writeJSON(refusal.HTTPStatus(), api.ErrorBody{Error: refusal})
-}
-
-// hangUp keeps a reply from waiting for the rest of the request's body.
-func (c *call) hangUp() {
-	if c.r.ContentLength != 0 {
-		c.w.Header().Set("Connection", "close")
-	}
+	return refusal
 }
 
 func (c *call) reply(v any, err error) error {
 	if err == nil {
-		c.writeJSON(http.StatusOK, v)
+		workerrpc.Reply(c.w, v)
 	}
 	return err
-}
-
-func (c *call) writeJSON(status int, v any) {
-	c.setType("application/json")
-	c.w.WriteHeader(status)
-	encoder := json.NewEncoder(c.w)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v) // it fails only if the caller has gone
 }
 
 func (c *call) setType(mediaType string) {

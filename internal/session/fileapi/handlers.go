@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
 // heldBytes is how much of an archive is held back. Until then, a failure is still an error reply.
@@ -104,7 +105,8 @@ func (c *call) list() error {
 
 func (c *call) glob() error {
 	where, glob := c.search(), c.path("pattern", "")
-	if c.refuse(api.ValidateGlob("pattern", glob)); c.refusal != nil {
+	c.refuse(api.ValidateGlob("pattern", glob))
+	if c.refusal != nil {
 		return c.refusal
 	}
 	return c.reply(c.files.Glob(c.r.Context(), where, glob))
@@ -155,7 +157,7 @@ func (c *call) unpack() error {
 	}
 	report, err := c.files.Unpack(c.r.Context(), name, archive)
 	if report.Truncated {
-		c.hangUp()
+		workerrpc.SkipRestOfBody(c.w, c.r.Request)
 	} else if err == nil {
 		// Padding follows an archive's end, and a checksum follows gzip's.
 		if _, err := io.Copy(io.Discard, archive); err != nil {

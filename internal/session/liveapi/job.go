@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/strictjson"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
 // Process is the running program of a job.
@@ -93,7 +94,7 @@ func (j *Job) act(ctx context.Context, f func(Process) error) error {
 	return err
 }
 
-func (j *Job) serveSignal(w http.ResponseWriter, r *http.Request) error {
+func (j *Job) serveSignal(w http.ResponseWriter, r *workerrpc.Request) error {
 	body, err := io.ReadAll(io.LimitReader(r.Body, 1<<10))
 	if err != nil {
 		return err
@@ -109,6 +110,6 @@ func (j *Job) serveSignal(w http.ResponseWriter, r *http.Request) error {
 	if err := j.act(r.Context(), func(p Process) error { return p.Signal(r.Context(), syscall.Signal(number)) }); err != nil {
 		return err
 	}
-	reply(w, http.StatusOK, api.Signaled{Number: number})
+	workerrpc.Reply(w, api.Signaled{Number: number})
 	return nil
 }

@@ -1,27 +1,26 @@
 //go:build linux
 
-// Package liveapi is the part of a worker's HTTP server that reaches the
-// processes of a session: their stdin, signals, terminals and ports. Its callers
-// are dispatchers, which have authenticated the tenant.
+// Package liveapi answers the calls of workerrpc that reach the processes of a session:
+// their stdin, signals, terminals and ports.
 package liveapi
 
 import (
-	"encoding/json"
 	"errors"
-	"math"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
-// Register adds the routes. session and job find what a request names, or
+// Handlers returns the handlers of those calls. visit and job find what a call names, or
 // return an *api.Error. A job may be returned before it has started.
-func Register(mux *http.ServeMux, session func(*http.Request) (s runner.Session, done func(), err error), job func(*http.Request) (*Job, error)) {
-	onJob := func(act func(*Job, http.ResponseWriter, *http.Request) error) handler {
-		return func(w http.ResponseWriter, r *http.Request) error {
+func Handlers(
+	visit func(*workerrpc.Request) (s runner.Session, done func(), err error), job func(*workerrpc.Request) (*Job, error),
+) map[workerrpc.Route]workerrpc.Handler {
+	onJob := func(act func(*Job, http.ResponseWriter, *workerrpc.Request) error) workerrpc.Handler {
+		return func(w http.ResponseWriter, r *workerrpc.Request) error {
 			j, err := job(r)
 			if err != nil {
 				return err
@@ -29,13 +28,13 @@ func Register(mux *http.ServeMux, session func(*http.Request) (s runner.Session,
 			return act(j, w, r)
 		}
 	}
-	onPort := func(act func(conn runner.Port, port int, w http.ResponseWriter, r *http.Request) error) handler {
-		return func(w http.ResponseWriter, r *http.Request) error {
+	onPort := func(act func(conn runner.Port, port int, w http.ResponseWriter, r *http.Request) error) workerrpc.Handler {
+		return func(w http.ResponseWriter, r *workerrpc.Request) error {
 			port, refusal := api.ParsePort(r.PathValue("port"))
 			if refusal != nil {
 				return refusal
 			}
-			s, done, err := session(r)
+			s, done, err := visit(r)
 			if err != nil {
 				return err
 			}
@@ -48,44 +47,16 @@ func Register(mux *http.ServeMux, session func(*http.Request) (s runner.Session,
 				return err
 			}
 			defer conn.Close()
-			return act(conn, port, w, r)
+			return act(conn, port, w, r.Request)
 		}
 	}
-	mux.Handle("POST /v1/jobs/{id}/stdin", onJob((*Job).serveStdin))
-	mux.Handle("POST /v1/jobs/{id}/signal", onJob((*Job).serveSignal))
-	mux.Handle("GET /v1/jobs/{id}/terminal", onJob((*Job).serveTerminal))
-	mux.Handle("/v1/sessions/{id}/ports/{port}/{path...}", onPort(serveHTTP))
-	mux.Handle("GET /v1/sessions/{id}/tcp/{port}", onPort(serveTCP))
-}
-
-type handler func(http.ResponseWriter, *http.Request) error
-
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	err := h(w, r)
-	if err == nil {
-		return
+	return map[workerrpc.Route]workerrpc.Handler{
+		workerrpc.FeedJob:        onJob((*Job).serveStdin),
+		workerrpc.SignalJob:      onJob((*Job).serveSignal),
+		workerrpc.AttachTerminal: onJob((*Job).serveTerminal),
+		workerrpc.ProxyPort:      onPort(serveHTTP),
+		workerrpc.DialPort:       onPort(serveTCP),
 	}
-	refusal, known := errors.AsType[*api.Error](err)
-	if !known {
-		refusal = api.NewError(api.CodeCallInterrupted, "the session's sandbox did not answer").
-			Suggest("Get the session to see whether it still lives.")
-	}
-	if r.ContentLength != 0 {
-		w.Header().Set("Connection", "close") // or the reply would wait for the rest of the body
-	}
-	if wait := refusal.Details.RetryAfterS; wait > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait))))
-	}
-	reply(w, refusal.HTTPStatus(), api.ErrorBody{Error: refusal})
-}
-
-func reply(w http.ResponseWriter, status int, v any) {
-	body, _ := json.Marshal(v)
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_, _ = w.Write(append(body, '\n')) // it fails only if the caller has gone
 }
 
 // interruptRead ends a read of the request's body.

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
 // stdin is a pipe whose writers can give up.
@@ -72,14 +73,14 @@ func (s *stdin) feed(ctx context.Context, source io.Reader) (fed int64, err erro
 	return fed, io.ErrClosedPipe
 }
 
-func (j *Job) serveStdin(w http.ResponseWriter, r *http.Request) (err error) {
+func (j *Job) serveStdin(w http.ResponseWriter, r *workerrpc.Request) (err error) {
 	var fed api.Fed
 	if text := r.URL.Query().Get("close"); text != "" {
 		if fed.Closed, err = strconv.ParseBool(text); err != nil {
 			return api.Invalid("close", "is %s", api.Quote(text)).Suggest("Use true or false.")
 		}
 	}
-	if j.screen != nil && r.URL.Query().Get("terminal") == "false" { // only a dispatcher can say so
+	if j.screen != nil && r.Policy.NoTerminal {
 		refusal := api.NewError(api.CodeCapabilityDenied, "the job has a terminal, and its template no longer has that capability")
 		refusal.Details.Capability = api.CapabilityTerminal
 		return refusal
@@ -113,6 +114,6 @@ func (j *Job) serveStdin(w http.ResponseWriter, r *http.Request) (err error) {
 	case fed.Closed:
 		j.stdin.close()
 	}
-	reply(w, http.StatusOK, fed)
+	workerrpc.Reply(w, fed)
 	return nil
 }

@@ -16,12 +16,13 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/strictjson"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
 
 // keepAlive keeps proxies from closing a quiet terminal.
 const keepAlive = 25 * time.Second
 
-func (j *Job) serveTerminal(w http.ResponseWriter, r *http.Request) (err error) {
+func (j *Job) serveTerminal(w http.ResponseWriter, r *workerrpc.Request) (err error) {
 	if j.screen == nil {
 		return api.NewError(api.CodeInvalidRequest, "the job has no terminal").
 			Suggest("Submit it with background and terminal, or follow its events.")
@@ -34,7 +35,7 @@ func (j *Job) serveTerminal(w http.ResponseWriter, r *http.Request) (err error) 
 	}
 	v, detach := j.screen.attach(offset)
 	defer detach()
-	socket := accept(w, r)
+	socket := accept(w, r.Request)
 	if socket == nil {
 		return nil
 	}
