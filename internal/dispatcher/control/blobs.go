@@ -94,14 +94,11 @@ func (b *Blobs) Open(ctx context.Context, caller *Caller, digest string) (*Downl
 	return perform(ctx, b.access, caller, GetBlob, nil, func() (*Download, error) { return b.open(ctx, caller, digest) })
 }
 
-// Read returns a whole blob. Its size stays reserved for the caller's reply.
-func (b *Blobs) Read(ctx context.Context, caller *Caller, digest string) ([]byte, error) {
+// ReadOutputFile returns a whole blob, whose memory has been reserved with its job's by View.FileBytes.
+func (b *Blobs) ReadOutputFile(ctx context.Context, caller *Caller, digest string) ([]byte, error) {
 	return perform(ctx, b.access, caller, GetBlob, nil, func() ([]byte, error) {
 		download, err := b.open(ctx, caller, digest)
 		if err != nil {
-			return nil, err
-		}
-		if err := caller.reply.Reserve(ctx, download.Size); err != nil {
 			return nil, err
 		}
 		return io.ReadAll(download.content)

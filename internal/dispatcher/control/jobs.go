@@ -39,6 +39,10 @@ type Jobs struct {
 type View struct {
 	Wait   time.Duration
 	Output bool
+	// FileBytes, unless nil, says how many bytes of a final job's output files will be in the
+	// reply too. They are reserved together with its output, so that a request never holds
+	// the one in memory while it waits for the other.
+	FileBytes func(outputs map[string]api.Artifact) int64
 }
 
 // SubmitOptions are no part of the request, so they leave the job's fingerprint as it is.

@@ -35,11 +35,29 @@ func (w *jobWatcher) await(ctx context.Context, caller *Caller, ref queue.Ref, v
 		return delivered, explainJob(ref.ID, err)
 	}
 	if view.Output {
-		if err := caller.reply.Reserve(ctx, joboutput.StoredBytes(record)); err != nil {
+		fileBytes, err := w.fileBytes(ctx, caller, record, view)
+		if err != nil {
+			return nil, err
+		}
+		if err := caller.reply.Reserve(ctx, joboutput.StoredBytes(record)+fileBytes); err != nil {
 			return nil, err
 		}
 	}
 	return w.presenter.job(ctx, record, view.Output)
+}
+
+// fileBytes returns the view's FileBytes for a job. It reads the job's report for that, and keeps nothing of it.
+func (w *jobWatcher) fileBytes(ctx context.Context, caller *Caller, record *queue.Record, view View) (int64, error) {
+	if view.FileBytes == nil || !record.Status().Final() {
+		return 0, nil
+	}
+	defer caller.reply.Release()
+	if err := caller.reply.Reserve(ctx, record.Result.ReportBytes); err != nil {
+		return 0, err
+	}
+	var info api.JobInfo
+	err := w.output.AttachReport(ctx, record, &info)
+	return view.FileBytes(info.Outputs), err
 }
 
 // awaitFinal returns the job's last record, or else the whole job if its result message will do.
@@ -90,7 +108,11 @@ func (w *jobWatcher) fromMessage(ctx context.Context, caller *Caller, message *r
 		return nil
 	}
 	result, traceparent, err := results.DecodeResult(message)
-	if err != nil || !result.OutputComplete || !result.CreatedAt.Equal(record.CreatedAt()) {
+	usable := err == nil && result.OutputComplete && result.CreatedAt.Equal(record.CreatedAt())
+	if usable && view.FileBytes != nil {
+		usable = caller.reply.TryReserve(view.FileBytes(result.Outputs))
+	}
+	if !usable {
 		caller.reply.Release()
 		return nil
 	}

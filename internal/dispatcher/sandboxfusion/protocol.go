@@ -69,7 +69,8 @@ func (s server) runCode(ctx context.Context, r *router.Request) error {
 	if err != nil {
 		return err
 	}
-	run := Run{Jobs: callerJobs{s.control, r.Caller, r.ReleaseBody}, Request: &request, Template: t, StartWithin: time.Duration(within) * time.Second}
+	jobs := callerJobs{control: s.control, caller: r.Caller, stored: r.ReleaseBody, fetchFiles: request.FetchFiles}
+	run := Run{Jobs: jobs, Request: &request, Template: t, StartWithin: time.Duration(within) * time.Second}
 	reply, err := run.Do(ctx)
 	if unstarted, ok := errors.AsType[NotStarted](err); ok {
 		r.ReplyWithStatus(http.StatusGatewayTimeout, api.ErrorBody{Error: unstarted.Cause})
@@ -119,7 +120,8 @@ type callerJobs struct {
 	control *control.Control
 	caller  *control.Caller
 	// stored gives back the memory that is reserved for the request's body.
-	stored func()
+	stored     func()
+	fetchFiles []string
 }
 
 func (c callerJobs) Ready(ctx context.Context) error {
@@ -135,7 +137,12 @@ func (c callerJobs) Submit(ctx context.Context, request *api.JobRequest) error {
 }
 
 func (c callerJobs) Await(ctx context.Context, id string) (*api.Job, error) {
-	return c.control.Jobs.Get(ctx, c.caller, id, control.View{Wait: control.MaxWait, Output: true})
+	view := control.View{Wait: control.MaxWait, Output: true}
+	if len(c.fetchFiles) > 0 {
+		view.FileBytes = func(outputs map[string]api.Artifact) int64 { return fetchBytes(c.fetchFiles, outputs) }
+	}
+	c.caller.Reply().Release() // an earlier try may have failed after it reserved
+	return c.control.Jobs.Get(ctx, c.caller, id, view)
 }
 
 func (c callerJobs) Cancel(ctx context.Context, id string) error {
@@ -144,5 +151,5 @@ func (c callerJobs) Cancel(ctx context.Context, id string) error {
 }
 
 func (c callerJobs) ReadBlob(ctx context.Context, digest string) ([]byte, error) {
-	return c.control.Blobs.Read(ctx, c.caller, digest)
+	return c.control.Blobs.ReadOutputFile(ctx, c.caller, digest)
 }

@@ -120,14 +120,29 @@ type fetched struct {
 	omitted, notFiles []string
 }
 
+func findOutput(outputs map[string]api.Artifact, name string) (api.Artifact, bool) {
+	if artifact, found := outputs[path.Clean(name)]; found {
+		return artifact, true
+	}
+	artifact, found := outputs[globEscaper.Replace(name)] // a failure to search
+	return artifact, found
+}
+
+// fetchBytes is the most that fetch reads of a job's outputs.
+func fetchBytes(names []string, outputs map[string]api.Artifact) (size int64) {
+	for _, name := range names {
+		if artifact, _ := findOutput(outputs, name); artifact.Size != nil && *artifact.Size <= maxFetchBytes {
+			size += *artifact.Size
+		}
+	}
+	return min(size, maxFetchBytes)
+}
+
 func (r *Run) fetch(ctx context.Context, job *api.Job) (*fetched, error) {
 	files := &fetched{contents: map[string]string{}}
 	room := int64(maxFetchBytes)
 	for _, name := range r.Request.FetchFiles {
-		artifact, found := job.Outputs[path.Clean(name)]
-		if !found {
-			artifact, found = job.Outputs[globEscaper.Replace(name)] // a failure to search
-		}
+		artifact, found := findOutput(job.Outputs, name)
 		switch _, done := files.contents[name]; {
 		case done || !found || artifact.Error != nil && artifact.Error.Code == api.CodeFileNotFound:
 		case artifact.Error != nil && slices.Contains(notAFile, artifact.Error.Code):

@@ -36,3 +36,21 @@ func TestFetchedFilesMayHave32MiBTogether(t *testing.T) {
 		}
 	}
 }
+
+func TestMemoryIsReservedForAllThatCanBeFetched(t *testing.T) {
+	sized := func(size int64) api.Artifact { return api.Artifact{Size: &size} }
+	outputs := map[string]api.Artifact{
+		"a": sized(5), "half": sized(maxFetchBytes / 2), "huge": sized(maxFetchBytes + 1), "failed": {Error: api.NewError(api.CodeFileNotFound, "")},
+	}
+	for _, c := range []struct {
+		names []string
+		want  int64
+	}{
+		{[]string{"a", "./a", "absent", "failed", "huge"}, 10},
+		{[]string{"half", "./half", "a"}, maxFetchBytes},
+	} {
+		if got := fetchBytes(c.names, outputs); got != c.want {
+			t.Errorf("%v: got %d, want %d", c.names, got, c.want)
+		}
+	}
+}
