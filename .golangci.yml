@@ -38,6 +38,26 @@ linters:
           files: [$all, "!**/internal/codec/**"]
           deny:
             - {pkg: github.com/vmihailenco/msgpack, desc: "use internal/codec, which guards the decoder"}
+        control:
+          files: ["**/internal/dispatcher/control/**", "**/internal/dispatcher/catalog/**", "**/internal/dispatcher/upkeep/**", "**/internal/dispatcher/fleetstatus/**"]
+          deny:
+            - {pkg: net/http, desc: only the router and the protocols know HTTP}
+            - {pkg: github.com/sandq/sandq/internal/dispatcher/router, desc: only the protocols know the router}
+        # This covers every other package below the dispatcher, so it binds a new protocol too.
+        protocols:
+          files:
+            - "**/internal/dispatcher/*/**"
+            - "!**/internal/dispatcher/{control,catalog,upkeep,fleetstatus,joboutput}/**"
+          deny:
+            - {pkg: github.com/sandq/sandq/internal/auth, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/backend, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/blobs, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/bus, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/queue, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/results, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/dispatcher/catalog, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/dispatcher/fleetstatus, desc: a protocol goes through control}
+            - {pkg: github.com/sandq/sandq/internal/dispatcher/upkeep, desc: a protocol goes through control}
         api:
           files: ["${config-path}/api/**"]
           deny:
