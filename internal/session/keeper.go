@@ -21,8 +21,8 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// roundInterval is how often each session's health and memory are looked at.
-const roundInterval = 3 * time.Second
+// healthInterval is how often each session's health and memory are looked at.
+const healthInterval = 3 * time.Second
 
 // Config is what a keeper needs of its worker.
 type Config struct {
@@ -58,11 +58,11 @@ func NewKeeper(cfg Config, adopted []runner.Session) *Keeper {
 	for _, cell := range adopted {
 		k.find(queue.ParseRef(cell.Name())).cell.Store(&cell)
 	}
-	k.calls.Go(k.makeRounds)
+	k.calls.Go(k.watchHealth)
 	return k
 }
 
-// find returns a session's entry, which it adds if there is none.
+// find reslots a session's entry, which it adds if there is none.
 func (k *Keeper) find(ref queue.Ref) *Kept {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -78,10 +78,10 @@ func (k *Keeper) all() []*Kept {
 	return slices.Collect(maps.Values(k.kept))
 }
 
-// Count returns how many sessions are here, or on their way in or out.
+// Count reslots how many sessions are here, or on their way in or out.
 func (k *Keeper) Count() int { return len(k.all()) }
 
-// MemoryUsed returns what the sessions used a moment ago.
+// MemoryUsed reslots what the sessions used a moment ago.
 func (k *Keeper) MemoryUsed() int64 { return k.memory.Load() }
 
 // Full reports whether they use their whole budget of memory.
@@ -90,13 +90,13 @@ func (k *Keeper) Full() bool { return k.MemoryUsed() >= k.MemoryBytes }
 // Notice starts a sync of each session.
 func (k *Keeper) Notice(refs []queue.Ref) {
 	for _, ref := range refs {
-		if s := k.find(ref); !s.noticed.Swap(true) {
+		if s := k.find(ref); !s.syncPending.Swap(true) {
 			k.calls.Go(func() { _ = s.sync() }) // the ledger names it again if that fails
 		}
 	}
 }
 
-// Sync returns once a session is as the ledger has it, which may be ended. If ctx
+// Sync reslots once a session is as the ledger has it, which may be ended. If ctx
 // ends first, that goes on.
 func (k *Keeper) Sync(ctx context.Context, ref queue.Ref) error {
 	done := make(chan error, 1)
@@ -119,8 +119,8 @@ func (k *Keeper) Reconcile(ctx context.Context) error {
 	return err
 }
 
-func (k *Keeper) makeRounds() {
-	for retry.Sleep(k.ctx, roundInterval) {
+func (k *Keeper) watchHealth() {
+	for retry.Sleep(k.ctx, healthInterval) {
 		var used int64
 		for _, s := range k.all() {
 			if cell := s.Cell(); cell != nil && s.Err() == nil {
@@ -153,20 +153,20 @@ func (k *Keeper) Close(ctx context.Context, keep bool) error {
 	k.stop()
 	k.calls.Wait()
 	sessions := k.all()
-	failures, turns := make([]error, len(sessions)), make(chan struct{}, 8)
+	failures, slots := make([]error, len(sessions)), make(chan struct{}, 8)
 	var destroys sync.WaitGroup
 	for i, s := range sessions {
-		s.cutNetwork()
+		s.disconnectNetwork()
 		cell := s.Cell()
 		switch {
 		case cell == nil:
 		case keep && s.Err() == nil:
 			cell.Detach()
 		default:
-			turns <- struct{}{}
+			slots <- struct{}{}
 			destroys.Go(func() {
 				failures[i] = cell.Destroy(ctx)
-				<-turns
+				<-slots
 			})
 		}
 	}

@@ -24,20 +24,21 @@ type Kept struct {
 	// life ends with the session, for a cause that is an *api.Error.
 	life    context.Context
 	endLife context.CancelCauseFunc
-	// noticed says that a sync is waiting to read the ledger.
-	noticed atomic.Bool
-	visits  chan struct{}
+	// syncPending says that a sync is waiting to read the ledger.
+	syncPending atomic.Bool
+	visits      chan struct{}
 	// visiting ends when calls under way must stop.
-	visiting  context.Context
-	cutVisits context.CancelFunc
+	visiting    context.Context
+	abortVisits context.CancelFunc
 
-	// turn has one slot. Its holder syncs, or starts a job, and guards what follows.
-	turn         chan struct{}
+	// lock has one slot, so that a wait for it can be given up. Its holder syncs, or starts
+	// a job, and may use the fields below.
+	lock         chan struct{}
 	thawed, gone bool
 	releaseImage func()
 	disconnect   func()
-	// halfMade is the cell of a start that failed.
-	halfMade runner.Session
+	// failedCell is the cell of a start that failed.
+	failedCell runner.Session
 
 	// mu keeps users from growing once life has ended.
 	mu    sync.Mutex
@@ -45,9 +46,9 @@ type Kept struct {
 }
 
 func newKept(k *Keeper, ref queue.Ref) *Kept {
-	s := &Kept{keeper: k, ref: ref, turn: make(chan struct{}, 1), visits: make(chan struct{}, maxVisits)}
+	s := &Kept{keeper: k, ref: ref, lock: make(chan struct{}, 1), visits: make(chan struct{}, maxVisits)}
 	s.life, s.endLife = context.WithCancelCause(context.Background())
-	s.visiting, s.cutVisits = context.WithCancel(k.ctx)
+	s.visiting, s.abortVisits = context.WithCancel(k.ctx)
 	return s
 }
 
@@ -100,22 +101,22 @@ func (k *Keeper) use(ctx context.Context, ref queue.Ref) (*Kept, error) {
 }
 
 // Visit returns a session for a call that starts no process. Its idle timeout
-// waits for done, and any other end calls cut, though never after done.
-func (k *Keeper) Visit(ctx context.Context, ref queue.Ref, cut func()) (_ *Kept, done func(), err error) {
+// waits for done, and any other end calls abort, though never after done.
+func (k *Keeper) Visit(ctx context.Context, ref queue.Ref, abort func()) (_ *Kept, done func(), err error) {
 	s, err := k.use(ctx, ref)
 	if err != nil {
 		return nil, nil, err
 	}
 	select {
 	case s.visits <- struct{}{}:
-		wasCut := make(chan struct{})
+		aborted := make(chan struct{})
 		stop := context.AfterFunc(s.visiting, func() {
-			defer close(wasCut)
-			cut()
+			defer close(aborted)
+			abort()
 		})
 		return s, sync.OnceFunc(func() {
 			if !stop() {
-				<-wasCut
+				<-aborted
 			}
 			<-s.visits
 			s.users.Done()
@@ -134,10 +135,14 @@ func (k *Keeper) Enter(ctx context.Context, ref queue.Ref) (_ *Kept, started, do
 		return nil, nil, nil, err
 	}
 	select {
-	case s.turn <- struct{}{}:
-		started = sync.OnceFunc(func() { <-s.turn })
-		if err = s.setPaused(ctx, false); err == nil {
-			return s, started, sync.OnceFunc(func() { started(); s.users.Done() }), nil
+	case s.lock <- struct{}{}:
+		started = sync.OnceFunc(func() { <-s.lock })
+		err = s.setPaused(ctx, false)
+		if err == nil {
+			return s, started, sync.OnceFunc(func() {
+				started()
+				s.users.Done()
+			}), nil
 		}
 		started()
 	case <-s.life.Done():
@@ -149,7 +154,7 @@ func (k *Keeper) Enter(ctx context.Context, ref queue.Ref) (_ *Kept, started, do
 	return nil, nil, nil, err
 }
 
-// setPaused is for the holder of the turn.
+// setPaused is for the holder of the lock.
 func (s *Kept) setPaused(ctx context.Context, paused bool) (err error) {
 	if paused {
 		s.thawed = false

@@ -23,9 +23,9 @@ const (
 	destroyTimeout  = time.Minute
 )
 
-// insist repeats a call to the ledger until it has a clear reply. A session that
+// askLedger repeats a call to the ledger until it has a clear reply. A session that
 // the ledger does not know is nil.
-func (s *Kept) insist(call func(context.Context, queue.Ref) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
+func (s *Kept) askLedger(call func(context.Context, queue.Ref) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
 	ctx := s.keeper.ctx
 	err = retry.While(ctx, queue.Passing, func() (err error) {
 		record, err = call(ctx, s.ref)
@@ -41,20 +41,21 @@ func (s *Kept) isOver(record *queue.SessionRecord) bool {
 	return record == nil || record.State().Final() || record.Worker != s.keeper.WorkerID
 }
 
-// sync reads the ledger only in its turn, so an older state never follows a newer.
+// sync makes the cell match the ledger. It reads the ledger only while it has the lock, so
+// an older state never follows a newer.
 func (s *Kept) sync() error {
 	k := s.keeper
-	if err := s.awaitTurn(); err != nil {
+	if err := s.acquireLock(); err != nil {
 		return err
 	}
-	defer func() { <-s.turn }()
-	s.noticed.Store(false)
+	defer func() { <-s.lock }()
+	s.syncPending.Store(false)
 	if s.gone {
 		return nil
 	}
-	record, err := s.insist(k.Ledger.SyncSession)
+	record, err := s.askLedger(k.Ledger.SyncSession)
 	if err == nil && !s.isOver(record) {
-		record, err = s.realize(record)
+		record, err = s.applyRecord(record)
 	}
 	if err != nil || !s.isOver(record) {
 		return err
@@ -63,26 +64,26 @@ func (s *Kept) sync() error {
 	return s.destroy(record != nil && record.Reason == api.ReasonIdle)
 }
 
-// awaitTurn meanwhile cuts short whatever holds the turn of a session that is over.
-func (s *Kept) awaitTurn() error {
+// acquireLock takes the lock. If the session ends meanwhile, it cuts short whoever has it.
+func (s *Kept) acquireLock() error {
 	for {
 		select {
-		case s.turn <- struct{}{}:
+		case s.lock <- struct{}{}:
 			return nil
 		case <-s.keeper.ctx.Done():
 			return s.keeper.ctx.Err()
 		case <-time.After(250 * time.Millisecond):
 		}
 		if s.Err() == nil {
-			if record, err := s.insist(s.keeper.Ledger.Session); err == nil && s.isOver(record) {
+			if record, err := s.askLedger(s.keeper.Ledger.Session); err == nil && s.isOver(record) {
 				s.end(record)
 			}
 		}
 	}
 }
 
-// realize makes the cell match a live session, and returns the session as it then stands.
-func (s *Kept) realize(record *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+// applyRecord makes the cell match a live session, and returns the session as it then stands.
+func (s *Kept) applyRecord(record *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
 	k := s.keeper
 	ctx, cancel := context.WithCancel(k.ctx)
 	defer cancel()
@@ -91,27 +92,30 @@ func (s *Kept) realize(record *queue.SessionRecord) (_ *queue.SessionRecord, err
 		if err := k.ctx.Err(); err != nil {
 			return nil, err
 		}
-		return s.insist(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
+		return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
 			return k.Ledger.EndSession(ctx, ref, reason, cause)
 		})
 	}
 	if s.Cell() == nil && !record.Starting {
 		return finish(api.ReasonSandboxLost, nil)
 	}
-	if err := s.furnish(ctx, record); err != nil && record.Starting {
+	err = s.provision(ctx, record)
+	if err != nil && record.Starting {
 		cause, known := errors.AsType[*api.Error](err)
 		if !known {
 			cause = api.NewError(api.CodeSandboxFailed, "worker %s has no sandbox for the session: %v", api.Quote(k.WorkerID), err)
 		}
 		k.Log.Warn("a session could not start", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", cause)
 		return finish(api.ReasonStartFailed, cause)
-	} else if s.disconnect == nil {
+	}
+	if s.disconnect == nil {
 		k.Log.Warn("lost a session with its network", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
 		return finish(api.ReasonSandboxLost, nil)
 	}
 	checking, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err = s.Cell().Check(checking); runner.Dead(err) || err != nil && checking.Err() != nil {
+	err = s.Cell().Check(checking)
+	if runner.Dead(err) || err != nil && checking.Err() != nil {
 		k.Log.Warn("lost a session", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
 		return finish(api.ReasonSandboxLost, nil)
 	}
@@ -121,13 +125,13 @@ func (s *Kept) realize(record *queue.SessionRecord) (_ *queue.SessionRecord, err
 	if err != nil || !record.Starting {
 		return record, err
 	}
-	return s.insist(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
+	return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
 		return k.Ledger.SessionReady(ctx, ref, s.Cell().Workdir())
 	})
 }
 
-// furnish gives the session its image, its cell and its network, if it lacks them.
-func (s *Kept) furnish(ctx context.Context, record *queue.SessionRecord) (err error) {
+// provision gives the session its image, its cell and its network, if it lacks them.
+func (s *Kept) provision(ctx context.Context, record *queue.SessionRecord) (err error) {
 	if s.releaseImage == nil {
 		s.releaseImage, err = s.keeper.HoldImage(ctx, record)
 	}
@@ -137,7 +141,7 @@ func (s *Kept) furnish(ctx context.Context, record *queue.SessionRecord) (err er
 		}
 		cell, err := s.keeper.Make(ctx, record)
 		if err != nil {
-			s.halfMade = cell
+			s.failedCell = cell
 			return err
 		}
 		s.cell.Store(&cell)
@@ -148,7 +152,7 @@ func (s *Kept) furnish(ctx context.Context, record *queue.SessionRecord) (err er
 	return err
 }
 
-func (s *Kept) cutNetwork() {
+func (s *Kept) disconnectNetwork() {
 	if s.disconnect != nil {
 		s.disconnect()
 	}
@@ -167,14 +171,15 @@ func (s *Kept) end(record *queue.SessionRecord) {
 	s.endLife(why)
 }
 
-// destroy tries until the keeper closes, which then tries once more.
-func (s *Kept) destroy(gently bool) error {
+// destroy waits for the session's users, and destroys its cell. It tries until the keeper
+// closes, which then tries once more. With finishTransfers, calls under way may complete.
+func (s *Kept) destroy(finishTransfers bool) error {
 	k := s.keeper
-	patience := usersTimeout
-	if gently {
-		patience = transferTimeout
+	timeout := usersTimeout
+	if finishTransfers {
+		timeout = transferTimeout
 	} else {
-		s.cutVisits()
+		s.abortVisits()
 	}
 	left := make(chan struct{})
 	k.calls.Go(func() {
@@ -184,12 +189,12 @@ func (s *Kept) destroy(gently bool) error {
 	select {
 	case <-left:
 	case <-k.ctx.Done():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
-	s.cutVisits()
-	s.cutNetwork()
-	if s.halfMade != nil {
-		s.cell.Store(new(s.halfMade))
+	s.abortVisits()
+	s.disconnectNetwork()
+	if s.failedCell != nil {
+		s.cell.Store(new(s.failedCell))
 	}
 	for cell := s.Cell(); cell != nil; {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(k.ctx), destroyTimeout)
@@ -203,7 +208,8 @@ func (s *Kept) destroy(gently bool) error {
 			return err
 		}
 	}
-	if s.gone = true; s.releaseImage != nil {
+	s.gone = true
+	if s.releaseImage != nil {
 		s.releaseImage()
 	}
 	k.mu.Lock()

@@ -40,7 +40,8 @@ func (r *RunCodeRequest) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 // language returns the name that t has for the request's language.
 func (r *RunCodeRequest) language(t *template.Template) (name string, offered bool) {
 	name = cmp.Or(r.Language, api.DefaultLanguage)
-	if _, offered = t.Languages[name]; !offered && name == "nodejs" {
+	_, offered = t.Languages[name]
+	if !offered && name == "nodejs" {
 		name = "javascript"
 		_, offered = t.Languages[name]
 	}
@@ -67,12 +68,14 @@ func (r *RunCodeRequest) job(t *template.Template) (*api.JobRequest, *api.Error)
 	// The protocol has no limit on output, and so no way to ask for more.
 	job.Limits.OutputBytes = t.MaxLimits.OutputBytes
 	var refusal *api.Error
-	if job.Limits.TimeoutS, refusal = timeout("run_timeout", r.RunTimeout, t); refusal != nil {
+	job.Limits.TimeoutS, refusal = timeout("run_timeout", r.RunTimeout, t)
+	if refusal != nil {
 		return nil, refusal
 	}
 	if len(t.Languages[job.Language].Build) > 0 {
 		job.BuildLimits.OutputBytes = t.MaxLimits.OutputBytes
-		if job.BuildLimits.TimeoutS, refusal = timeout("compile_timeout", r.CompileTimeout, t); refusal != nil {
+		job.BuildLimits.TimeoutS, refusal = timeout("compile_timeout", r.CompileTimeout, t)
+		if refusal != nil {
 			return nil, refusal
 		}
 	}

@@ -75,7 +75,7 @@ func TestOutputWaitsForASlowViewerButOnlyOnceForAStuckOne(t *testing.T) {
 			s.close()
 		}()
 		began := time.Now()
-		if first, size := watch(t, s, slow, time.Millisecond); first != 0 || size != total || time.Since(began) > patience+time.Second {
+		if first, size := watch(t, s, slow, time.Millisecond); first != 0 || size != total || time.Since(began) > viewerTimeout+time.Second {
 			t.Errorf("the slow viewer got %d bytes from %d, in %s", size, first, time.Since(began))
 		}
 		late, _ := s.attach(0)

@@ -14,9 +14,9 @@ const (
 	// backlogBytes is how much of a terminal's latest output a client can ask for.
 	backlogBytes = 256 << 10
 	pieceBytes   = 32 << 10
-	// patience is how long output waits for a viewer. After that the viewer
+	// viewerTimeout is how long output waits for a viewer. After that the viewer
 	// misses some, and nothing waits for it until it has caught up.
-	patience = 2 * time.Second
+	viewerTimeout = 2 * time.Second
 )
 
 // screen hands a terminal's output to any number of viewers.
@@ -70,7 +70,7 @@ func (s *screen) awaitViewers(offset int64) {
 		if v.late || v.offset >= offset {
 			continue
 		}
-		timer := time.AfterFunc(patience, func() { s.change(func() { v.late = true }) })
+		timer := time.AfterFunc(viewerTimeout, func() { s.change(func() { v.late = true }) })
 		for s.viewers[v] && !v.late && v.offset < offset {
 			s.changed.Wait()
 		}
@@ -101,7 +101,8 @@ func (s *screen) next(ctx context.Context, v *viewer) (data []byte, offset int64
 		data = bytes.Clone(data[:min(len(data), pieceBytes)])
 		v.offset = offset + int64(len(data))
 	})
-	if err = ctx.Err(); err == nil && len(data) == 0 {
+	err = ctx.Err()
+	if err == nil && len(data) == 0 {
 		err = io.EOF
 	}
 	return data, offset, err

@@ -18,14 +18,14 @@ import (
 type stdin struct {
 	chunks chan []byte
 	rest   []byte
-	// turn keeps the bodies of two calls apart.
-	turn  chan struct{}
-	open  context.Context
-	close context.CancelFunc
+	// feeding has one slot, which keeps the bodies of two calls apart.
+	feeding chan struct{}
+	open    context.Context
+	close   context.CancelFunc
 }
 
 func newStdin(life context.Context) *stdin {
-	s := &stdin{chunks: make(chan []byte), turn: make(chan struct{}, 1)}
+	s := &stdin{chunks: make(chan []byte), feeding: make(chan struct{}, 1)}
 	s.open, s.close = context.WithCancel(life)
 	return s
 }
@@ -76,7 +76,8 @@ func (s *stdin) feed(ctx context.Context, source io.Reader) (fed int64, err erro
 func (j *Job) serveStdin(w http.ResponseWriter, r *workerrpc.Request) (err error) {
 	var fed api.Fed
 	if text := r.URL.Query().Get("close"); text != "" {
-		if fed.Closed, err = strconv.ParseBool(text); err != nil {
+		fed.Closed, err = strconv.ParseBool(text)
+		if err != nil {
 			return api.Invalid("close", "is %s", api.Quote(text)).Suggest("Use true or false.")
 		}
 	}
@@ -89,8 +90,8 @@ func (j *Job) serveStdin(w http.ResponseWriter, r *workerrpc.Request) (err error
 		return api.Invalid("close", "is set, but the job has a terminal").Suggest("Send Ctrl-D, the byte 4, instead.")
 	}
 	select {
-	case j.stdin.turn <- struct{}{}:
-		defer func() { <-j.stdin.turn }()
+	case j.stdin.feeding <- struct{}{}:
+		defer func() { <-j.stdin.feeding }()
 	case <-r.Context().Done():
 		return r.Context().Err()
 	}

@@ -78,7 +78,8 @@ func toPort(ctx context.Context, socket *websocket.Conn, conn runner.Port) (refu
 		}
 		for err == nil {
 			var n int
-			if n, err = message.Read(buffer); n > 0 {
+			n, err = message.Read(buffer)
+			if n > 0 {
 				if _, err := conn.Write(buffer[:n]); err != nil {
 					return true
 				}

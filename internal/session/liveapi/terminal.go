@@ -29,7 +29,8 @@ func (j *Job) serveTerminal(w http.ResponseWriter, r *workerrpc.Request) (err er
 	}
 	var offset int64
 	if text := r.URL.Query().Get("offset"); text != "" {
-		if offset, err = strconv.ParseInt(text, 10, 64); err != nil || offset < 0 {
+		offset, err = strconv.ParseInt(text, 10, 64)
+		if err != nil || offset < 0 {
 			return api.Invalid("offset", "is %s", api.Quote(text)).Suggest("Give the count of bytes that you have, or leave it out.")
 		}
 	}
@@ -99,7 +100,7 @@ func (j *Job) takeInput(ctx context.Context, socket *websocket.Conn) {
 			return
 		}
 		if kind == websocket.MessageBinary {
-			if _, err = j.stdin.feed(ctx, message); err != nil {
+			if _, err := j.stdin.feed(ctx, message); err != nil {
 				_, _ = io.Copy(io.Discard, message)
 			}
 			continue
