@@ -34,7 +34,9 @@ demo: setup build
 test: test-go test-python test-mcp
 
 # Tests build and run programs that Go's test cache cannot see, hence -count=1.
+# The images come first, because compressing one under the race detector takes minutes.
 test-go: setup-tests
+	go run ./test/image default polyglot
 	go test -race -count=1 $(TEST_FLAGS) $(PACKAGES)
 
 test-python: setup-tests build python-tools

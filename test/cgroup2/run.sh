@@ -32,7 +32,7 @@ cp -a "$system" "$root"
 mkdir -p "$root"/{dev,proc,run,sys,tmp,var/tmp,programs,cache/images}
 ln -s bash "$root/bin/sh"
 cp test/cgroup2/init.sh "$root/init"
-cp "$(go run ./test/cgroup2/image)" "$root/cache/images/"
+cp "$(go run ./test/image default)" "$root/cache/images/"
 go build -o "$root/programs/" ./cmd/sandq ./cmd/sandq-guest ./internal/testenv/probe
 while (($#)); do
 	mkdir -p "$root/tests/$1"

@@ -60,7 +60,7 @@ func unpack(name string) (root string, err error) {
 	if err != nil {
 		return "", err
 	}
-	files, err := layers[0].Uncompressed() // a built image has one layer
+	files, err := layers[0].Compressed() // a built image has one layer
 	if err != nil {
 		return "", err
 	}
@@ -69,7 +69,7 @@ func unpack(name string) (root string, err error) {
 	if err := os.Mkdir(root, 0o755); err != nil {
 		return "", err
 	}
-	tar := exec.Command("tar", "--extract", "--numeric-owner", "--directory", root)
+	tar := exec.Command("tar", "--extract", "--gzip", "--numeric-owner", "--directory", root)
 	tar.Stdin = files
 	if output, err := tar.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("tar: %w: %s", err, output)
