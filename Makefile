@@ -1,7 +1,7 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
 PYTHON_TOOLS := .tools/python
-PYTHON_SOURCES := examples/humaneval/score.py internal/runner/machine/interpreter.py internal/guest/python
+PYTHON_SOURCES := examples/humaneval/score.py internal/runner/guestsession/interpreter.py internal/guest/warm/python
 
 # Several packages start real servers and sandboxes, so few run at once.
 TEST_FLAGS ?= -p 2 -timeout 12m

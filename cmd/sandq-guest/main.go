@@ -8,7 +8,8 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/sandq/sandq/internal/guest"
+	"github.com/sandq/sandq/internal/guest/cell"
+	"github.com/sandq/sandq/internal/guest/direct"
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/version"
 )
@@ -20,7 +21,7 @@ func init() { runtime.LockOSThread() }
 func main() {
 	wire.ApplyRlimits()
 	if args := os.Args[1:]; len(args) == 2 && (args[0] == wire.ModeProcess || os.Getpid() == 1) {
-		fmt.Fprintln(os.Stderr, "sandq-guest:", guest.ServePlain(args[0], args[1]))
+		fmt.Fprintln(os.Stderr, "sandq-guest:", direct.Serve(args[0], args[1]))
 		os.Exit(1)
 	}
 	if len(os.Args) == 2 && os.Args[1] == "--version" {
@@ -31,6 +32,6 @@ func main() {
 		fmt.Fprintln(os.Stderr, "sandq-guest runs only inside a sandbox. Keep it beside the worker, which starts it.")
 		os.Exit(2)
 	}
-	fmt.Fprintln(os.Stderr, "sandq-guest:", guest.Serve())
+	fmt.Fprintln(os.Stderr, "sandq-guest:", cell.Serve())
 	os.Exit(1)
 }

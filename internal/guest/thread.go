@@ -12,20 +12,22 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
-// cellThread is the one thread that enters cells. It runs tasks one at a time.
-type cellThread struct {
+// CellThread is the one thread that enters cells and starts processes. Namespaces and the root folder
+// belong to a thread, so all work that needs a cell's goes here. It runs tasks one at a time.
+type CellThread struct {
 	tasks chan func()
-	// waiting counts the tasks that are on their way, and bell is an eventfd that each rings.
+	// waiting counts the tasks that are on their way. Each also writes to wakeup, an eventfd.
 	waiting atomic.Int32
-	bell    int
+	wakeup  int
 }
 
-func startCellThread() (*cellThread, error) {
-	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+// StartCellThread starts the thread, which lasts as long as the process.
+func StartCellThread() (*CellThread, error) {
+	wakeup, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("make an eventfd: %w", err)
 	}
-	t := &cellThread{tasks: make(chan func()), bell: bell}
+	t := &CellThread{tasks: make(chan func()), wakeup: wakeup}
 	go func() {
 		runtime.LockOSThread()
 		for task := range t.tasks {
@@ -36,23 +38,24 @@ func startCellThread() (*cellThread, error) {
 	return t, nil
 }
 
-// post returns once the task has begun.
-func (t *cellThread) post(task func()) {
+// Post returns once the task has begun.
+func (t *CellThread) Post(task func()) {
 	t.waiting.Add(1)
-	_, _ = unix.Write(t.bell, []byte{1, 7: 0}) // it fails only if it has been rung already
+	_, _ = unix.Write(t.wakeup, []byte{1, 7: 0}) // fails only if a wakeup is pending already
 	t.tasks <- task
 }
 
-func (t *cellThread) onCellThread(task func() error) error {
+// Do returns once the task has ended.
+func (t *CellThread) Do(task func() error) error {
 	done := make(chan error, 1)
-	t.post(func() { done <- task() })
+	t.Post(func() { done <- task() })
 	return <-done
 }
 
-// awaitRequest is for a task. It also returns as soon as another task waits, or
-// a process has died, unless that is 0.
-func (t *cellThread) awaitRequest(conn *wire.Conn, pid int) (asked, died bool) {
-	others := []unix.PollFd{{Fd: int32(t.bell), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
+// AwaitRequest lets a task wait for a connection's next request. It returns without one as soon as
+// another task needs the thread, or the process pid has died. A pid of 0 means no process.
+func (t *CellThread) AwaitRequest(conn *wire.Conn, pid int) (arrived, died bool) {
+	others := []unix.PollFd{{Fd: int32(t.wakeup), Events: unix.POLLIN}, {Fd: -1, Events: unix.POLLIN}}
 	if pid != 0 {
 		if process, err := unix.PidfdOpen(pid, 0); err == nil {
 			defer wire.CloseAll(process)
@@ -60,10 +63,13 @@ func (t *cellThread) awaitRequest(conn *wire.Conn, pid int) (asked, died bool) {
 		}
 	}
 	for t.waiting.Load() == 0 {
-		if asked = conn.Await(others); asked || others[1].Revents != 0 {
-			return asked, !asked
+		if conn.Await(others) {
+			return true, false
 		}
-		_, _ = unix.Read(t.bell, make([]byte, 8))
+		if others[1].Revents != 0 {
+			return false, true
+		}
+		_, _ = unix.Read(t.wakeup, make([]byte, 8))
 	}
 	return false, false
 }

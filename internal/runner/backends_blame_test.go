@@ -39,7 +39,8 @@ func testCPUTimeAfterUlimit(t *testing.T, b *backend) {
 	limits, s := api.Limits{CPUTimeS: 0.2, TimeoutS: 30}, b.session(t)
 	check := func(res result) {
 		t.Helper()
-		if res.ended(t, api.StatusTimedOut, 137); res.CPU < api.Seconds(limits.CPUTimeS) || res.Wall >= api.Seconds(limits.TimeoutS) {
+		res.ended(t, api.StatusTimedOut, 137)
+		if res.CPU < api.Seconds(limits.CPUTimeS) || res.Wall >= api.Seconds(limits.TimeoutS) {
 			t.Fatal(res)
 		}
 	}

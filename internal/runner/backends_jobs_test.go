@@ -7,8 +7,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,7 +48,8 @@ func testStreamsAndFiles(t *testing.T, b *backend) {
 	j.Env, j.Program = map[string]string{"K": "v"}, new(inputFile("tool", 0o644, "exec ./tool $0"))
 	j.Command = func(program string) []string { return []string{"sh", program} }
 	res := b.run(t, j)
-	if res.printed(t, string(data)); res.stderr != "v tool_1\n" || res.Wall <= 0 || res.PeakMemory <= 0 {
+	res.printed(t, string(data))
+	if res.stderr != "v tool_1\n" || res.Wall <= 0 || res.PeakMemory <= 0 {
 		t.Fatal(res)
 	}
 	found, err := b.shared.Files().Match(t.Context(), "out/**", 10)
@@ -64,28 +67,54 @@ func testVerdicts(t *testing.T, b *backend) {
 	}
 }
 
-// ticking leaves a process that has left its session and its parent, and never stops writing.
-const ticking = `(setsid bash -c 'while :; do echo >>ticks; sleep 0.01; done' &); until [ -s ticks ]; do sleep 0.01; done; `
+// ticking leaves a process that has left its session and its parent, and never stops writing. The file
+// "ticker" has its id.
+const ticking = `(setsid bash -c 'echo $$ >ticker; while :; do echo >>ticks; sleep 0.01; done' &); until [ -s ticks ]; do sleep 0.01; done; `
 
-// wantStill checks that no process of ticking is left.
-func wantStill(t *testing.T, files runner.Files) {
+// tickerExists reports whether the process of ticking is in the shared sandbox.
+func (b *backend) tickerExists(t *testing.T) bool {
 	t.Helper()
-	before := readFile(t, files, "ticks")
-	if time.Sleep(200 * time.Millisecond); readFile(t, files, "ticks") != before {
+	if b.runtime == api.RuntimeGVisor { // whose processes the host cannot see
+		files := b.shared.Files()
+		_, err := files.Stat(t.Context(), "/proc/"+strings.TrimSpace(readFile(t, files, "ticker"))+"/cmdline", false)
+		return err == nil
+	}
+	return slices.ContainsFunc(b.processes(t, b.shared.ID()), func(pid int) bool {
+		command, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
+		return bytes.HasPrefix(command, []byte("bash\x00-c\x00echo $$ >ticker"))
+	})
+}
+
+func (b *backend) wantNoTicker(t *testing.T) {
+	t.Helper()
+	if b.tickerExists(t) {
 		t.Fatal("a process of the job still runs")
 	}
 }
 
+// awaitGate returns once a cell's job has its process, and that waits at the start gate.
+func awaitGate(t *testing.T, s runner.Sandbox) {
+	t.Helper()
+	testenv.Eventually(t, "the job's process waits at the gate", func() bool {
+		return slices.ContainsFunc(members(t, mainConfig, s, "job"), func(pid string) bool {
+			call, _ := os.ReadFile("/proc/" + pid + "/syscall")
+			return bytes.HasPrefix(call, fmt.Appendf(nil, "%d 0x3 ", syscall.SYS_READ))
+		})
+	})
+}
+
 func testStops(t *testing.T, b *backend) {
 	b.run(t, shell(ticking+"echo up")).printed(t, "up\n")
-	wantStill(t, b.shared.Files())
+	b.wantNoTicker(t)
 
 	res := b.run(t, shell("trap '' TERM; sleep 777").limit(api.Limits{TimeoutS: 0.3}))
-	if res.ended(t, api.StatusTimedOut, 137); res.Wall < 300*time.Millisecond {
+	res.ended(t, api.StatusTimedOut, 137)
+	if res.Wall < 300*time.Millisecond {
 		t.Fatal(res)
 	}
 	res = b.run(t, shell("echo so far; (while :; do :; done &); sleep 777").limit(api.Limits{CPUTimeS: 0.5}))
-	if res.ended(t, api.StatusTimedOut, 137); res.stdout != "so far\n" || res.CPU < 500*time.Millisecond || res.Wall >= 2*time.Minute {
+	res.ended(t, api.StatusTimedOut, 137)
+	if res.stdout != "so far\n" || res.CPU < 500*time.Millisecond || res.Wall >= 2*time.Minute {
 		t.Fatal(res)
 	}
 
@@ -93,11 +122,14 @@ func testStops(t *testing.T, b *backend) {
 	defer cancel()
 	r := launch(ctx, t, b.fresh(t), shell(ticking+"echo up; sleep 777"))
 	r.await(t, "up\n")
+	if !b.tickerExists(t) {
+		t.Fatal("the test cannot see a process that runs")
+	}
 	cancel()
 	res, err := r.wait()
 	testenv.Must(t, err)
 	res.ended(t, api.StatusCanceled, 137)
-	wantStill(t, b.shared.Files())
+	b.wantNoTicker(t)
 }
 
 func testPermit(t *testing.T, b *backend) {
@@ -105,11 +137,14 @@ func testPermit(t *testing.T, b *backend) {
 	testenv.Must(t, s.Stage(t.Context(), &shell("echo ran; touch ran").Job))
 	var output bytes.Buffer
 	_, err := s.Run(t.Context(), runner.Streams{Stdout: &output, Permit: func() error {
-		time.Sleep(300 * time.Millisecond)
+		if b.runtime == "" { // the others make no process before the permit
+			awaitGate(t, s)
+		}
 		return refusal
 	}})
 	_, missing := s.Files().Stat(t.Context(), "ran", false)
-	if wantCode(t, missing, api.CodeFileNotFound); !errors.Is(err, refusal) || output.Len() > 0 {
+	wantCode(t, missing, api.CodeFileNotFound)
+	if !errors.Is(err, refusal) || output.Len() > 0 {
 		t.Fatalf("got %v and the output %q", err, output.String())
 	}
 	if _, err := s.Run(t.Context(), runner.Streams{Stdout: io.Discard}); err == nil || s.Check(t.Context()) == nil {
@@ -188,7 +223,8 @@ print(os.uname().release)`))
 	}
 	b.run(t, shell("[ -O . -a -O in ] && touch /etc/x").file("in", 0o600, "").as("1234")).ended(t, api.StatusFailed, 1).complained(t, "Permission denied")
 	_, err := b.shared.Files().Write(t.Context(), "/etc/x", nil, strings.NewReader(""))
-	if wantCode(t, err, api.CodePermissionDenied); readFile(t, b.shared.Files(), "in") != "" {
+	wantCode(t, err, api.CodePermissionDenied)
+	if readFile(t, b.shared.Files(), "in") != "" {
 		t.Fatal("the input has changed")
 	}
 	refused(t, b.fresh(t), command("true").file("/dev/shm/x", 0o644, ""), api.CodeFileNotWritten, "/dev")
@@ -201,11 +237,13 @@ func testMemoryLimit(t *testing.T, b *backend) {
 		t.Fatal(res)
 	}
 	res = step(t, b.shared, python("print(len(b'x' * (48 << 20)))").limit(small))
-	if res.printed(t, "50331648\n"); res.PeakMemory < 48<<20 || res.PeakMemory > 96<<20 {
+	res.printed(t, "50331648\n")
+	if res.PeakMemory < 48<<20 || res.PeakMemory > 96<<20 {
 		t.Fatal(res)
 	}
 	// No kill frees this, so it can come to the end of the whole sandbox.
-	if res = b.run(t, shell("for i in 1 2 3 4; do cat /dev/zero >/dev/shm/$i & done; wait").limit(small)); res.Status != api.StatusOutOfMemory {
+	res = b.run(t, shell("for i in 1 2 3 4; do cat /dev/zero >/dev/shm/$i & done; wait").limit(small))
+	if res.Status != api.StatusOutOfMemory {
 		t.Fatal(res)
 	}
 }
@@ -220,7 +258,8 @@ try:
 except BlockingIOError:
     print(count)`).limit(api.Limits{PIDs: 10}).as("1234"))
 	// gVisor may go on counting the first process as root's.
-	if res.ended(t, api.StatusSucceeded, 0); res.stdout != "10\n" && (res.stdout != "11\n" || b.runtime != api.RuntimeGVisor) {
+	res.ended(t, api.StatusSucceeded, 0)
+	if res.stdout != "10\n" && (res.stdout != "11\n" || b.runtime != api.RuntimeGVisor) {
 		t.Fatal(res)
 	}
 }
@@ -247,4 +286,8 @@ func testForkLoopInASession(t *testing.T, b *backend) {
 
 func testDiskLimit(t *testing.T, b *backend) {
 	b.run(t, shell("head -c 64M /dev/zero >/tmp/x").limit(api.Limits{DiskMB: 16})).ended(t, api.StatusFailed, 1).complained(t, "No space left")
+}
+
+func testOrdinaryUserHasNoCapabilities(t *testing.T, b *backend) {
+	b.run(t, command("grep", "-E", "^Cap(Prm|Eff)", "/proc/self/status").as("1234")).printed(t, "CapPrm:\t0000000000000000\nCapEff:\t0000000000000000\n")
 }

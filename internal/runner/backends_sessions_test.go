@@ -85,7 +85,7 @@ func testSessionJobs(t *testing.T, b *backend) {
 	r.await(t, "up\n")
 	cancel()
 	r.result(t).ended(t, api.StatusCanceled, 137)
-	wantStill(t, s.Files())
+	within(t, s, shell("while kill -0 $(cat ticker) 2>/dev/null; do sleep 0.01; done")).printed(t, "")
 	wantTicking(t, s.Files(), "first/ticks")
 
 	within(t, s, shell("while :; do :; done").limit(api.Limits{CPUTimeS: 0.2})).ended(t, api.StatusTimedOut, 137)
@@ -131,7 +131,8 @@ func testSessionPython(t *testing.T, b *backend) {
 	defer cancel()
 	r, _ := begin(ctx, t, s, evaluate("doomed = subprocess.Popen(['sleep', '777'])\nprint('up')\nwhile True: pass"))
 	r.await(t, "up\n")
-	if cancel(); r.result(t).Status != api.StatusCanceled {
+	cancel()
+	if r.result(t).Status != api.StatusCanceled {
 		t.Fatal(r.result(t))
 	}
 	res := within(t, s, evaluate("x + 1, kept.poll(), doomed.wait()"))
@@ -149,7 +150,8 @@ func testSessionTerminal(t *testing.T, b *backend) {
 	testenv.Must(t, process.Resize(t.Context(), api.Terminal{Rows: 30, Cols: 100}))
 	_, _ = io.WriteString(typist, "hello\n")
 	r.await(t, "30 100\r\ngot hello\r\n")
-	if _, _ = io.WriteString(typist, "\x03"); b.runtime == api.RuntimeGVisor { // Debian's has no keys that signal
+	_, _ = io.WriteString(typist, "\x03")
+	if b.runtime == api.RuntimeGVisor { // Debian's has no keys that signal
 		testenv.Must(t, process.Signal(t.Context(), syscall.SIGINT))
 	}
 	r.result(t).ended(t, api.StatusFailed, 130)
@@ -177,10 +179,14 @@ peer.sendall(peer.makefile("rb").read().upper())`))
 }
 
 func testSessionPause(t *testing.T, b *backend) {
-	s := b.session(t)
+	s, control := b.session(t), b.session(t)
 	within(t, s, shell(ticking)).printed(t, "")
 	testenv.Must(t, s.Freeze(t.Context()))
-	wantStill(t, s.Files())
+	before := readFile(t, s.Files(), "ticks")
+	within(t, control, shell(ticking+"until [ $(wc -l <ticks) -gt 10 ]; do sleep 0.01; done")).printed(t, "")
+	if readFile(t, s.Files(), "ticks") != before {
+		t.Fatal("a frozen session went on, like one that was not frozen")
+	}
 	testenv.Must(t, s.Thaw(t.Context()))
 	wantTicking(t, s.Files(), "ticks")
 }
@@ -197,7 +203,8 @@ func testRestart(t *testing.T, b *backend) {
 	own.cfg.WorkerID = api.NewID()
 	own.cfg.Dir += "-" + own.cfg.WorkerID
 	reader := "cat"
-	if own.open(t); !own.cfg.Process {
+	own.open(t)
+	if !own.cfg.Process {
 		reader, own.image = "probe", loadImage(t, own.runner, archiveSource(testenv.DockerTarball(t, probeImage(t))))
 	}
 	stray := own.start(t)

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/guest/herd"
+	"github.com/sandq/sandq/internal/guest/proctag"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/testenv"
@@ -25,7 +25,7 @@ const unprivilegedVariable = "SANDQ_TEST_UNPRIVILEGED"
 
 const (
 	nobody = 65534
-	// runcShim is given by name, so it gets a plain guest, as any runtime that sandq does not know.
+	// runcShim is given by name, so it gets a direct guest, as any runtime that sandq does not know.
 	runcShim = "io.containerd.runc.v2"
 )
 
@@ -62,6 +62,7 @@ var suite, confined = map[string]func(*testing.T, *backend){
 	"renames in later steps":  testFoldersCanBeRenamedInLaterSteps,
 }, map[string]func(*testing.T, *backend){
 	"isolation":               testIsolation,
+	"a user's capabilities":   testOrdinaryUserHasNoCapabilities,
 	"memory":                  testMemoryLimit,
 	"processes":               testProcessLimit,
 	"disk":                    testDiskLimit,
@@ -172,13 +173,13 @@ func (b *backend) run(t *testing.T, j *job) result {
 func (b *backend) processes(t *testing.T, id string) (pids []int) {
 	t.Helper()
 	if b.cfg.Process {
-		proc, err := herd.Open()
+		proc, err := proctag.Open()
 		testenv.Must(t, err)
 		defer proc.Close()
 		all, err := proc.List()
 		testenv.Must(t, err)
 		for _, p := range all {
-			if p.Brand.Sandbox() == herd.Of(id) && !p.Ended {
+			if p.Tag.Sandbox() == proctag.ForSandbox(id) && !p.Ended {
 				pids = append(pids, p.PID)
 			}
 		}
@@ -211,7 +212,7 @@ func TestMissingRuntimeIsNeverReplaced(t *testing.T) {
 	}
 }
 
-func TestRuntimeThatIsAProgramGetsThePlainGuest(t *testing.T) {
+func TestRuntimeThatIsAProgramGetsTheDirectGuest(t *testing.T) {
 	runc, err := exec.LookPath("runc")
 	testenv.Must(t, err)
 	wrapper := filepath.Join(t.TempDir(), "wrapper")

@@ -58,6 +58,10 @@ type Files interface {
 	Layer(ctx context.Context, w io.Writer) error
 }
 
+// ZstdWindow is the window with which snapshots and layers are compressed. It bounds the memory that
+// packing or unpacking one takes.
+const ZstdWindow = 2 << 20
+
 // Part is the part of a file that a read returns.
 type Part struct {
 	File           api.FileInfo

@@ -48,7 +48,8 @@ python3 -B -c 'import os; print(os.getxattr("old", "user.k"), os.stat("sparse").
 	for range 2 {
 		testenv.Must(t, s.Files().Restore(t.Context(), bytes.NewReader(layer)))
 		var got string
-		if got, layer = snapshotAfter(t, s, shell(show)); got != want {
+		got, layer = snapshotAfter(t, s, shell(show))
+		if got != want {
 			t.Fatalf("want:\n%s\ngot:\n%s", want, got)
 		}
 	}

@@ -104,7 +104,8 @@ func TestImagesSettingsAreHonouredUnlessTheJobHasItsOwn(t *testing.T) {
 	j := command("probe", "cwd", "user", "$HOME", "$COLOUR", "/srv/app/private").as("7:8")
 	j.Workdir, j.Env = "/elsewhere", map[string]string{"COLOUR": "", "HOME": "/mine"}
 	res := runIn(t, s, j).ended(t, api.StatusFailed, 1)
-	if res.complained(t, "permission denied"); res.stdout != "/elsewhere\n7:8 [8]\n/mine\n\n" {
+	res.complained(t, "permission denied")
+	if res.stdout != "/elsewhere\n7:8 [8]\n/mine\n\n" {
 		t.Fatal(res)
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 func TestTimeoutEndsEveryProcess(t *testing.T) {
 	res := runAndCheckGone(t, shell("setsid sleep 777 & trap '' TERM; while :; do :; done").limit(api.Limits{TimeoutS: 0.3}))
-	if res.ended(t, api.StatusTimedOut, 137); res.Signal != 9 || res.Wall < 300*time.Millisecond {
+	res.ended(t, api.StatusTimedOut, 137)
+	if res.Signal != 9 || res.Wall < 300*time.Millisecond {
 		t.Fatal(res)
 	}
 }
@@ -21,18 +22,21 @@ func TestTimeoutEndsEveryProcess(t *testing.T) {
 func TestTimeoutKeepsWhatPythonPrinted(t *testing.T) {
 	// The CPU limit, unlike the clock, cannot pass before a slow machine has printed.
 	res := run(t, python("print('so far')\nwhile True: pass").limit(api.Limits{CPUTimeS: 0.5}))
-	if res.ended(t, api.StatusTimedOut, 137); res.stdout != "so far\n" {
+	res.ended(t, api.StatusTimedOut, 137)
+	if res.stdout != "so far\n" {
 		t.Fatal(res)
 	}
 }
 
 func TestCPUTimeIsSummedOverProcessesAndIgnoresSleep(t *testing.T) {
 	res := run(t, shell("spin() { while :; do :; done; }; (spin &); (spin &); sleep 777").limit(api.Limits{CPUTimeS: 0.3}))
-	if res.ended(t, api.StatusTimedOut, 137); res.CPU < 300*time.Millisecond || res.Wall >= 2*time.Minute {
+	res.ended(t, api.StatusTimedOut, 137)
+	if res.CPU < 300*time.Millisecond || res.Wall >= 2*time.Minute {
 		t.Fatal(res)
 	}
 	res = run(t, command("sleep", "0.4").limit(api.Limits{CPUTimeS: 0.3}))
-	if res.printed(t, ""); res.Wall < 400*time.Millisecond {
+	res.printed(t, "")
+	if res.Wall < 400*time.Millisecond {
 		t.Fatal(res)
 	}
 }
@@ -42,7 +46,8 @@ func TestCPUsBoundTheShareOfWallTime(t *testing.T) {
 	for range 2 { // killing the first job lifts the limit, and the second must get it back
 		res := run(t, shell("spin() { while :; do :; done; }; spin & spin").limit(api.Limits{CPUs: cpus, CPUTimeS: 0.25}))
 		// A slow machine only lowers the share. The periods at both ends count in full, and its death has no limit.
-		if res.ended(t, api.StatusTimedOut, 137); res.CPU.Seconds() > cpus*(res.Wall+6*period).Seconds() {
+		res.ended(t, api.StatusTimedOut, 137)
+		if res.CPU.Seconds() > cpus*(res.Wall+6*period).Seconds() {
 			t.Fatal(res)
 		}
 	}

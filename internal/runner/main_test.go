@@ -49,7 +49,8 @@ func TestMain(m *testing.M) {
 	} else {
 		err = withContainerd(func() error { return withRunner(func() { code = m.Run() }) })
 	}
-	if err = errors.Join(err, goleak.Find()); err != nil {
+	err = errors.Join(err, goleak.Find())
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
@@ -57,7 +58,8 @@ func TestMain(m *testing.M) {
 }
 
 func withContainerd(use func() error) (err error) {
-	if testDir, err = os.MkdirTemp("/var/tmp", "sandq-runner-test"); err != nil {
+	testDir, err = os.MkdirTemp("/var/tmp", "sandq-runner-test")
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(testDir)) }()
@@ -65,7 +67,8 @@ func withContainerd(use func() error) (err error) {
 		return err
 	}
 	daemon = devstack.Containerd{Dir: filepath.Join(testDir, "containerd")}
-	if daemonProc, err = daemon.Start(context.Background()); err != nil {
+	daemonProc, err = daemon.Start(context.Background())
+	if err != nil {
 		return err
 	}
 	err = use()
@@ -80,10 +83,12 @@ func withRunner(use func()) (err error) {
 		return err
 	}
 	mainConfig = newConfig()
-	if mainRunner, err = machine.Open(ctx, mainConfig); err != nil {
+	mainRunner, err = machine.Open(ctx, mainConfig)
+	if err != nil {
 		return err
 	}
-	if defaultImage, err = mainRunner.LoadImage(ctx, archiveSource(tarball)); err == nil {
+	defaultImage, err = mainRunner.LoadImage(ctx, archiveSource(tarball))
+	if err == nil {
 		use()
 	}
 	if pooled != nil {

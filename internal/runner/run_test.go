@@ -69,7 +69,8 @@ func TestOutputIsByteExact(t *testing.T) {
 
 func TestStreamsStayApartAndOpenByNameForAnyUser(t *testing.T) {
 	res := run(t, shell("cat /dev/stdin >/dev/stdout; echo two >/dev/stderr").feed("one").as("1234"))
-	if res.printed(t, "one"); res.stderr != "two\n" {
+	res.printed(t, "one")
+	if res.stderr != "two\n" {
 		t.Fatal(res)
 	}
 }
@@ -102,7 +103,8 @@ func (w *slowWriter) Write(p []byte) (int, error) {
 
 func TestSlowReaderGetsAllOutputBeforeTheResult(t *testing.T) {
 	var w slowWriter
-	if runTo(t, command("seq", "200000"), &w); w.written != 1_288_895 {
+	runTo(t, command("seq", "200000"), &w)
+	if w.written != 1_288_895 {
 		t.Fatalf("got %d bytes", w.written)
 	}
 }
@@ -224,11 +226,13 @@ func TestStagedJobRunsOnlyOnce(t *testing.T) {
 func TestNothingOfAJobRunsBeforeItsPermit(t *testing.T) {
 	refused := errors.New("another worker has it")
 	s := sharedSandbox(t)
-	for _, j := range []*job{shell("echo ran; touch ran"), command("no-such-tool")} {
+	for j, hasProcess := range map[*job]bool{shell("echo ran; touch ran"): true, command("no-such-tool"): false} {
 		testenv.Must(t, s.Stage(t.Context(), &j.Job))
 		var output bytes.Buffer
 		_, err := s.Run(t.Context(), runner.Streams{Stdout: &output, Permit: func() error {
-			time.Sleep(200 * time.Millisecond) // far longer than the job would take
+			if hasProcess {
+				awaitGate(t, s)
+			}
 			return refused
 		}})
 		_, missing := s.Files().ReadFile(t.Context(), "ran", 1, io.Discard)

@@ -17,6 +17,8 @@ import (
 const (
 	// GuestName is the file name of the program that runs inside each sandbox.
 	GuestName = "sandq-guest"
+	// Hostname is the host name of every sandbox that has one of its own.
+	Hostname = "sandbox"
 	// DefaultSocket is where the system's containerd listens.
 	DefaultSocket = "/run/containerd/containerd.sock"
 	// DefaultSnapshotter is containerd's own default on Linux.

@@ -246,7 +246,8 @@ func TestForkWaitsForItsPermit(t *testing.T) {
 	testenv.Must(t, s.Restage(t.Context(), &look.Job))
 	var listing strings.Builder
 	_, err := s.Run(t.Context(), runner.Streams{Stdout: &listing})
-	if testenv.Must(t, err); listing.String() != "main.py\n" {
+	testenv.Must(t, err)
+	if listing.String() != "main.py\n" {
 		t.Fatalf("the working folder has %q", listing.String())
 	}
 	testenv.Must(t, s.Reset(t.Context()))

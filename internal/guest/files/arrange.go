@@ -33,7 +33,8 @@ func changeable(full string) error {
 // and the nearest of those that exists.
 func locate(name string) (full, nearest string, err error) {
 	for dir, rest := path.Dir(name), path.Base(name); ; dir, rest = path.Dir(dir), path.Join(path.Base(dir), rest) {
-		if nearest, err = filepath.EvalSymlinks(dir); err == nil {
+		nearest, err = filepath.EvalSymlinks(dir)
+		if err == nil {
 			full = path.Join(nearest, rest)
 			return full, nearest, changeable(full)
 		}
@@ -43,8 +44,8 @@ func locate(name string) (full, nearest string, err error) {
 	}
 }
 
-// take looks at a file that is to leave its place.
-func take(g guard, name string) (node, error) {
+// findChangeable looks at a file that is to leave its place.
+func findChangeable(g guard, name string) (node, error) {
 	full, _, err := g.locate(name, true, locate)
 	if err == nil && full == "/" {
 		err = errRoot
@@ -52,7 +53,7 @@ func take(g guard, name string) (node, error) {
 	if err != nil {
 		return node{}, err
 	}
-	return look(full, ".", false)
+	return lookUp(full, ".", false)
 }
 
 func mkdir(g guard, name string, call *wire.Mkdir) (node, error) {
@@ -63,19 +64,20 @@ func mkdir(g guard, name string, call *wire.Mkdir) (node, error) {
 	if err != nil {
 		return node{}, err
 	}
-	if old, err := look(full, ".", false); err == nil {
+	if old, err := lookUp(full, ".", false); err == nil {
 		if old.Kind != wire.KindDir {
 			return node{}, unix.EEXIST
 		}
 		return old, nil
 	}
-	if err = os.MkdirAll(full, 0o755); err == nil && call.Mode != nil {
+	err = os.MkdirAll(full, 0o755)
+	if err == nil && call.Mode != nil {
 		err = chmodDir(full, *call.Mode&0o777, nil)
 	}
 	if err != nil {
 		return node{}, err
 	}
-	return look(full, ".", false)
+	return lookUp(full, ".", false)
 }
 
 func remove(ctx context.Context, g guard, name string, call *wire.Remove) (node, error) {
@@ -101,7 +103,8 @@ func move(ctx context.Context, g guard, name string, call *wire.Move) (node, err
 		case from.Kind == wire.KindDir && strings.HasPrefix(to, from.full+"/"):
 			err = &wire.FileFault{Problem: wire.Invalid, Reason: "a folder cannot be moved into itself"}
 		default:
-			if err = os.MkdirAll(path.Dir(to), 0o755); err == nil {
+			err = os.MkdirAll(path.Dir(to), 0o755)
+			if err == nil {
 				err = rename(from, to, call.Overwrite)
 			}
 		}
@@ -115,7 +118,7 @@ func move(ctx context.Context, g guard, name string, call *wire.Move) (node, err
 	if err != nil {
 		return node{}, err
 	}
-	return look(to, ".", false)
+	return lookUp(to, ".", false)
 }
 
 // rename moves a folder of the image piece by piece, as the overlay cannot rename it.

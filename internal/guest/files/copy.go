@@ -69,8 +69,8 @@ func chmodDir(full string, mode uint32, entry *wire.Entry) error {
 	return setTime(full, *entry)
 }
 
-// about names the file in a failure of a call that is about many.
-func about(name string, err error) error {
+// withName names the file in a failure of a call that is about many.
+func withName(name string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -52,7 +52,7 @@ func serve(ctx context.Context, call *wire.FileCall, in io.Reader, out io.Writer
 	case call.Write != nil:
 		return describe(write(g, name, call.Write, in))
 	case call.Stat != nil:
-		return describe(g.look(name, call.Stat.Follow))
+		return describe(g.lookUp(name, call.Stat.Follow))
 	case call.Mkdir != nil:
 		return describe(mkdir(g, name, call.Mkdir))
 	case call.Move != nil:
@@ -105,7 +105,8 @@ func openRegular(name string, flags int) (*os.File, node, error) {
 	if err != nil {
 		return nil, n, err
 	}
-	if err = unix.Fstat(int(file.Fd()), &n.stat); err == nil {
+	err = unix.Fstat(int(file.Fd()), &n.stat)
+	if err == nil {
 		n.describe()
 		err = n.mustBeRegular()
 	}

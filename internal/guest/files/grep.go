@@ -87,7 +87,8 @@ func (g grepper) scan(n node) error {
 			if binary {
 				return g.add(entry)
 			}
-			if entry.Clipped = length > maxTextBytes; entry.Clipped {
+			entry.Clipped = length > maxTextBytes
+			if entry.Clipped {
 				text = make([]byte, maxTextBytes)
 				count, _ := file.ReadAt(text, at+min(max(0, int64(match[0])-leadBytes), length-maxTextBytes))
 				text = text[:count] // short only if the file has shrunk

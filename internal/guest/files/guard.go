@@ -46,16 +46,17 @@ func (g guard) locate(name string, changing bool, find func(string) (string, str
 	if err := g.rules.Named(name, changing); err != nil {
 		return "", "", err
 	}
-	if full, nearest, err = find(name); err != nil {
+	full, nearest, err = find(name)
+	if err != nil {
 		return "", "", cmp.Or(g.rules.See(name, true), err)
 	}
 	return full, nearest, cmp.Or(g.rules.Followed(name, full), g.rules.See(full, true))
 }
 
-// look describes a file that is to be read, or a folder that is to be searched.
-func (g guard) look(name string, follow bool) (node, error) {
+// lookUp describes a file that is to be read, or a folder that is to be searched.
+func (g guard) lookUp(name string, follow bool) (node, error) {
 	if g.rules == nil {
-		return look(name, ".", follow)
+		return lookUp(name, ".", follow)
 	}
 	find := locate
 	if follow {
@@ -65,8 +66,9 @@ func (g guard) look(name string, follow bool) (node, error) {
 	if err != nil {
 		return node{}, err
 	}
-	n, err := look(full, ".", false)
-	if n.guard = g; err == nil {
+	n, err := lookUp(full, ".", false)
+	n.guard = g
+	if err == nil {
 		err = g.rules.See(full, n.Kind == wire.KindDir)
 	}
 	return n, err
@@ -77,7 +79,7 @@ func (g guard) source(name string) (string, error) {
 	if g.rules == nil {
 		return name, nil
 	}
-	n, err := g.look(name, true)
+	n, err := g.lookUp(name, true)
 	if err != nil {
 		return "", err
 	}
@@ -93,7 +95,7 @@ func (g guard) put(full string, f pathrule.File) error {
 	if g.rules == nil {
 		return nil
 	}
-	switch old, err := look(full, "", false); {
+	switch old, err := lookUp(full, "", false); {
 	case err != nil:
 		return g.rules.Put(full, f)
 	case f.Folder && old.Kind == wire.KindDir:
@@ -122,7 +124,7 @@ func (g guard) arrange(ctx context.Context, name, to string, do func(top node) e
 		arranging.Lock()
 		defer arranging.Unlock()
 	}
-	top, err := take(g, name)
+	top, err := findChangeable(g, name)
 	if err == nil && g.rules != nil {
 		err = walk(ctx, top, func(n node) error {
 			if n.Fault != nil {

@@ -16,7 +16,7 @@ func TestSearchStopsAtEightMiBOfResults(t *testing.T) {
 	line := strings.Repeat("x", each-entryOverhead-len("f")) + "\n"
 	for lines, clipped := range map[int]bool{fit: false, fit + 1: true} {
 		f := newFolder(t, "f="+strings.Repeat(line, lines))
-		got := f.call(".", wire.FileCall{Search: &wire.Search{Regexp: "x", Most: 10_000}}, nil).entries
+		got := f.call(".", wire.FileCall{Search: &wire.Search{Regexp: "x", Limit: 10_000}}, nil).entries
 		equal(t, fmt.Sprint("the results of ", lines), len(got)-1, fit)
 		equal(t, fmt.Sprint("clipped at ", lines), got[len(got)-1].Clipped, clipped)
 	}

@@ -50,7 +50,7 @@ func (t tree) resolve(name string) (string, error) {
 	if t.guard.rules == nil {
 		return path.Join(t.dir, name), nil
 	}
-	n, err := t.guard.look(path.Join(t.dir, name), true)
+	n, err := t.guard.lookUp(path.Join(t.dir, name), true)
 	return n.full, err
 }
 
@@ -90,7 +90,7 @@ func match(ctx context.Context, g guard, call *wire.Match, out io.Writer) error 
 		dir, prefix, glob = "/", "/", glob[1:]
 	}
 	files := tree{ctx: ctx, guard: g, dir: dir, unread: func(name string, err error) {
-		if len(found.Unsearched) < call.Most {
+		if len(found.Unsearched) < call.Limit {
 			found.Unsearched[prefix+name] = fault(err)
 		} else {
 			found.More = true
@@ -104,7 +104,7 @@ func match(ctx context.Context, g guard, call *wire.Match, out io.Writer) error 
 			if info, err := files.stat(name); err == nil && info.IsDir() {
 				return nil
 			}
-			if len(found.Paths) == call.Most {
+			if len(found.Paths) == call.Limit {
 				return errEnough
 			}
 			found.Paths = append(found.Paths, prefix+name)

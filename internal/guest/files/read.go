@@ -30,23 +30,25 @@ func read(ctx context.Context, g guard, name string, call *wire.Read, out io.Wri
 	if start < 0 {
 		start = max(0, n.Size+start)
 	}
-	if start, err = skipLines(ctx, file, start, end, call.FirstLine-1); err == nil && call.Lines > 0 {
+	start, err = skipLines(ctx, file, start, end, call.FirstLine-1)
+	if err == nil && call.Lines > 0 {
 		end, err = skipLines(ctx, file, start, end, call.Lines)
 	}
 	if err != nil {
 		return err
 	}
-	if n.Offset, n.Length = start, end-start; call.Length > 0 {
+	n.Offset, n.Length = start, end-start
+	if call.Length > 0 {
 		n.Length = min(n.Length, call.Length)
 	}
-	if n.Length > call.Most {
-		return tooLarge(n.Length, call.Most)
+	if n.Length > call.Limit {
+		return tooLarge(n.Length, call.Limit)
 	}
 	return send(out, n.Entry, file)
 }
 
-func tooLarge(size, most int64) error {
-	return &wire.FileFault{Problem: wire.TooLarge, Reason: fmt.Sprintf("its %d bytes are more than the %d that may be read", size, most)}
+func tooLarge(size, limit int64) error {
+	return &wire.FileFault{Problem: wire.TooLarge, Reason: fmt.Sprintf("its %d bytes are more than the %d that may be read", size, limit)}
 }
 
 // skipLines returns the offset that is count lines after at, or end.
@@ -68,7 +70,8 @@ func skipLines(ctx context.Context, file *os.File, at, end, count int64) (int64,
 		at += int64(len(rest))
 		for found := true; found; {
 			if _, rest, found = bytes.Cut(rest, []byte{'\n'}); found {
-				if count--; count == 0 {
+				count--
+				if count == 0 {
 					return at - int64(len(rest)), nil
 				}
 			}
@@ -79,11 +82,11 @@ func skipLines(ctx context.Context, file *os.File, at, end, count int64) (int64,
 
 // pack sends a tree. What it cannot send has an entry with a Fault.
 func pack(ctx context.Context, g guard, name string, call *wire.Pack, out io.Writer) error {
-	top, err := g.look(name, true)
+	top, err := g.lookUp(name, true)
 	if err != nil {
 		return err
 	}
-	left := call.Most
+	left := call.Limit
 	return walk(ctx, top, func(n node) error {
 		if matches(call.Exclude, n.Path) {
 			return fs.SkipDir

@@ -44,10 +44,10 @@ func restore(root string, in *wire.EntryReader) error {
 		case err != nil:
 		case entry.Kind == wire.KindExtent && len(r.open) > 0:
 			name := r.open[len(r.open)-1].Path
-			err = about("/"+name, r.write(path.Join(root, name), 0, entry))
+			err = withName("/"+name, r.write(path.Join(root, name), 0, entry))
 		default:
 			if err = r.leave(func(dir string) bool { return dir == "." || strings.HasPrefix(entry.Path, dir+"/") }); err == nil {
-				err = about("/"+entry.Path, r.add(entry))
+				err = withName("/"+entry.Path, r.add(entry))
 			}
 		}
 		if err != nil {
@@ -58,7 +58,7 @@ func restore(root string, in *wire.EntryReader) error {
 
 func (r *restorer) add(entry wire.Entry) error {
 	full := path.Join(r.root, entry.Path)
-	old, err := look(full, "", false)
+	old, err := lookUp(full, "", false)
 	merged := err == nil && entry.Kind == wire.KindDir && old.Kind == wire.KindDir && !entry.Opaque
 	if err == nil && !merged {
 		if err := os.RemoveAll(full); err != nil {
@@ -106,16 +106,16 @@ func (r *restorer) write(full string, flags int, entry wire.Entry) error {
 func (r *restorer) leave(stays func(dir string) bool) error {
 	for last := len(r.open) - 1; last >= 0 && !stays(r.open[last].Path); last-- {
 		entry := r.open[last]
-		if err := adorn(path.Join(r.root, entry.Path), entry); err != nil {
-			return about("/"+entry.Path, err)
+		if err := setAttributes(path.Join(r.root, entry.Path), entry); err != nil {
+			return withName("/"+entry.Path, err)
 		}
 		r.open = r.open[:last]
 	}
 	return nil
 }
 
-// adorn sets the owner first, since that clears the set-id bits and capabilities.
-func adorn(full string, entry wire.Entry) error {
+// setAttributes sets the owner first, since that clears the set-id bits and capabilities.
+func setAttributes(full string, entry wire.Entry) error {
 	err := unix.Lchown(full, int(entry.UID), int(entry.GID))
 	for name, value := range entry.Xattrs {
 		err = cmp.Or(err, unix.Lsetxattr(full, name, value, 0))

@@ -21,22 +21,25 @@ const entryOverhead = 256
 
 // results writes entries until they reach a bound.
 type results struct {
-	out                        io.Writer
-	most, found, failed, bytes int
+	out                         io.Writer
+	limit, found, failed, bytes int
 	// clipped says that something was left out.
 	clipped bool
 }
 
 func (r *results) add(entry wire.Entry) error {
 	size := entryOverhead + len(entry.Path) + len(entry.Target) + len(entry.Text)
-	if entry.Fault == nil && r.found == r.most || r.bytes+size > wire.MaxResultBytes {
+	if entry.Fault == nil && r.found == r.limit || r.bytes+size > wire.MaxResultBytes {
 		return errEnough
+	}
+	if entry.Fault != nil && r.failed >= r.limit {
+		r.clipped = true
+		return nil
 	}
 	if entry.Fault == nil {
 		r.found++
-	} else if r.failed++; r.failed > r.most {
-		r.clipped = true
-		return nil
+	} else {
+		r.failed++
 	}
 	r.bytes += size
 	return wire.WriteEntry(r.out, entry)
@@ -52,18 +55,19 @@ func matches(glob, name string) bool {
 	if glob == "" || name == "." {
 		return false
 	}
-	if glob = strings.TrimSuffix(glob, "/"); !strings.Contains(glob, "/") {
+	glob = strings.TrimSuffix(glob, "/")
+	if !strings.Contains(glob, "/") {
 		name = path.Base(name)
 	}
 	return doublestar.MatchUnvalidated(strings.TrimPrefix(glob, "./"), name)
 }
 
 func search(ctx context.Context, g guard, name string, call *wire.Search, out io.Writer) error {
-	top, err := g.look(name, true)
+	top, err := g.lookUp(name, true)
 	if err != nil {
 		return err
 	}
-	r := &results{out: out, most: call.Most}
+	r := &results{out: out, limit: call.Limit}
 	switch {
 	case call.Regexp != "":
 		err = r.grep(ctx, top, call)

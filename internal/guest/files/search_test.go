@@ -15,7 +15,7 @@ import (
 
 // search returns a word for each result, and "..." if there are more.
 func (f folder) search(name string, search wire.Search) string {
-	search.Most = cmp.Or(search.Most, 100)
+	search.Limit = cmp.Or(search.Limit, 100)
 	got := f.call(name, wire.FileCall{Search: &search}, nil)
 	words := []string{string(got.problem)}
 	for _, entry := range got.entries {
@@ -41,8 +41,8 @@ func TestListAndGlob(t *testing.T) {
 		want   string
 	}{
 		{".", wire.Search{Depth: 1}, ".git a.py loop src z"},
-		{".", wire.Search{Depth: 1, Most: 5}, ".git a.py loop src z"},
-		{".", wire.Search{Depth: 9, Most: 6}, ".git a.py loop src z .git/x.py ..."},
+		{".", wire.Search{Depth: 1, Limit: 5}, ".git a.py loop src z"},
+		{".", wire.Search{Depth: 9, Limit: 6}, ".git a.py loop src z .git/x.py ..."},
 		{"loop", wire.Search{Depth: 9, Exclude: "{.git,b.*}"}, "a.py loop src z src/deep src/deep/\xff.py"},
 		{"z", wire.Search{Depth: 1}, ""},
 		{"missing", wire.Search{Depth: 1}, "not_found"},
@@ -50,7 +50,7 @@ func TestListAndGlob(t *testing.T) {
 		{".", wire.Search{Glob: "*.py"}, "a.py"},
 		{".", wire.Search{Glob: "**/**/*.py", Exclude: ".git"}, "a.py src/b.py src/deep/\xff.py"},
 		{".", wire.Search{Glob: "src/*"}, "src/b.py src/deep"},
-		{".", wire.Search{Glob: "**/*.py", Most: 1}, "a.py ..."},
+		{".", wire.Search{Glob: "**/*.py", Limit: 1}, "a.py ..."},
 		{"missing", wire.Search{Glob: "*"}, "not_found"},
 	} {
 		equal(t, fmt.Sprintf("%s %+v", c.name, c.search), f.search(c.name, c.search), c.want)
@@ -68,14 +68,14 @@ func TestGrep(t *testing.T) {
 		{".", wire.Search{Regexp: "(?i)-n", Glob: "src/*.py"}, "src/a.py:2:-N"},
 		{".", wire.Search{Regexp: "-n", Glob: "src/**/*.py"}, "src/deep/b.py:1:-n"},
 		{".", wire.Search{Regexp: "-n", Glob: "*.py", Exclude: "deep"}, "test/src/c.py:1:-n"},
-		{".", wire.Search{Regexp: "-n", Most: 1}, "a:b.txt:2:-n ..."},
+		{".", wire.Search{Regexp: "-n", Limit: 1}, "a:b.txt:2:-n ..."},
 		{".", wire.Search{Regexp: "^$"}, "src/a.py:1:"},
 		{"link", wire.Search{Regexp: "x"}, ".:1:x"},
 		{"missing", wire.Search{Regexp: "x"}, "not_found"},
 	} {
 		equal(t, fmt.Sprintf("%s %+v", c.name, c.search), f.search(c.name, c.search), c.want)
 	}
-	late := f.call(".", wire.FileCall{Timeout: time.Nanosecond, Search: &wire.Search{Regexp: "nowhere", Most: 1}}, nil)
+	late := f.call(".", wire.FileCall{Timeout: time.Nanosecond, Search: &wire.Search{Regexp: "nowhere", Limit: 1}}, nil)
 	equal(t, "out of time", late.entries[0].Clipped, true)
 }
 

@@ -29,7 +29,7 @@ type layerWriter struct {
 }
 
 func snapshot(ctx context.Context, upper string, out io.Writer) error {
-	top, err := look(upper, ".", true)
+	top, err := lookUp(upper, ".", true)
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func snapshot(ctx context.Context, upper string, out io.Writer) error {
 		return err
 	}
 	w := layerWriter{out: out, linked: map[uint64]string{}, buffer: make([]byte, maxXattrBytes)}
-	return walk(ctx, top, func(n node) error { return about(n.full, w.add(n)) })
+	return walk(ctx, top, func(n node) error { return withName(n.full, w.add(n)) })
 }
 
 func (w layerWriter) add(n node) error {
@@ -65,7 +65,8 @@ func (w layerWriter) add(n node) error {
 		return err
 	}
 	defer file.Close()
-	if n.Size = opened.Size; n.stat.Blocks*512 >= n.Size {
+	n.Size = opened.Size
+	if n.stat.Blocks*512 >= n.Size {
 		n.Length = n.Size
 		return send(w.out, n.Entry, file)
 	}
@@ -103,7 +104,8 @@ func (w layerWriter) readXattrs(n *node) error {
 		if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "system.posix_acl_") && name != "security.capability" {
 			continue
 		}
-		if size, err = unix.Lgetxattr(n.full, name, w.buffer); err != nil {
+		size, err = unix.Lgetxattr(n.full, name, w.buffer)
+		if err != nil {
 			return err
 		}
 		value := string(w.buffer[:size])

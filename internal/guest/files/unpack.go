@@ -136,14 +136,15 @@ func (u unpacker) place(name string, f pathrule.File) (string, error) {
 }
 
 func (u unpacker) mkdir(full string) error {
-	old, err := look(full, "", false)
+	old, err := lookUp(full, "", false)
 	if errors.Is(err, unix.ENOENT) {
-		if err = unix.Mkdir(full, 0o755); err == nil {
+		err = unix.Mkdir(full, 0o755)
+		if err == nil {
 			u.made[full] = nil
 			return nil
 		}
 		if errors.Is(err, unix.EEXIST) { // another call was faster
-			old, err = look(full, "", false)
+			old, err = lookUp(full, "", false)
 		}
 	}
 	switch {

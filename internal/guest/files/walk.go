@@ -38,8 +38,8 @@ func (n *node) describe() {
 	}
 }
 
-// look describes the file at full under the given name.
-func look(full, name string, follow bool) (n node, err error) {
+// lookUp describes the file at full under the given name.
+func lookUp(full, name string, follow bool) (n node, err error) {
 	n.full, n.Path = full, name
 	if follow {
 		err = unix.Stat(full, &n.stat)
@@ -49,7 +49,8 @@ func look(full, name string, follow bool) (n node, err error) {
 	if err != nil {
 		return n, err
 	}
-	if n.describe(); n.Kind == wire.KindSymlink {
+	n.describe()
+	if n.Kind == wire.KindSymlink {
 		n.Target, err = os.Readlink(full)
 	}
 	return n, err
@@ -71,8 +72,9 @@ func names(dir string) ([]string, error) {
 // child looks at a name in a folder. It reports false for one that has gone since
 // the folder was read or that the rules hide, and puts any other failure in the entry.
 func (n *node) child(name string) (child node, there bool) {
-	child, err := n.guard.look(path.Join(n.full, name), false)
-	if child.Path = path.Join(n.Path, name); err != nil {
+	child, err := n.guard.lookUp(path.Join(n.full, name), false)
+	child.Path = path.Join(n.Path, name)
+	if err != nil {
 		child.Fault = fault(err)
 	}
 	return child, !errors.Is(err, unix.ENOENT) && (err == nil || child.Fault.Rule == "")
@@ -88,7 +90,8 @@ func walk(ctx context.Context, top node, visit func(node) error) error {
 	var content []string
 	if top.Kind == wire.KindDir {
 		var err error
-		if content, err = names(top.full); err != nil && !errors.Is(err, unix.ENOENT) {
+		content, err = names(top.full)
+		if err != nil && !errors.Is(err, unix.ENOENT) {
 			top.Fault = fault(err)
 		}
 	}

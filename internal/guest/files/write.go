@@ -35,7 +35,7 @@ func write(g guard, name string, call *wire.Write, content io.Reader) (node, err
 	if err != nil {
 		return node{}, err
 	}
-	old, err := look(full, ".", false)
+	old, err := lookUp(full, ".", false)
 	exists := err == nil
 	if exists {
 		err = cmp.Or(old.mustBeRegular(), unix.Faccessat2(unix.AT_FDCWD, full, unix.W_OK, unix.AT_EACCESS))
@@ -64,17 +64,19 @@ func write(g guard, name string, call *wire.Write, content io.Reader) (node, err
 	if err != nil {
 		return node{}, err
 	}
-	return look(full, ".", false)
+	return lookUp(full, ".", false)
 }
 
 // locateTarget follows a link at name, even one that leads to nothing yet.
 func locateTarget(name string) (full, nearest string, err error) {
 	for range maxLinks {
-		if full, nearest, err = locate(name); err != nil {
+		full, nearest, err = locate(name)
+		if err != nil {
 			return "", "", err
 		}
 		var notLink error
-		if name, notLink = os.Readlink(full); notLink != nil {
+		name, notLink = os.Readlink(full)
+		if notLink != nil {
 			return full, nearest, nil //nolint:nilerr // whatever else is wrong shows when it is used
 		}
 		if !path.IsAbs(name) {
@@ -129,7 +131,8 @@ func appendTo(g guard, full, nearest string, content io.Reader, buffer []byte) e
 			return err
 		}
 		defer file.Close()
-		if err = fill(file, all, buffer); err != nil {
+		err = fill(file, all, buffer)
+		if err != nil {
 			_ = file.Truncate(old.Size) // the first failure says more
 		}
 		return err

@@ -51,7 +51,8 @@ type bodyReader struct {
 func (r *bodyReader) Read(p []byte) (n int, err error) {
 	if r.left == 0 && !r.ended {
 		var header [4]byte
-		if _, err = io.ReadFull(r.in, header[:]); err == nil {
+		_, err = io.ReadFull(r.in, header[:])
+		if err == nil {
 			r.left = int64(binary.BigEndian.Uint32(header[:]))
 			r.ended = r.left == 0
 		}

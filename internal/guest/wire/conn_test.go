@@ -89,7 +89,8 @@ func TestLargeRequestArrivesWithItsDescriptorsAndContent(t *testing.T) {
 	_, err = io.CopyN(fdWriter(fds[0]), guest, int64(len("content")))
 	must(t, err)
 	CloseAll(fds...)
-	if req, fds, err = guest.Next(); err != nil || req.Kill == nil || len(fds) != 0 {
+	req, fds, err = guest.Next()
+	if err != nil || req.Kill == nil || len(fds) != 0 {
 		t.Fatalf("then got %+v, %v and %v", req, fds, err)
 	}
 	must(t, <-sent)

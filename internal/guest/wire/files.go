@@ -39,9 +39,9 @@ type FileCall struct {
 // Match finds all but folders. Its reply's body is Matches.
 type Match struct {
 	// Dir is where a relative Glob starts.
-	Dir  string `json:"dir"`
-	Glob string `json:"glob"`
-	Most int    `json:"most"`
+	Dir   string `json:"dir"`
+	Glob  string `json:"glob"`
+	Limit int    `json:"most"`
 }
 
 // Matches has paths that are relative if their glob was.
@@ -61,8 +61,8 @@ type Read struct {
 	Length    int64 `json:"length,omitempty"`
 	FirstLine int64 `json:"first_line,omitempty"`
 	Lines     int64 `json:"lines,omitempty"`
-	// Most is the length above which the part is too large.
-	Most int64 `json:"most"`
+	// Limit is the length above which the part is too large.
+	Limit int64 `json:"most"`
 }
 
 // Write puts the request's body in a file, or changes nothing. Like Stat, Mkdir,
@@ -101,15 +101,15 @@ type Search struct {
 	Glob    string `json:"glob,omitempty"`
 	Depth   int    `json:"depth,omitempty"`
 	Exclude string `json:"exclude,omitempty"`
-	// Most bounds the results, and apart from them the failures.
-	Most int `json:"most"`
+	// Limit bounds the results, and apart from them the failures.
+	Limit int `json:"most"`
 }
 
 // Pack returns the entries of a tree with their content. The first is ".".
 type Pack struct {
 	Exclude string `json:"exclude,omitempty"`
-	// Most bounds the content of all files together.
-	Most int64 `json:"most"`
+	// Limit bounds the content of all files together.
+	Limit int64 `json:"most"`
 }
 
 // Bounds on the entries that a Search or an Unpack returns.

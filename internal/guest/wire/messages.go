@@ -56,6 +56,8 @@ type Request struct {
 	// Listen opens this port on the present cell's loopback, unless it is open, and
 	// sends the listener on the socket that the request carries.
 	Listen int `json:"listen,omitempty"`
+	// MountNamespace sends the sandbox's own mount namespace on the socket that the request carries.
+	MountNamespace bool `json:"mount_namespace,omitempty"`
 }
 
 // Prepare destroys the present cell, empties its disk, and makes a new cell.
@@ -67,9 +69,9 @@ type Prepare struct {
 	Disk int `json:"disk"`
 	// Base names a disk that is not emptied. The new cell then waits for an Enter.
 	Base int `json:"base,omitempty"`
-	// Likely, which has no files, is staged in advance. The cell stays fresh, and
+	// Prestage, which has no files, is staged in advance. The cell stays fresh, and
 	// takes another Stage, or a Run without one.
-	Likely *Stage `json:"likely,omitempty"`
+	Prestage *Stage `json:"likely,omitempty"`
 	// Drop names disks to unmount, whatever they hold.
 	Drop []int `json:"drop,omitempty"`
 	// NewCgroup says that the job's cgroup has been replaced since the last Prepare.
@@ -87,9 +89,9 @@ type Enter struct {
 type Stage struct {
 	// Cell is the number that Prepare gave. Any other cell is left untouched.
 	Cell int `json:"cell"`
-	// Restored says that the cell has the files of a snapshot.
-	Restored bool   `json:"restored,omitempty"`
-	User     string `json:"user"`
+	// FromSnapshot says that the cell has the files of a snapshot.
+	FromSnapshot bool   `json:"restored,omitempty"`
+	User         string `json:"user"`
 	// Workdir is absolute, and is made for the user if it is missing.
 	Workdir string `json:"workdir"`
 	// OwnWorkdir gives Workdir to the user even if it exists.

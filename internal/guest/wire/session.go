@@ -4,20 +4,20 @@ package wire
 // makes the present cell one, whose user is that of its staged job. From then on
 // the cell takes any number of Stage requests, and no Prepare or Run.
 //
-// Each call is safe to repeat, apart from Signal, Hand and Dial.
+// Each call is safe to repeat, apart from Signal, PassFDs and Dial.
 type SessionCall struct {
-	// Run is the id of the run that Start, Wait, Signal, Resize and Hand are about.
+	// Run is the id of the run that Start, Wait, Signal, Resize and PassFDs are about.
 	Run   string `json:"run,omitempty"`
 	Start *Start `json:"start,omitempty"`
 	// Wait is answered when the run's first process has ended.
 	Wait bool `json:"wait,omitempty"`
-	// Signal goes to the run's process group, or with Alone to its first process.
-	Signal int     `json:"signal,omitempty"`
-	Alone  bool    `json:"alone,omitempty"`
-	Resize *Window `json:"resize,omitempty"`
-	// Hand passes the request's descriptors to a resident run.
-	Hand bool `json:"hand,omitempty"`
-	// Merged says that the stdout and stderr of a Start or a Hand are one pipe.
+	// Signal goes to the run's process group, or with FirstOnly to its first process.
+	Signal    int     `json:"signal,omitempty"`
+	FirstOnly bool    `json:"alone,omitempty"`
+	Resize    *Window `json:"resize,omitempty"`
+	// PassFDs passes the request's descriptors to a resident run.
+	PassFDs bool `json:"hand,omitempty"`
+	// Merged says that the stdout and stderr of a Start or a PassFDs are one pipe.
 	Merged bool `json:"merged,omitempty"`
 	// Flush is answered when a guest under gVisor has passed on all output so far.
 	Flush bool `json:"flush,omitempty"`
@@ -28,9 +28,9 @@ type SessionCall struct {
 	// Dial connects to a port on the cell's loopback. After a reply with Done, the
 	// connection carries that one's bytes.
 	Dial int `json:"dial,omitempty"`
-	// Tend and Show are for a plain guest.
-	Tend Tending      `json:"tend,omitempty"`
-	Show *ShownLimits `json:"show,omitempty"`
+	// Processes and Show are for a direct guest.
+	Processes ProcessOp    `json:"tend,omitempty"`
+	Show      *ShownLimits `json:"show,omitempty"`
 }
 
 // Start starts a process beside the cell's others, with the descriptors of a Run
@@ -42,9 +42,9 @@ type Start struct {
 	Cwd     string `json:"cwd"`
 	// Terminal puts a pseudo-terminal between the process and its stdin and stdout.
 	Terminal *Window `json:"terminal,omitempty"`
-	// Resident makes its stdin a socket, on which Hand sends.
+	// Resident makes its stdin a socket, on which PassFDs sends.
 	Resident bool `json:"resident,omitempty"`
-	// PIDs is the limit that a plain guest sets. It gets no descriptors of cgroups.
+	// PIDs is the limit that a direct guest sets. It gets no descriptors of cgroups.
 	PIDs int64 `json:"pids,omitempty"`
 }
 

@@ -21,6 +21,6 @@ type Warmed struct {
 	Failure string `json:"failure,omitempty"`
 	// Modules are the top-level names that the interpreter has imported or looked for.
 	Modules []string `json:"modules,omitempty"`
-	// Entangled says that any file in the working folder might have changed its start.
-	Entangled bool `json:"entangled,omitempty"`
+	// DependsOnWorkdir says that any file in the working folder might have changed its start.
+	DependsOnWorkdir bool `json:"entangled,omitempty"`
 }

@@ -1,0 +1,159 @@
+//go:build linux
+
+// Package guestsession implements runner.Session for every runtime, with calls to the sandbox's guest.
+// It owns a session's record on disk, its jobs and its Python interpreter. What differs between runtimes
+// is behind Backend.
+package guestsession
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/sandq/sandq/internal/guest/wire"
+	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/guestclient"
+	"github.com/sandq/sandq/internal/runner/guestfiles"
+	"github.com/sandq/sandq/internal/runner/statedir"
+	"github.com/sandq/sandq/internal/runner/verdict"
+)
+
+// Config is what a session is made of.
+type Config struct {
+	Dir statedir.Dir
+	// ID is that of the session's sandbox.
+	ID      string
+	Record  Record
+	Guest   *guestclient.Pool
+	Backend Backend
+}
+
+// Session implements runner.Session, where its methods are described.
+type Session struct {
+	dir     statedir.Dir
+	id      string
+	record  Record
+	guest   *guestclient.Pool
+	backend Backend
+
+	runs        *runs
+	interpreter *interpreter
+	freezeLock  *freezeLock
+}
+
+// New returns a session that is good for Destroy. For any other use it needs a Create or an Adopt.
+func New(cfg Config) *Session {
+	folder := cfg.Dir.Session(cfg.ID)
+	runs := &runs{guest: cfg.Guest, tracker: cfg.Backend.Tracker, markerDir: folder}
+	return &Session{
+		dir: cfg.Dir, id: cfg.ID, record: cfg.Record, guest: cfg.Guest, backend: cfg.Backend,
+		runs:        runs,
+		interpreter: &interpreter{guest: cfg.Guest, runs: runs, runFile: filepath.Join(folder, interpreterFile)},
+		freezeLock:  newFreezeLock(),
+	}
+}
+
+// Create has the guest keep its cell, in which a job must be staged, and saves the session's record.
+func (s *Session) Create(ctx context.Context) error {
+	folder := s.dir.Session(s.id)
+	if err := errors.Join(s.Check(ctx), s.backend.Resources.SetBusy(false), os.MkdirAll(folder, 0o700)); err != nil {
+		return err
+	}
+	return s.record.write(folder)
+}
+
+// Adopt takes over a session that an earlier process created, and kills what remains of the jobs that
+// were running there. After an error this process holds nothing of the session.
+func (s *Session) Adopt(ctx context.Context) (runner.Session, error) {
+	ctx, cancel := context.WithTimeout(ctx, verdict.KillGrace)
+	defer cancel()
+	err := s.runs.adopt(ctx)
+	if err == nil {
+		resources := s.backend.Resources
+		err = errors.Join(s.Check(ctx), resources.SetBusy(false), resources.SetQuota(s.record.CPUs))
+	}
+	if err != nil {
+		s.Detach()
+		return nil, err
+	}
+	s.interpreter.adopt()
+	return s, nil
+}
+
+// Name implements runner.Session.
+func (s *Session) Name() string { return s.record.Name }
+
+// Workdir implements runner.Session.
+func (s *Session) Workdir() string { return s.record.Workdir }
+
+// ImageDigest implements runner.Session.
+func (s *Session) ImageDigest() string { return s.record.Digest }
+
+// Check implements runner.Session.
+func (s *Session) Check(ctx context.Context) error {
+	_, err := s.guest.Call(ctx, wire.SessionCall{})
+	return err
+}
+
+// MemoryBytes implements runner.Session.
+func (s *Session) MemoryBytes() int64 {
+	used, _ := s.backend.Resources.Memory() // a session without its cgroups uses none
+	return used
+}
+
+// Files implements runner.Session.
+func (s *Session) Files() runner.Files {
+	return guestfiles.New(guestfiles.Cell{Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB})
+}
+
+// Dial implements runner.Session.
+func (s *Session) Dial(ctx context.Context, port int) (runner.Port, error) {
+	return s.guest.Dial(ctx, port)
+}
+
+// Listen implements runner.Session.
+func (s *Session) Listen(ctx context.Context, port int) (net.Listener, error) {
+	return s.guest.Listen(ctx, port)
+}
+
+// Freeze implements runner.Session.
+func (s *Session) Freeze(ctx context.Context) error {
+	return s.freezeLock.exclusively(ctx, func() error { return freeze(ctx, s.backend.Freezer) })
+}
+
+// Thaw implements runner.Session.
+func (s *Session) Thaw(ctx context.Context) error {
+	return s.freezeLock.exclusively(ctx, func() error { return s.backend.Freezer.SetFrozen(false) })
+}
+
+// Snapshot implements runner.Session.
+func (s *Session) Snapshot(ctx context.Context, w io.Writer) error {
+	if !s.backend.Snapshots {
+		return Unsupported(s.record.Runtime, "snapshots")
+	}
+	freezer := s.backend.Freezer
+	return s.freezeLock.exclusively(ctx, func() error {
+		wasFrozen := freezer.Frozen()
+		err := freeze(ctx, freezer)
+		if err == nil {
+			err = s.Files().Snapshot(ctx, w)
+		}
+		return errors.Join(err, freezer.SetFrozen(wasFrozen))
+	})
+}
+
+// Detach implements runner.Session.
+func (s *Session) Detach() {
+	s.interpreter.detach()
+	s.guest.Close()
+}
+
+// Destroy implements runner.Session.
+func (s *Session) Destroy(ctx context.Context) error {
+	err := s.backend.Remove(ctx)
+	s.Detach()
+	return err
+}
