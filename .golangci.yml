@@ -34,6 +34,28 @@ linters:
           files: [$all, "!**/internal/runner/**"]
           deny:
             - {pkg: github.com/containerd/, desc: only internal/runner talks to containerd}
+        runner-interfaces:
+          files: ["${config-path}/internal/runner/*.go"]
+          list-mode: strict
+          allow: [$gostd, github.com/sandq/sandq/api, github.com/sandq/sandq/internal/pathrule, github.com/opencontainers/image-spec]
+        runner-inside:
+          files: [$all, "!**/internal/runner/**"]
+          list-mode: lax
+          allow: [github.com/sandq/sandq/internal/runner/machine]
+          deny:
+            - {pkg: github.com/sandq/sandq/internal/runner/, desc: use the interfaces of internal/runner and open them with internal/runner/machine}
+        runtimes:
+          files: ["**/internal/runner/**", "!**/internal/runner/machine/**"]
+          deny:
+            - {pkg: github.com/sandq/sandq/internal/runner/cells, desc: only internal/runner/machine chooses a runtime}
+            - {pkg: github.com/sandq/sandq/internal/runner/container$, desc: only internal/runner/machine chooses a runtime}
+            - {pkg: github.com/sandq/sandq/internal/runner/process, desc: only internal/runner/machine chooses a runtime}
+        guest:
+          files: ["**/internal/guest/**"]
+          deny:
+            - {pkg: github.com/sandq/sandq/internal/runner, desc: the guest knows its worker only through internal/guest/wire}
+            - {pkg: github.com/sandq/sandq/internal/guest/cell, desc: only cmd/sandq-guest chooses the kind of guest}
+            - {pkg: github.com/sandq/sandq/internal/guest/direct, desc: only cmd/sandq-guest chooses the kind of guest}
         msgpack:
           files: [$all, "!**/internal/codec/**"]
           deny:
