@@ -86,23 +86,23 @@ func (w *simulatedWorker) work(b *bench) error {
 	for range simulatedSlots {
 		w.free <- struct{}{}
 	}
-	if err := w.Ledger.Register(w.ctx, queue.Registration{Incarnation: w.id, ID: w.id, Group: template.DefaultGroup, Slots: simulatedSlots}); err != nil {
+	if err := w.Ledger.Workers.Register(w.ctx, queue.Registration{Incarnation: w.id, ID: w.id, Group: template.DefaultGroup, Slots: simulatedSlots}); err != nil {
 		return err
 	}
 	defer w.jobs.Wait()
-	intake, err := w.Ledger.StartIntake(template.DefaultGroup, w, b.log)
+	intake, err := w.Ledger.Tickets.StartIntake(template.DefaultGroup, w, b.log)
 	if err != nil {
 		return err
 	}
 	defer intake.Stop()
-	sessions, err := w.Ledger.StartSessionIntake(w.id, w, b.log)
+	sessions, err := w.Ledger.Tickets.StartSessionIntake(w.id, w, b.log)
 	if err != nil {
 		return err
 	}
 	defer sessions.Stop()
 	w.jobs.Go(w.acknowledge)
 	for err == nil && retry.Sleep(w.ctx, queue.HeartbeatInterval) {
-		_, err = w.Ledger.Heartbeat(w.ctx, w.id, queue.Condition{})
+		_, err = w.Ledger.Workers.Heartbeat(w.ctx, w.id, queue.Condition{})
 	}
 	w.fail(err)
 	return err
@@ -114,7 +114,7 @@ func (w *simulatedWorker) acknowledge() {
 		refs := w.published
 		w.published = nil
 		w.mu.Unlock()
-		if err := w.Ledger.Published(w.ctx, refs); err != nil {
+		if err := w.Ledger.Outbox.Remove(w.ctx, refs); err != nil {
 			w.fail(err)
 		}
 	}
@@ -145,7 +145,7 @@ func (w *simulatedWorker) Accept(ticket queue.Ticket) {
 // serve claims the job at once, and holds its slot until it has a permit to end.
 func (w *simulatedWorker) serve(ticket queue.Ticket) error {
 	hold := queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}
-	if _, err := w.Ledger.TakeAndClaim(w.ctx, ticket, w.id, hold.Token); err != nil {
+	if _, err := w.Ledger.Holds.TakeAndClaim(w.ctx, ticket, w.id, hold.Token); err != nil {
 		return err
 	}
 	select {
@@ -153,7 +153,7 @@ func (w *simulatedWorker) serve(ticket queue.Ticket) error {
 	case <-w.ctx.Done():
 		return nil
 	}
-	record, err := w.Ledger.Finish(w.ctx, hold, api.StatusSucceeded, queue.Result{
+	record, err := w.Ledger.Holds.Finish(w.ctx, hold, api.StatusSucceeded, queue.Result{
 		ExitCode: new(0), Run: time.Millisecond, CPU: time.Millisecond, PeakMemory: 1 << 20, ImageDigest: simulatedImage, Output: new(queue.Output),
 	})
 	if err != nil {

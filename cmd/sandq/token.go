@@ -11,7 +11,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/bus"
 )
 
 func tokenCommand() *cobra.Command {
@@ -131,7 +131,7 @@ func natsKeyCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var secret [32]byte
 			_, _ = rand.Read(secret[:]) // it never fails
-			issuer := results.NewIssuer(secret)
+			issuer := bus.NewIssuer(secret)
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "SANDQ_NATS_ISSUER=%s\nSANDQ_NATS_ISSUER_SEED=%s\n", issuer.PublicKey, issuer.Seed)
 			return err
 		},

@@ -22,10 +22,10 @@ const (
 
 // Keyring has the fixed tokens, and a copy in memory of all that are stored.
 type Keyring struct {
-	fixed  *Tokens
-	ledger *queue.Ledger
-	now    func() time.Time
-	table  atomic.Pointer[table]
+	fixed *Tokens
+	store *queue.Tokens
+	now   func() time.Time
+	table atomic.Pointer[table]
 
 	// turn has one slot. Its holder may read Redis, and use the fields below.
 	turn chan struct{}
@@ -51,8 +51,8 @@ type key struct {
 }
 
 // NewKeyring returns a keyring that needs a Refresh now, and every RefreshInterval.
-func NewKeyring(fixed *Tokens, ledger *queue.Ledger, now func() time.Time) *Keyring {
-	k := &Keyring{fixed: fixed, ledger: ledger, now: now, turn: make(chan struct{}, 1)}
+func NewKeyring(fixed *Tokens, store *queue.Tokens, now func() time.Time) *Keyring {
+	k := &Keyring{fixed: fixed, store: store, now: now, turn: make(chan struct{}, 1)}
 	k.table.Store(new(table))
 	return k
 }
@@ -141,11 +141,11 @@ func (k *Keyring) look(ctx context.Context) error {
 
 func (k *Keyring) read(ctx context.Context, before *table) (*table, error) {
 	t := *before
-	edition, err := k.ledger.TokenEdition(ctx)
+	edition, err := k.store.Edition(ctx)
 	if t.at = k.now(); err != nil || edition == before.edition && edition != "" {
 		return &t, err
 	}
-	records, err := k.ledger.Tokens(ctx)
+	records, err := k.store.All(ctx)
 	t.edition, t.keys, t.unreadable = edition, make(map[hash]*key, len(records)), nil
 	for id, data := range records {
 		r, err := decodeRecord(data)

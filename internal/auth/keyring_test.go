@@ -36,7 +36,7 @@ func newRig(t *testing.T) *rig {
 	fixed, err := auth.NewTokens(map[string]string{auth.DefaultTenant: secret})
 	testenv.Must(t, err)
 	clock := func() time.Time { return r.now }
-	r.here, r.there = auth.NewKeyring(fixed, ledger, clock), auth.NewKeyring(fixed, ledger, clock)
+	r.here, r.there = auth.NewKeyring(fixed, ledger.Tokens, clock), auth.NewKeyring(fixed, ledger.Tokens, clock)
 	r.redis = redis.NewClient(&redis.Options{Addr: r.server.Addr(), Password: r.server.Password})
 	t.Cleanup(func() {
 		ledger.Close()
@@ -124,7 +124,7 @@ func TestStoredTokensOutlastAShortOutageButNotALongOne(t *testing.T) {
 	r.server.Kill()
 	for _, refusal := range []string{"", "cannot be checked"} {
 		r.now = r.now.Add(40 * time.Second)
-		if err := r.there.Refresh(t.Context()); !queue.Passing(err) || (life.Err() == nil) != (refusal == "") {
+		if err := r.there.Refresh(t.Context()); !queue.Temporary(err) || (life.Err() == nil) != (refusal == "") {
 			t.Errorf("the refresh gave %v, and the life is %v", err, life.Err())
 		}
 		r.want(token.Secret, refusal)

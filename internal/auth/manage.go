@@ -49,7 +49,7 @@ func (k *Keyring) Create(ctx context.Context, request *api.TokenRequest, by Iden
 	if request.ExpiresInS > 0 {
 		r.Expires = now.Add(api.Seconds(request.ExpiresInS)).UnixMicro()
 	}
-	if err := k.ledger.AddToken(ctx, id, codec.MustMarshal(r), forget); err != nil {
+	if err := k.store.Add(ctx, id, codec.MustMarshal(r), forget); err != nil {
 		return nil, err
 	}
 	return &api.NewToken{Token: r.describe(), Secret: token}, nil
@@ -84,7 +84,7 @@ func (k *Keyring) Revoke(ctx context.Context, id string) (*api.Token, error) {
 		}
 		r := stored.record
 		r.Revoked = cmp.Or(r.Revoked, k.now().UnixMicro())
-		if err := k.ledger.ReplaceToken(ctx, id, codec.MustMarshal(r)); err != nil {
+		if err := k.store.Replace(ctx, id, codec.MustMarshal(r)); err != nil {
 			return nil, err
 		}
 		return new(r.describe()), k.Refresh(ctx)

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
@@ -26,24 +27,25 @@ type Config struct {
 // Backend is a daemon's connections.
 type Backend struct {
 	Ledger  *queue.Ledger
+	Bus     *bus.Conn
 	Results *results.Store
 	Blobs   blobs.Store
 }
 
-// Passing reports whether an error is an outage of Redis or NATS.
-func Passing(err error) bool { return queue.Passing(err) || errors.Is(err, results.ErrUnavailable) }
+// Temporary reports whether an error is an outage of Redis or NATS.
+func Temporary(err error) bool { return queue.Temporary(err) || errors.Is(err, bus.ErrUnavailable) }
 
 // Connect waits for servers that are not up yet, and fails at once for a wrong
 // address format, password, certificate or setting.
 func Connect(ctx context.Context, cfg Config, log *slog.Logger) (*Backend, error) {
 	b := new(Backend)
 	trouble := telemetry.Trouble{Log: log, What: "reach Redis and NATS"}
-	err := retry.While(ctx, Passing, func() error {
+	err := retry.While(ctx, Temporary, func() error {
 		err := b.connect(ctx, cfg, log)
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			return errors.New(err.Error() + "; use a host name that the certificate has, and name its authority in the URL, as ?ca_file=PATH")
 		}
-		if err == nil || Passing(err) {
+		if err == nil || Temporary(err) {
 			trouble.Note(err)
 		}
 		return err
@@ -51,7 +53,8 @@ func Connect(ctx context.Context, cfg Config, log *slog.Logger) (*Backend, error
 	if err != nil {
 		return nil, err
 	}
-	b.Blobs = blobs.Store{Ledger: b.Ledger, Objects: b.Results}
+	b.Results = results.NewStore(b.Bus, log)
+	b.Blobs = blobs.Store{Records: b.Ledger.Blobs, Objects: blobs.NewJetStreamObjects(b.Bus.JetStream)}
 	return b, nil
 }
 
@@ -59,13 +62,13 @@ func (b *Backend) connect(ctx context.Context, cfg Config, log *slog.Logger) (er
 	if b.Ledger, err = queue.Open(ctx, cfg.RedisURL); err != nil {
 		return err
 	}
-	err = b.Ledger.CheckSettings(ctx)
+	err = b.Ledger.Server.CheckSettings(ctx)
 	if unsafe, ok := errors.AsType[*queue.UnsafeError](err); ok && cfg.AllowUnsafeRedis {
 		log.Warn("Redis can forget accepted jobs and claims", "faults", unsafe.Faults)
 		err = nil
 	}
 	if err == nil {
-		b.Results, err = results.Open(cfg.NATSURL, cfg.Name, log)
+		b.Bus, err = bus.Open(cfg.NATSURL, cfg.Name, log)
 	}
 	if err != nil {
 		b.Ledger.Close()
@@ -75,11 +78,11 @@ func (b *Backend) connect(ctx context.Context, cfg Config, log *slog.Logger) (er
 
 // Ping reports whether both servers answer.
 func (b *Backend) Ping(ctx context.Context) error {
-	return errors.Join(b.Ledger.Ping(ctx), b.Results.Ping(ctx))
+	return errors.Join(b.Ledger.Ping(ctx), b.Bus.Ping(ctx))
 }
 
 // Close disconnects.
 func (b *Backend) Close() {
-	b.Results.Close()
+	b.Bus.Close()
 	b.Ledger.Close()
 }

@@ -43,7 +43,7 @@ func TestConnectWaitsForServersThatStartLate(t *testing.T) {
 	defer b.Close()
 	testenv.Must(t, b.Ping(t.Context()))
 	nats.Stop()
-	if err := b.Ping(t.Context()); !backend.Passing(err) {
+	if err := b.Ping(t.Context()); !backend.Temporary(err) {
 		t.Errorf("without NATS: %v", err)
 	}
 }

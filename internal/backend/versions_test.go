@@ -93,7 +93,7 @@ func TestServersThatAreTooOldAreRefusedAtOnce(t *testing.T) {
 		if err == nil {
 			b.Close()
 		}
-		if (err == nil) != (c.want == "") || err != nil && (!strings.Contains(err.Error(), c.want) || backend.Passing(err)) {
+		if (err == nil) != (c.want == "") || err != nil && (!strings.Contains(err.Error(), c.want) || backend.Temporary(err)) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package blobs is content-addressed storage for each tenant. The ledger knows
-// which blobs exist and what needs them, and JetStream has their bytes.
+// which blobs exist and what needs them, and an object store has their bytes.
 package blobs
 
 import (
@@ -15,7 +15,6 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 // ErrNotFound means that the tenant has no such blob, or that its bytes are gone.
@@ -28,10 +27,24 @@ func (e *MismatchError) Error() string {
 	return fmt.Sprintf("the content has the digest %s, not %s", e.Got, e.Want)
 }
 
+// Objects stores the content of blobs. Each object is written once, under a new name.
+type Objects interface {
+	// Write stores content and returns its size. An error of the reader is returned as it is.
+	Write(ctx context.Context, name string, content io.Reader) (int64, error)
+	// Has reports whether all of an object is still there.
+	Has(ctx context.Context, name string, size int64) (bool, error)
+	// Read returns a reader of exactly size bytes, or of the error bus.ErrMissing.
+	Read(ctx context.Context, name string, size int64) io.Reader
+	// List returns the names of all objects.
+	List(ctx context.Context) ([]string, error)
+	// Delete removes whatever exists of an object.
+	Delete(ctx context.Context, name string) error
+}
+
 // Store reads and writes blobs.
 type Store struct {
-	Ledger  *queue.Ledger
-	Objects *results.Store
+	Records *queue.Blobs
+	Objects Objects
 	Quota   Quota
 }
 
@@ -51,14 +64,14 @@ func (s Store) Stat(ctx context.Context, tenant, digest string) (int64, error) {
 
 // find also returns the record of a blob whose bytes are gone.
 func (s Store) find(ctx context.Context, tenant, digest string) (queue.Blob, error) {
-	blob, err := s.Ledger.UseBlob(ctx, tenant, digest)
+	blob, err := s.Records.Use(ctx, tenant, digest)
 	if errors.Is(err, queue.ErrNotFound) {
 		return blob, ErrNotFound
 	}
 	if err != nil {
 		return blob, err
 	}
-	whole, err := s.Objects.HasObject(ctx, blob.Object, blob.Size)
+	whole, err := s.Objects.Has(ctx, blob.Object, blob.Size)
 	if err == nil && !whole {
 		err = ErrNotFound
 	}
@@ -72,7 +85,7 @@ func (s Store) Open(ctx context.Context, tenant, digest string) (io.Reader, int6
 	if err != nil {
 		return nil, 0, err
 	}
-	return verify(s.Objects.ReadObject(ctx, blob.Object, blob.Size), digest), blob.Size, nil
+	return verify(s.Objects.Read(ctx, blob.Object, blob.Size), digest), blob.Size, nil
 }
 
 // Put reads all of content, and stores it unless the tenant has it. It returns the size.
@@ -115,37 +128,38 @@ func (s Store) put(ctx context.Context, tenant, digest string, content io.Reader
 		return 0, err
 	}
 	if s.Quota.MaxMB > 0 && broken.Object == "" {
-		stored, err := s.Ledger.StoredBytes(ctx, tenant)
+		stored, err := s.Records.StoredBytes(ctx, tenant)
 		if err != nil {
 			return 0, err
 		}
-		limited := &rationed{Quota: s.Quota, content: content, stored: stored}
+		limited := &quotaReader{Quota: s.Quota, content: content, stored: stored}
 		defer func() { s.Quota.Uploading.Add(-limited.read) }()
 		content = limited
 	}
 	blob := queue.Blob{Object: api.NewID()}
-	if err := s.Ledger.BeginBlob(ctx, blob.Object); err != nil {
+	if err := s.Records.BeginObject(ctx, blob.Object); err != nil {
 		return 0, err
 	}
-	if blob.Size, err = s.Objects.WriteObject(ctx, blob.Object, content); err != nil {
+	if blob.Size, err = s.Objects.Write(ctx, blob.Object, content); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()
-		_ = s.Ledger.AbandonBlob(ctx, blob.Object) // this only frees the room sooner
+		_ = s.Records.AbandonObject(ctx, blob.Object) // this only frees the room sooner
 		return 0, err
 	}
-	return blob.Size, s.Ledger.CommitBlobWithin(ctx, tenant, digest, blob, broken.Object, s.Quota.MaxMB)
+	return blob.Size, s.Records.Commit(ctx, tenant, digest, blob, broken.Object, s.Quota.MaxMB)
 }
 
-// rationed stops content as soon as it is clear that it will not fit.
-type rationed struct {
+// quotaReader stops content as soon as it is clear that it will not fit.
+type quotaReader struct {
 	Quota
 	content      io.Reader
 	stored, read int64
 }
 
-func (r *rationed) Read(p []byte) (int, error) {
+func (r *quotaReader) Read(p []byte) (int, error) {
 	n, err := r.content.Read(p)
-	if r.read += int64(n); n > 0 && r.stored+r.Uploading.Add(int64(n)) > r.MaxMB<<20 {
+	r.read += int64(n)
+	if n > 0 && r.stored+r.Uploading.Add(int64(n)) > r.MaxMB<<20 {
 		return 0, &queue.QuotaError{Quota: queue.QuotaStored, Limit: r.MaxMB}
 	}
 	return n, err
@@ -154,15 +168,15 @@ func (r *rationed) Read(p []byte) (int, error) {
 // EmptyTrash deletes the bytes that no blob needs.
 func (s Store) EmptyTrash(ctx context.Context) error {
 	for {
-		objects, err := s.Ledger.Trash(ctx)
+		objects, err := s.Records.LeaseTrash(ctx)
 		if err != nil || len(objects) == 0 {
 			return err
 		}
 		for _, object := range objects {
-			if err := s.Objects.DeleteObject(ctx, object); err != nil {
+			if err := s.Objects.Delete(ctx, object); err != nil {
 				return err
 			}
-			if err := s.Ledger.Deleted(ctx, object); err != nil {
+			if err := s.Records.ForgetObject(ctx, object); err != nil {
 				return err
 			}
 		}
@@ -172,11 +186,11 @@ func (s Store) EmptyTrash(ctx context.Context) error {
 // DeleteStrays deletes bytes that the ledger does not know: a write can reach
 // JetStream after its object was deleted, and a crash there can undo a deletion.
 func (s Store) DeleteStrays(ctx context.Context) error {
-	objects, err := s.Objects.Objects(ctx)
+	objects, err := s.Objects.List(ctx)
 	for some := range slices.Chunk(objects, 500) {
-		strays, err := s.Ledger.Strays(ctx, some)
+		strays, err := s.Records.UnknownObjects(ctx, some)
 		for i := 0; i < len(strays) && err == nil; i++ {
-			err = s.Objects.DeleteObject(ctx, strays[i])
+			err = s.Objects.Delete(ctx, strays[i])
 		}
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -32,6 +32,7 @@ var must = testenv.Must
 // fixture is a store on servers of its own, and a second connection to look with.
 type fixture struct {
 	blobs.Store
+	bus    *bus.Conn
 	conn   *nats.Conn
 	stream jetstream.Stream
 }
@@ -42,8 +43,8 @@ func newFixture(t *testing.T) *fixture {
 	b, err := backend.Connect(t.Context(), backend.Config{RedisURL: testenv.StartRedis(t).URL(), NATSURL: natsURL}, testenv.Logger(t))
 	must(t, err)
 	t.Cleanup(b.Close)
-	must(t, b.Results.EnsureStreams(t.Context(), results.Streams{OutputAge: time.Hour, ResultAge: time.Hour, Bytes: 64 << 20}))
-	f := &fixture{Store: b.Blobs}
+	must(t, b.Bus.JetStream.EnsureStreams(t.Context(), bus.Streams{OutputAge: time.Hour, ResultAge: time.Hour, Bytes: 64 << 20}))
+	f := &fixture{Store: b.Blobs, bus: b.Bus}
 	f.conn, err = nats.Connect(natsURL)
 	must(t, err)
 	t.Cleanup(f.conn.Close)
@@ -146,13 +147,13 @@ func TestBlobThatLostAnyPartIsMissingUntilUploadedAgain(t *testing.T) {
 func TestBytesThatTheLedgerDoesNotKnowAreDeletedAndNoOthers(t *testing.T) {
 	f := newFixture(t)
 	digest := f.put(t, "kept")
-	must(t, f.Ledger.BeginBlob(t.Context(), "uploading"))
+	must(t, f.Records.BeginObject(t.Context(), "uploading"))
 	for _, name := range []string{"uploading", "stray"} {
-		_, err := f.Objects.WriteObject(t.Context(), name, strings.NewReader("some"))
+		_, err := f.Objects.Write(t.Context(), name, strings.NewReader("some"))
 		must(t, err)
 	}
 	must(t, f.DeleteStrays(t.Context()))
-	left, err := f.Objects.Objects(t.Context())
+	left, err := f.Objects.List(t.Context())
 	must(t, err)
 	if _, err := f.Stat(t.Context(), tenant, digest); err != nil || len(left) != 2 || !slices.Contains(left, "uploading") {
 		t.Errorf("%v are left, and the blob has the error %v", left, err)

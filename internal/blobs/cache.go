@@ -150,7 +150,8 @@ func (c *Cache) trim() {
 		_ = os.Remove(victim.Path) // a file that stays is adopted at the next start
 		<-victim.fetching
 		c.mu.Lock()
-		if victim.users--; victim.users == 0 && !victim.present {
+		victim.users--
+		if victim.users == 0 && !victim.present {
 			delete(c.entries, victim.key)
 		}
 		c.mu.Unlock()

@@ -45,7 +45,7 @@ func TestManyUsersShareOneDownload(t *testing.T) {
 	for range 16 {
 		users.Go(func() error { return use(t, cache, threeChunks) })
 	}
-	must(t, errors.Join(users.Wait(), f.Objects.Ping(t.Context()), f.conn.Flush()))
+	must(t, errors.Join(users.Wait(), f.bus.Ping(t.Context()), f.conn.Flush()))
 	if n, _, _ := gets.Pending(); n != 3 {
 		t.Errorf("%d chunks were fetched, want 3", n)
 	}

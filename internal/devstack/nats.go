@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/bus"
 )
 
 // NATS describes a NATS server with JetStream, inside this process.
@@ -41,8 +41,8 @@ func (n NATS) URL() string {
 }
 
 // Issuer follows from Token, whose holder may do everything in any case.
-func (n NATS) Issuer() *results.Issuer {
-	return results.NewIssuer(sha256.Sum256([]byte("issuer " + n.Token)))
+func (n NATS) Issuer() *bus.Issuer {
+	return bus.NewIssuer(sha256.Sum256([]byte("issuer " + n.Token)))
 }
 
 // Addr returns the server's host and port.
@@ -57,7 +57,7 @@ func (n NATS) Start() (stop func(), err error) {
 	}
 	if n.Callout {
 		options.Authorization, options.Users, options.AuthTimeout = "", []*server.User{{Username: natsUser, Password: n.Token}}, 5
-		options.AuthCallout = &server.AuthCallout{Issuer: n.Issuer().PublicKey, Account: results.GlobalAccount, AuthUsers: []string{natsUser}}
+		options.AuthCallout = &server.AuthCallout{Issuer: n.Issuer().PublicKey, Account: bus.GlobalAccount, AuthUsers: []string{natsUser}}
 	}
 	s, err := server.NewServer(options)
 	if err != nil {

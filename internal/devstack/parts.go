@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/daemon"
 	"github.com/sandq/sandq/internal/dispatcher"
 	"github.com/sandq/sandq/internal/hostfs"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/worker"
 )
@@ -93,7 +93,7 @@ func (s *Stack) startDispatcher(ctx context.Context, own *identity) (*dispatcher
 	cfg := dispatcher.DefaultConfig()
 	cfg.RedisURL, cfg.NATSURL, cfg.Templates, cfg.Tenants = s.RedisURL, s.NATSURL, s.cfg.Templates, s.cfg.Shares
 	cfg.PublicNATSURL = s.place.remote(s.DevConnection).NATSURL
-	cfg.StorageMB = max(min(results.DefaultStorageBytes, free/2)>>20, 256)
+	cfg.StorageMB = max(min(bus.DefaultStorageBytes, free/2)>>20, 256)
 	cfg.NATSIssuerSeed, cfg.AuditLevel = NATS{Token: own.NATSToken}.Issuer().Seed, slog.LevelDebug
 	if cfg.Tokens, err = own.tokens(s.cfg.Tenants); err != nil {
 		return nil, err

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/template"
 )
 
@@ -38,7 +38,7 @@ type Config struct {
 
 	// Retention is how long a final job, its output and an unused blob are kept.
 	Retention time.Duration
-	// StorageMB bounds JetStream's streams together. See results.Streams for 0.
+	// StorageMB bounds JetStream's streams together. See bus.Streams for 0.
 	StorageMB    int64
 	Replicas     int
 	MaxBlobMB    int64
@@ -52,7 +52,7 @@ type Config struct {
 // DefaultConfig returns all settings but the addresses, tokens and templates.
 func DefaultConfig() Config {
 	return Config{
-		CacheDir: image.DefaultCacheDir(), Retention: 24 * time.Hour, NATSAccount: results.GlobalAccount, NATSGrant: 5 * time.Minute,
+		CacheDir: image.DefaultCacheDir(), Retention: 24 * time.Hour, NATSAccount: bus.GlobalAccount, NATSGrant: 5 * time.Minute,
 		MaxBlobMB: 4096, MaxRequests: defaultMaxRequests, WorkerExpiry: queue.DefaultWorkerExpiry, SessionGrace: queue.DefaultSessionGrace,
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandq/sandq/internal/auth"
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/control"
 	"github.com/sandq/sandq/internal/dispatcher/dashboard"
@@ -24,7 +25,6 @@ import (
 	"github.com/sandq/sandq/internal/dispatcher/router"
 	"github.com/sandq/sandq/internal/dispatcher/sandboxfusion"
 	"github.com/sandq/sandq/internal/dispatcher/upkeep"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/template"
@@ -74,18 +74,18 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Service, er
 func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, stopping <-chan struct{}, t *telemetry.Telemetry) error {
 	output := joboutput.NewReader(b.Results, b.Blobs)
 	images := catalog.NewImageStore(b.Ledger, b.Blobs, output, cfg.CacheDir, t.Log)
-	s.catalog = catalog.New(cfg.Templates, images, b.Ledger, b.Ledger, t.Log)
+	s.catalog = catalog.New(cfg.Templates, images, b.Ledger.Templates, b.Ledger.Imports, t.Log)
 	capacity := new(fleetstatus.Capacity)
 	census := fleetstatus.NewCensus(b.Ledger, capacity, s.catalog.Groups)
-	publisher := upkeep.NewPublisher(b.Ledger, b.Results, output)
-	keyring := auth.NewKeyring(cfg.Tokens, b.Ledger, time.Now)
-	quotas := control.NewQuotas(cfg.Tenants, b.Ledger)
-	workers := workerrpc.NewClient(b.Results.Dial, t.Log)
+	publisher := upkeep.NewPublisher(b.Ledger, b.Bus, b.Results, output)
+	keyring := auth.NewKeyring(cfg.Tokens, b.Ledger.Tokens, time.Now)
+	quotas := control.NewQuotas(cfg.Tenants, b.Ledger.Blobs)
+	workers := workerrpc.NewClient(b.Bus.Dial, t.Log)
 	s.onClose(workers.Close)
 
 	c := control.New(control.Deps{
 		Access: control.NewAccess(keyring, quotas, t.Log, cfg.AuditLevel), Quotas: quotas, Keyring: keyring,
-		Ledger: b.Ledger, Results: b.Results, Blobs: b.Blobs, Output: output, Workers: workers,
+		Ledger: b.Ledger, Results: b.Results, Nudge: b.Bus.Nudge, Blobs: b.Blobs, Output: output, Workers: workers,
 		Catalog: s.catalog, ImageStore: images, Capacity: capacity, Census: census, Publisher: publisher,
 		Telemetry: t, Ping: b.Ping, Stopping: stopping,
 		Retention: cfg.Retention, MaxBlobBytes: cfg.MaxBlobMB << 20, SpoolDir: cfg.CacheDir,
@@ -95,14 +95,14 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	s.reloader = &reloader{catalog: s.catalog, quotas: quotas, ledger: b.Ledger, log: t.Log}
 
 	stores := upkeep.Stores{
-		Ledger: b.Ledger, Results: b.Results, Catalog: s.catalog, Capacity: capacity, Log: t.Log,
+		Ledger: b.Ledger, JetStream: b.Bus.JetStream, Catalog: s.catalog, Capacity: capacity, Log: t.Log,
 		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas,
 	}
 	if err := setUp(ctx, t.Log, stores.EnsureStreams, s.reloader.tellLedger, keyring.Refresh, stores.Measure); err != nil {
 		return fmt.Errorf("set up Redis and JetStream: %w", err)
 	}
 	if cfg.NATSIssuerSeed != "" {
-		stop, err := serveNATSLogins(cfg, b.Results, c.Tokens)
+		stop, err := serveNATSLogins(cfg, b.Bus, c.Tokens)
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	s.onClose(s.catalog.Close)
 	s.onClose(census.ExportMetrics(t))
 	reaper := upkeep.Reaper{
-		Ledger: b.Ledger, Blobs: b.Blobs, Nudge: b.Results.Nudge, Log: t.Log, Meter: t.Meter,
+		Ledger: b.Ledger, Blobs: b.Blobs, Nudge: b.Bus.Nudge, Log: t.Log, Meter: t.Meter,
 		WorkerExpiry: cfg.WorkerExpiry, SessionGrace: cfg.SessionGrace, Retention: cfg.Retention,
 	}
 	s.onClose(upkeep.Start(t.Log, slices.Concat(reaper.Passes(), publisher.Passes(), stores.Passes(), []upkeep.Pass{
@@ -128,10 +128,10 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 // setUp takes the steps in order, and starts again while Redis or NATS is away.
 func setUp(ctx context.Context, log *slog.Logger, steps ...func(context.Context) error) error {
 	trouble := telemetry.Trouble{Log: log, What: "set up Redis and JetStream"}
-	return retry.While(ctx, backend.Passing, func() error {
+	return retry.While(ctx, backend.Temporary, func() error {
 		for _, step := range steps {
 			err := step(ctx)
-			if backend.Passing(err) {
+			if backend.Temporary(err) {
 				trouble.Note(err)
 			}
 			if err != nil {
@@ -143,12 +143,12 @@ func setUp(ctx context.Context, log *slog.Logger, steps ...func(context.Context)
 }
 
 // serveNATSLogins answers NATS about tenants who connect with their tokens.
-func serveNATSLogins(cfg Config, store *results.Store, tokens *control.Tokens) (stop func(), err error) {
-	issuer, err := results.ParseIssuer(cfg.NATSIssuerSeed)
+func serveNATSLogins(cfg Config, conn *bus.Conn, tokens *control.Tokens) (stop func(), err error) {
+	issuer, err := bus.ParseIssuer(cfg.NATSIssuerSeed)
 	if err != nil {
 		return nil, err
 	}
-	return store.ServeCallout(results.Callout{Issuer: issuer, Account: cfg.NATSAccount, Grant: tokens.GrantNATS})
+	return conn.ServeCallout(bus.Callout{Issuer: issuer, Account: cfg.NATSAccount, Grant: tokens.GrantNATS})
 }
 
 func (s *Service) onClose(stop func()) { s.stops = append(s.stops, stop) }

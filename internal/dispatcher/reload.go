@@ -80,5 +80,5 @@ func (r *reloader) apply(ctx context.Context, file *template.File) error {
 
 // tellLedger stores what workers and the ledger's scripts need of the config that is in force.
 func (r *reloader) tellLedger(ctx context.Context) error {
-	return errors.Join(r.ledger.KeepTemplates(ctx, r.catalog.Names()), r.ledger.SetShares(ctx, r.quotas.Shares()))
+	return errors.Join(r.ledger.Templates.KeepOnly(ctx, r.catalog.Names()), r.ledger.Shares.Set(ctx, r.quotas.Shares()))
 }

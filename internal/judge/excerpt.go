@@ -6,36 +6,26 @@ import (
 	"slices"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/outputlimit"
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// excerpt keeps up to limit bytes of a stream in memory: its head, or its two ends.
+// excerpt keeps a stream in memory, up to a limit: its head, or its two ends.
 type excerpt struct {
-	limit, written int64
-	ends           bool
-	data           []byte
+	filter outputlimit.Filter
+	head   []byte
 }
 
 func (e *excerpt) Write(p []byte) (int, error) {
-	e.written += int64(len(p))
-	if !e.ends {
-		e.data = append(e.data, p[:min(int64(len(p)), e.limit-int64(len(e.data)))]...)
-		return len(p), nil
-	}
-	e.data = append(e.data, p...)
-	if int64(len(e.data)) > 2*e.limit {
-		e.data, _ = e.bytes()
-	}
+	e.head = append(e.head, e.filter.Head(p)...)
 	return len(p), nil
 }
 
+func (e *excerpt) size() int64 { return int64(len(e.head) + len(e.filter.Tail())) }
+
 // bytes returns what is kept, and whether anything is missing from it.
 func (e *excerpt) bytes() (kept []byte, cut bool) {
-	kept = e.data
-	if size := int64(len(kept)); size > e.limit {
-		kept = slices.Concat(kept[:e.limit-e.limit/2], kept[size-e.limit/2:])
-	}
-	return kept, e.written > e.limit
+	return append(slices.Clip(e.head), e.filter.Tail()...), e.filter.Truncated()
 }
 
 // stepOutput is the output of a build or a case.
@@ -43,7 +33,7 @@ type stepOutput struct{ stdout, stderr excerpt }
 
 // newStepOutput keeps limit bytes of each stream, and at most total bytes of both together.
 func newStepOutput(limit, total int64, keep api.Keep) *stepOutput {
-	stream := excerpt{limit: min(limit, total/2), ends: keep == api.KeepEnds}
+	stream := excerpt{filter: outputlimit.New(min(limit, total/2), keep)}
 	return &stepOutput{stream, stream}
 }
 
@@ -52,7 +42,7 @@ func (o *stepOutput) streams() runner.Streams {
 }
 
 func (o *stepOutput) kept() int64 {
-	return min(o.stdout.written, o.stdout.limit) + min(o.stderr.written, o.stderr.limit)
+	return o.stdout.size() + o.stderr.size()
 }
 
 func (o *stepOutput) step(outcome runner.Outcome) api.Step {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/outputlimit"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/runner"
 )
@@ -155,7 +156,7 @@ func (r *run) runCase(ctx context.Context, c *queue.Case, limits api.Limits, out
 	if err != nil {
 		return runner.Outcome{}, false, err
 	}
-	compared := excerpt{limit: comparedBytes(int64(len(expected)))}
+	compared := excerpt{filter: outputlimit.New(comparedBytes(int64(len(expected))), api.KeepHead)}
 	output.Stdout = io.MultiWriter(output.Stdout, &compared)
 	outcome, err := r.runProgram(ctx, c.Stdin, output)
 	printed, cut := compared.bytes()

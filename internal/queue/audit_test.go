@@ -235,10 +235,10 @@ func (r *rig) expectEmpty() {
 	}
 	for objects := []string{""}; len(objects) > 0; {
 		var err error
-		objects, err = r.Trash(ctx)
+		objects, err = r.Blobs.LeaseTrash(ctx)
 		r.must(err)
 		for _, object := range objects {
-			r.must(r.Deleted(ctx, object))
+			r.must(r.Blobs.ForgetObject(ctx, object))
 		}
 	}
 	for key, fields := range r.dump() {

@@ -3,22 +3,21 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/keys"
 	"github.com/sandq/sandq/internal/queue/script"
 )
 
 var (
-	batchCreateScript = loadScript("batch_create")
-	batchCloseScript  = loadScript("batch_close")
-	batchRetryScript  = loadScript("batch_retry")
-	batchWorkScript   = loadScript("batch_work")
+	batchCreateScript   = loadScript("batch_create")
+	batchCloseScript    = loadScript("batch_close")
+	batchRetryScript    = loadScript("batch_retry")
+	batchWorkScript     = loadScript("batch_work")
+	batchAddTermsScript = loadScript("batch_add_terms")
 )
 
 // TombstoneTime is how long the id of an expired batch stays known.
@@ -33,94 +32,20 @@ var (
 	ErrRound = errors.New("the round is not the batch's next")
 )
 
-// BatchRef names a batch.
-type BatchRef struct{ Tenant, ID string }
+// Batches creates, reads and changes batches. Their jobs are for Rows.
+type Batches struct{ client *redis.Client }
 
-func (r BatchRef) String() string { return r.Tenant + ":" + r.ID }
-
-// BatchHead is what a batch was created with.
-type BatchHead struct {
-	Name     string            `json:"name,omitempty"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Defaults api.BatchDefaults `json:"defaults"`
-}
-
-// Batch is a batch as the ledger has it.
-type Batch struct {
-	Ref    BatchRef
-	Head   BatchHead
-	fields map[string]string
-}
-
-func decodeBatch(ref BatchRef, fields map[string]string) (*Batch, error) {
-	if len(fields) == 0 {
-		return nil, ErrNotFound
-	}
-	if err := codec.CheckVersion("batch "+ref.ID, int(integer(fields["v"])), FormatVersion); err != nil {
-		return nil, err
-	}
-	b := &Batch{Ref: ref, fields: fields}
-	if b.has("expired") {
-		return nil, ErrExpired
-	}
-	if err := codec.Unmarshal([]byte(fields["head"]), &b.Head); err != nil {
-		return nil, fmt.Errorf("read batch %s: %w", ref, err)
-	}
-	return b, nil
-}
-
-func (b *Batch) has(field string) bool { return b.fields[field] != "" }
-
-func (b *Batch) time(field string) time.Time { return time.UnixMicro(integer(b.fields[field])).UTC() }
-
-// Fingerprint returns the one that it was created with.
-func (b *Batch) Fingerprint() string { return b.fields["fingerprint"] }
-
-// State returns where the batch stands.
-func (b *Batch) State() api.BatchState {
-	switch {
-	case !b.has("closed"):
-		return api.BatchOpen
-	case !b.has("rested"):
-		return api.BatchClosed
-	}
-	return api.BatchFinished
-}
-
-// Info returns the batch as callers see it.
-func (b *Batch) Info(retention time.Duration) api.Batch {
-	info := api.Batch{
-		ID: b.Ref.ID, Name: b.Head.Name, Labels: b.Head.Labels, State: b.State(), Canceled: b.has("canceled"),
-		Round: int(integer(b.fields["round"])), Counts: map[api.Status]int64{}, OutputLost: integer(b.fields["output_lost"]),
-		CreatedAt: b.time("created"), ResultSubject: api.ResultSubject(b.Ref.Tenant, b.Ref.ID, "*"),
-	}
-	if info.Labels == nil {
-		info.Labels = map[string]string{}
-	}
-	for _, status := range api.Statuses() {
-		info.Counts[status] = integer(b.fields["jobs:"+string(status)])
-		info.Rows += info.Counts[status]
-	}
-	if b.has("rested") {
-		info.ExpiresAt = new(b.time("rested").Add(retention))
-	}
-	if info.State == api.BatchFinished {
-		info.FinishedAt = new(b.time("rested"))
-	}
-	return info
-}
-
-func (l *Ledger) changeBatch(ctx context.Context, s *script.Script, args script.Args) error {
-	reply, err := l.run(ctx, s, args).Slice()
+func (b *Batches) change(ctx context.Context, lua *script.Script, args script.Args) error {
+	reply, err := run(ctx, b.client, lua, args).Slice()
 	if err != nil {
 		return err
 	}
 	return refusal(reply)
 }
 
-// CreateBatch creates an open batch, unless the same one exists.
-func (l *Ledger) CreateBatch(ctx context.Context, ref BatchRef, fingerprint string, head BatchHead) error {
-	return l.changeBatch(ctx, batchCreateScript, script.Args{
+// Create creates an open batch, unless the same one exists.
+func (b *Batches) Create(ctx context.Context, ref BatchRef, fingerprint string, head BatchHead) error {
+	return b.change(ctx, batchCreateScript, script.Args{
 		"batch":       ref.String(),
 		"fingerprint": fingerprint,
 		"head":        codec.MustMarshal(head),
@@ -128,28 +53,28 @@ func (l *Ledger) CreateBatch(ctx context.Context, ref BatchRef, fingerprint stri
 	})
 }
 
-// CloseBatch ends the adding of rows.
-func (l *Ledger) CloseBatch(ctx context.Context, ref BatchRef) error {
-	return l.changeBatch(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": false})
+// Close ends the adding of rows.
+func (b *Batches) Close(ctx context.Context, ref BatchRef) error {
+	return b.change(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": false})
 }
 
-// CancelBatch closes a batch that is not finished, and lets none of its jobs
-// start from now on. WorkOnBatch then cancels them.
-func (l *Ledger) CancelBatch(ctx context.Context, ref BatchRef) error {
-	return l.changeBatch(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": true})
+// Cancel closes a batch that is not finished, and lets none of its jobs
+// start from now on. CompleteWork then cancels them.
+func (b *Batches) Cancel(ctx context.Context, ref BatchRef) error {
+	return b.change(ctx, batchCloseScript, script.Args{"batch": ref.String(), "cancel": true})
 }
 
-// RetryBatch picks the rows that have ended lost, error or expired, or without their
-// output, unless it has had this round. WorkOnBatch then gives them new jobs.
-func (l *Ledger) RetryBatch(ctx context.Context, ref BatchRef, round int) error {
-	return l.changeBatch(ctx, batchRetryScript, script.Args{"batch": ref.String(), "round": round})
+// Retry picks the rows that have ended lost, error or expired, or without their
+// output, unless it has had this round. CompleteWork then gives them new jobs.
+func (b *Batches) Retry(ctx context.Context, ref BatchRef, round int) error {
+	return b.change(ctx, batchRetryScript, script.Args{"batch": ref.String(), "round": round})
 }
 
-// WorkOnBatch completes a cancel, retry or deletion that has begun. It calls
+// CompleteWork completes a cancel, retry or deletion that has begun. It calls
 // nudge with each incarnation that has a job to give up.
-func (l *Ledger) WorkOnBatch(ctx context.Context, ref BatchRef, nudge func(incarnation string)) error {
+func (b *Batches) CompleteWork(ctx context.Context, ref BatchRef, nudge func(incarnation string)) error {
 	for {
-		reply, err := l.run(ctx, batchWorkScript, script.Args{"batch": ref.String(), "tombstone_ms": TombstoneTime.Milliseconds()}).Slice()
+		reply, err := run(ctx, b.client, batchWorkScript, script.Args{"batch": ref.String(), "tombstone_ms": TombstoneTime.Milliseconds()}).Slice()
 		if err != nil {
 			return err
 		}
@@ -162,22 +87,22 @@ func (l *Ledger) WorkOnBatch(ctx context.Context, ref BatchRef, nudge func(incar
 	}
 }
 
-// Batch returns a batch.
-func (l *Ledger) Batch(ctx context.Context, ref BatchRef) (*Batch, error) {
-	fields, err := l.client.HGetAll(ctx, keys.Batch(ref.String())).Result()
+// Get returns a batch.
+func (b *Batches) Get(ctx context.Context, ref BatchRef) (*Batch, error) {
+	fields, err := b.client.HGetAll(ctx, keys.Batch(ref.String())).Result()
 	if err != nil {
 		return nil, classify(err)
 	}
 	return decodeBatch(ref, fields)
 }
 
-// Batches is List for a tenant's batches.
-func (l *Ledger) Batches(ctx context.Context, tenant string, cursor int64, limit int) ([]*Batch, int64, error) {
-	ids, next, err := l.newest(ctx, keys.TenantBatches(tenant), cursor, limit)
+// List is Jobs.List for a tenant's batches.
+func (b *Batches) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Batch, int64, error) {
+	ids, next, err := newest(ctx, b.client, keys.TenantBatches(tenant), cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}
-	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := b.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
 			p.HGetAll(ctx, keys.Batch(BatchRef{tenant, id}.String()))
 		}
@@ -188,7 +113,8 @@ func (l *Ledger) Batches(ctx context.Context, tenant string, cursor int64, limit
 	}
 	var batches []*Batch
 	for i, reply := range replies {
-		switch batch, err := decodeBatch(BatchRef{tenant, ids[i]}, reply.(*redis.MapStringStringCmd).Val()); {
+		batch, err := decodeBatch(BatchRef{tenant, ids[i]}, reply.(*redis.MapStringStringCmd).Val())
+		switch {
 		case err == nil:
 			batches = append(batches, batch)
 		case !errors.Is(err, ErrExpired):
@@ -196,4 +122,40 @@ func (l *Ledger) Batches(ctx context.Context, tenant string, cursor int64, limit
 		}
 	}
 	return batches, next, nil
+}
+
+// CompletePendingWork is CompleteWork for some of the batches that need it.
+func (b *Batches) CompletePendingWork(ctx context.Context, nudge func(incarnation string)) error {
+	batches, err := b.client.SRandMemberN(ctx, keys.BatchWork, 1000).Result()
+	for _, batch := range batches {
+		if err := b.CompleteWork(ctx, BatchRef(ParseRef(batch)), nudge); err != nil {
+			return err
+		}
+	}
+	return classify(err)
+}
+
+// Oldest returns the oldest batch that has not expired and its age, which is 0 if there is none.
+func (b *Batches) Oldest(ctx context.Context) (BatchRef, time.Duration, error) {
+	p := b.client.Pipeline()
+	oldest, now := p.ZRangeWithScores(ctx, keys.BatchStarts, 0, 0), p.Time(ctx)
+	if _, err := p.Exec(ctx); err != nil || len(oldest.Val()) == 0 {
+		return BatchRef{}, 0, classify(err)
+	}
+	first := oldest.Val()[0]
+	return BatchRef(ParseRef(first.Member.(string))), now.Val().Sub(time.UnixMicro(int64(first.Score))), nil
+}
+
+// AddTerms adds those that the batch lacks. Call it before their rows are appended.
+func (b *Batches) AddTerms(ctx context.Context, batch *Batch, terms map[Terms]bool) error {
+	var fields []any
+	for t := range terms {
+		if !batch.has(t.field()) {
+			fields = append(fields, t.field())
+		}
+	}
+	if fields == nil {
+		return nil
+	}
+	return b.change(ctx, batchAddTermsScript, script.Args{"batch": batch.Ref.String(), "field_list": fields})
 }

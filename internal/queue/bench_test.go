@@ -30,21 +30,21 @@ func BenchmarkBatch(b *testing.B) {
 				empty := r.used()
 				timed(b, "µs/append", size, func() {
 					for some := range slices.Chunk(rows, api.MaxBatchRows) {
-						r.must(r.Append(ctx, ref, some))
+						r.must(r.Rows.Append(ctx, ref, some))
 					}
 				})
 				queued := r.used()
 				b.ReportMetric((queued-empty)/float64(size)-payload, "B/queued")
 				timed(b, "µs/run", ran, func() {
 					for range ran {
-						r.must(errorOf(r.Finish(ctx, r.start("worker-0123456789"), api.StatusSucceeded, benchResult)))
+						r.must(errorOf(r.Holds.Finish(ctx, r.start("worker-0123456789"), api.StatusSucceeded, benchResult)))
 					}
 				})
 				r.must(r.redis.Del(ctx, "sandq:outbox").Err()) // as if published
 				b.ReportMetric((r.used()-queued)/ran+(queued-empty)/float64(size), "B/final")
 				timed(b, "µs/cancel", size-ran, func() {
-					r.must(r.CancelBatch(ctx, ref))
-					r.must(r.WorkOnBatch(ctx, ref, noNudge))
+					r.must(r.Batches.Cancel(ctx, ref))
+					r.must(r.Batches.CompleteWork(ctx, ref, noNudge))
 				})
 				r.expectBatch(ref, api.BatchFinished, counts{api.StatusSucceeded: ran, api.StatusCanceled: int64(size - ran)})
 			}
@@ -67,7 +67,7 @@ func benchRows(n int) ([]queue.NewRow, float64) {
 }
 
 func (r *rig) used() float64 {
-	used, _, err := r.Memory(ctx)
+	used, _, err := r.Server.Memory(ctx)
 	r.must(err)
 	return float64(used)
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,15 +28,18 @@ type Blob struct {
 
 func blobName(tenant, digest string) string { return tenant + ":" + digest }
 
-// UseBlob returns a tenant's blob, and renews its retention.
-func (l *Ledger) UseBlob(ctx context.Context, tenant, digest string) (Blob, error) {
-	reply, err := l.run(ctx, blobUseScript, script.Args{"name": blobName(tenant, digest)}).Slice()
+// Blobs records which object holds the content of each blob, and which objects may be deleted.
+type Blobs struct{ client *redis.Client }
+
+// Use returns a tenant's blob, and renews its retention.
+func (b *Blobs) Use(ctx context.Context, tenant, digest string) (Blob, error) {
+	reply, err := run(ctx, b.client, blobUseScript, script.Args{"name": blobName(tenant, digest)}).Slice()
 	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, notFound(err)
 }
 
-// MissingBlobs returns those of the digests that a tenant lacks.
-func (l *Ledger) MissingBlobs(ctx context.Context, tenant string, digests []string) (map[string]bool, error) {
-	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+// Missing returns those of the digests that a tenant lacks.
+func (b *Blobs) Missing(ctx context.Context, tenant string, digests []string) (map[string]bool, error) {
+	replies, err := b.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, digest := range digests {
 			p.Exists(ctx, keys.Blob(blobName(tenant, digest)))
 		}
@@ -50,29 +54,24 @@ func (l *Ledger) MissingBlobs(ctx context.Context, tenant string, digests []stri
 	return missing, classify(err)
 }
 
-// BeginBlob is called before an object is written. Unless CommitBlob follows
+// BeginObject is called before an object is written. Unless Commit follows
 // within MaxUploadTime, the object becomes trash.
-func (l *Ledger) BeginBlob(ctx context.Context, object string) error {
-	return l.run(ctx, blobBeginScript, script.Args{
+func (b *Blobs) BeginObject(ctx context.Context, object string) error {
+	return run(ctx, b.client, blobBeginScript, script.Args{
 		"object":         object,
 		"trash_after_us": (MaxUploadTime + time.Minute).Microseconds(),
 	}).Err()
 }
 
-// AbandonBlob makes an object that was begun trash at once.
-func (l *Ledger) AbandonBlob(ctx context.Context, object string) error {
-	return l.run(ctx, blobBeginScript, script.Args{"object": object, "trash_after_us": 0}).Err()
+// AbandonObject makes an object that was begun trash at once.
+func (b *Blobs) AbandonObject(ctx context.Context, object string) error {
+	return run(ctx, b.client, blobBeginScript, script.Args{"object": object, "trash_after_us": 0}).Err()
 }
 
-// CommitBlob records a written object as a tenant's blob. If the blob has
-// another object already, that one stays unless it is the broken one.
-func (l *Ledger) CommitBlob(ctx context.Context, tenant, digest string, blob Blob, broken string) error {
-	return l.CommitBlobWithin(ctx, tenant, digest, blob, broken, 0)
-}
-
-// CommitBlobWithin is CommitBlob for a tenant that may store maxMB, unless that is 0.
-func (l *Ledger) CommitBlobWithin(ctx context.Context, tenant, digest string, blob Blob, broken string, maxMB int64) error {
-	fits, err := l.run(ctx, blobCommitScript, script.Args{
+// Commit records a written object as a tenant's blob. If the blob has another object
+// already, that one stays unless it is the broken one. The tenant may store maxMB, unless that is 0.
+func (b *Blobs) Commit(ctx context.Context, tenant, digest string, blob Blob, broken string, maxMB int64) error {
+	fits, err := run(ctx, b.client, blobCommitScript, script.Args{
 		"name":          blobName(tenant, digest),
 		"object":        blob.Object,
 		"size":          blob.Size,
@@ -85,15 +84,15 @@ func (l *Ledger) CommitBlobWithin(ctx context.Context, tenant, digest string, bl
 	return err
 }
 
-// Trash returns some objects that no blob needs. They come again after a minute
-// unless Deleted is told of them.
-func (l *Ledger) Trash(ctx context.Context) ([]string, error) {
-	return l.run(ctx, leaseDueScript, script.Args{"key": keys.Trash, "lease_us": time.Minute.Microseconds()}).StringSlice()
+// LeaseTrash returns some objects that no blob needs. They come again after a minute
+// unless ForgetObject is told of them.
+func (b *Blobs) LeaseTrash(ctx context.Context) ([]string, error) {
+	return leaseDue(ctx, b.client, keys.Trash, time.Minute)
 }
 
-// Deleted takes an object off the list of trash.
-func (l *Ledger) Deleted(ctx context.Context, object string) error {
-	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+// ForgetObject takes an object off the list of trash.
+func (b *Blobs) ForgetObject(ctx context.Context, object string) error {
+	_, err := b.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 		p.ZRem(ctx, keys.Trash, object)
 		p.SRem(ctx, keys.Objects, object)
 		return nil
@@ -101,17 +100,26 @@ func (l *Ledger) Deleted(ctx context.Context, object string) error {
 	return classify(err)
 }
 
-// Strays returns those of some objects that are neither a blob's, nor trash, nor being written.
-func (l *Ledger) Strays(ctx context.Context, objects []string) (strays []string, err error) {
+// UnknownObjects returns those of some objects that are neither a blob's, nor trash, nor being written.
+func (b *Blobs) UnknownObjects(ctx context.Context, objects []string) (strays []string, err error) {
 	members := make([]any, len(objects))
 	for i, object := range objects {
 		members[i] = object
 	}
-	known, err := l.client.SMIsMember(ctx, keys.Objects, members...).Result()
+	known, err := b.client.SMIsMember(ctx, keys.Objects, members...).Result()
 	for i := range known {
 		if !known[i] {
 			strays = append(strays, objects[i])
 		}
 	}
 	return strays, classify(err)
+}
+
+// StoredBytes returns the size of all of a tenant's blobs.
+func (b *Blobs) StoredBytes(ctx context.Context, tenant string) (int64, error) {
+	bytes, err := b.client.HGet(ctx, keys.StoredBytes, tenant).Int64()
+	if errors.Is(err, redis.Nil) {
+		return 0, nil
+	}
+	return bytes, classify(err)
 }

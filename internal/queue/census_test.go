@@ -13,7 +13,7 @@ import (
 
 func (r *rig) census() *api.FleetStatus {
 	r.t.Helper()
-	status, err := r.Census(ctx, []string{group})
+	status, err := r.Fleet.Census(ctx, []string{group})
 	r.must(err)
 	return status
 }
@@ -43,24 +43,24 @@ func TestWorkersWantedFollowTheWorkThatCouldStart(t *testing.T) {
 	}
 	r.beat("w", queue.Condition{Report: queue.WorkerReport{BusySlots: 4}})
 
-	r.must(r.SetShares(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 7}}))
+	r.must(r.Shares.Set(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 7}}))
 	g := r.wants("under a cap", 3)
 	r.same("queued, capped and running", []int64{g.Queued, g.Capped, g.Running}, []int64{37, 30, 2})
 	r.same("tenants", r.census().Tenants, []api.TenantStatus{{Name: "a", Backlog: 32, Active: 5, MaxRunning: 7}, {Name: "b", Backlog: 1, Active: 1}})
 
-	r.must(r.SetShares(ctx, nil))
+	r.must(r.Shares.Set(ctx, nil))
 	r.finish(holds[0], api.StatusFailed)
-	r.must(r.Deregister(ctx, "w"))
+	r.must(r.Workers.Deregister(ctx, "w"))
 	g = r.wants("from zero, by the size of the last worker", 10)
 	r.same("results, also those that no worker gave", []int64{g.Results[api.StatusFailed], g.Results[api.StatusLost]}, []int64{1, 1})
 
 	r.worker("w", 100)
-	r.must(errorOf(r.SetDrain(ctx, "w", true)))
-	r.beat("w", queue.Condition{Rested: true})
+	r.must(errorOf(r.Workers.SetDrain(ctx, "w", true)))
+	r.beat("w", queue.Condition{Drained: true})
 	r.same("the reason", r.wants("beside one that is drained", 2).Waiting.Reason, api.WaitDraining)
-	r.must(r.CancelBatch(ctx, batch))
-	r.must(r.ReapBatches(ctx, noNudge))
-	_, _, err := r.Cancel(ctx, queue.ParseRef("b:more"))
+	r.must(r.Batches.Cancel(ctx, batch))
+	r.must(r.Batches.CompletePendingWork(ctx, noNudge))
+	_, _, err := r.Jobs.Cancel(ctx, queue.ParseRef("b:more"))
 	r.must(err)
 	r.wants("in the end", 0)
 }
@@ -75,11 +75,11 @@ func TestFaultyWorkerDoesNotStandInForOneThatIsWanted(t *testing.T) {
 
 func TestWorkersWantedKeepSessionsAndMakeRoomForThem(t *testing.T) {
 	r := newRig(t)
-	r.fails(errorOf(r.AcquireSession(ctx, wanted("a:1", api.Lifetime{}))), queue.ErrUnserved)
+	r.fails(errorOf(r.Sessions.Acquire(ctx, wanted("a:1", api.Lifetime{}))), queue.ErrUnserved)
 	r.wants("after a session found none", 1)
 	r.host("w", 1)
 	session := r.session("a:1", api.Lifetime{})
-	r.fails(errorOf(r.AcquireSession(ctx, wanted("a:2", api.Lifetime{}))), queue.ErrSessionsFull)
+	r.fails(errorOf(r.Sessions.Acquire(ctx, wanted("a:2", api.Lifetime{}))), queue.ErrSessionsFull)
 	r.wants("after a session found them full", 2)
 	r.host("idle", 1)
 	r.wants("once there is room", 2)
@@ -90,7 +90,7 @@ func TestWorkersWantedKeepSessionsAndMakeRoomForThem(t *testing.T) {
 	}
 	g := r.wants("for jobs that only the session's worker can run", 1)
 	r.same("sessions, queued jobs and their age", []any{g.Sessions, g.Queued, g.BacklogAgeS}, []any{1, 3, 0})
-	r.must(r.Deregister(ctx, "w"))
+	r.must(r.Workers.Deregister(ctx, "w"))
 	r.wants("while the session waits for its worker", 1)
 }
 
@@ -112,9 +112,9 @@ func TestBacklogIsAsOldAsItsOldestJobWhereverThatWaits(t *testing.T) {
 	r.beat("w", queue.Condition{Report: queue.WorkerReport{Waits: map[string]api.WaitReason{old.String(): api.WaitImage}}})
 	hours("on a worker", 5)
 	r.beat("w", queue.Condition{})
-	r.must(r.Postpone(ctx, hold, time.Second))
+	r.must(r.Holds.Postpone(ctx, hold, time.Second))
 	hours("in its back-off", 5)
-	_, _, err := r.Cancel(ctx, old)
+	_, _, err := r.Jobs.Cancel(ctx, old)
 	r.must(err)
 	hours("canceled", 2)
 }

@@ -19,13 +19,13 @@ func TestImageIsKeptForJustAsLongAsSomethingMayStartFromIt(t *testing.T) {
 		},
 		"row that may be retried": func(r *rig) func() {
 			ref := r.batch("a:b", 1)
-			r.must(r.Append(ctx, ref, newRows(2, 2, func(job *queue.NewJob) { job.Revision = "new" })))
+			r.must(r.Rows.Append(ctx, ref, newRows(2, 2, func(job *queue.NewJob) { job.Revision = "new" })))
 			r.finish(r.start("w"), api.StatusLost)
-			return func() { r.must(r.CancelBatch(ctx, ref)) }
+			return func() { r.must(r.Batches.Cancel(ctx, ref)) }
 		},
 		"session": func(r *rig) func() {
 			ref := r.session("a:k", lifetime(0, 0, ""))
-			return func() { r.must(errorOf(r.EndSession(ctx, ref, api.ReasonDeleted, nil))) }
+			return func() { r.must(errorOf(r.Sessions.End(ctx, ref, api.ReasonDeleted, nil))) }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -33,14 +33,14 @@ func TestImageIsKeptForJustAsLongAsSomethingMayStartFromIt(t *testing.T) {
 			r.host("w", 1)
 			for _, id := range []string{"r", "new"} {
 				r.blob(queue.ImageTenant, id)
-				r.must(errorOf(r.AdoptImage(ctx, "key of "+id, id)))
-				r.must(r.PublishRevision(ctx, template.Revision{ID: id, Image: image.Pinned{Archive: id}}))
+				r.must(errorOf(r.Images.Adopt(ctx, "key of "+id, id)))
+				r.must(r.Templates.Publish(ctx, template.Revision{ID: id, Image: image.Pinned{Archive: id}}))
 			}
 			gone := func(want map[string]bool) {
 				for range 3 {
 					r.reapOld(retention)
 				}
-				missing, err := r.MissingBlobs(ctx, queue.ImageTenant, []string{"r", "new"})
+				missing, err := r.Blobs.Missing(ctx, queue.ImageTenant, []string{"r", "new"})
 				r.must(err)
 				r.same("the images that are gone", missing, want)
 			}
@@ -48,7 +48,7 @@ func TestImageIsKeptForJustAsLongAsSomethingMayStartFromIt(t *testing.T) {
 			gone(nil)
 			end()
 			gone(map[string]bool{"r": true})
-			r.fails(errorOf(r.Image(ctx, "key of r")), queue.ErrNotFound)
+			r.fails(errorOf(r.Images.Get(ctx, "key of r")), queue.ErrNotFound)
 		})
 	}
 }

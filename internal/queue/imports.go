@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/keys"
@@ -30,10 +32,13 @@ type storedImport struct {
 	Imported  int64    `json:"imported"`
 }
 
-// PutImport gives a name to a blob of ImageTenant, which is kept for as long as it has one.
-func (l *Ledger) PutImport(ctx context.Context, img api.Image) error {
+// Imports records the names of imported images.
+type Imports struct{ client *redis.Client }
+
+// Put gives a name to a blob of ImageTenant, which is kept for as long as it has one.
+func (i *Imports) Put(ctx context.Context, img api.Image) error {
 	stored := codec.MustMarshal(storedImport{FormatVersion, img.Archive, img.Size, img.Platforms, img.ImportedAt.UnixMicro()})
-	reply, err := l.run(ctx, importPutScript, script.Args{
+	reply, err := run(ctx, i.client, importPutScript, script.Args{
 		"name":        img.Name,
 		"record":      stored,
 		"tenant":      ImageTenant,
@@ -49,30 +54,30 @@ func (l *Ledger) PutImport(ctx context.Context, img api.Image) error {
 	return refusal(reply)
 }
 
-// RoomForImport returns ErrImportsFull if PutImport would now.
-func (l *Ledger) RoomForImport(ctx context.Context, name string) error {
-	count, err := l.client.HLen(ctx, keys.Imports).Result()
+// CheckRoom returns ErrImportsFull if Put would now.
+func (i *Imports) CheckRoom(ctx context.Context, name string) error {
+	count, err := i.client.HLen(ctx, keys.Imports).Result()
 	if err != nil || count < MaxImports {
 		return classify(err)
 	}
-	if _, err = l.Import(ctx, name); errors.Is(err, ErrNotFound) {
+	if _, err = i.Get(ctx, name); errors.Is(err, ErrNotFound) {
 		return ErrImportsFull
 	}
 	return err
 }
 
-// Import returns an imported image by its whole name.
-func (l *Ledger) Import(ctx context.Context, name string) (api.Image, error) {
-	data, err := l.client.HGet(ctx, keys.Imports, name).Result()
+// Get returns an imported image by its whole name.
+func (i *Imports) Get(ctx context.Context, name string) (api.Image, error) {
+	data, err := i.client.HGet(ctx, keys.Imports, name).Result()
 	if err != nil {
 		return api.Image{}, notFound(classify(err))
 	}
 	return decodeImport(name, data)
 }
 
-// Imports returns all imported images, by name.
-func (l *Ledger) Imports(ctx context.Context) ([]api.Image, error) {
-	all, err := l.client.HGetAll(ctx, keys.Imports).Result()
+// List returns all imported images, by name.
+func (i *Imports) List(ctx context.Context) ([]api.Image, error) {
+	all, err := i.client.HGetAll(ctx, keys.Imports).Result()
 	images := make([]api.Image, 0, len(all))
 	for name, data := range all {
 		img, err := decodeImport(name, data)
@@ -85,9 +90,9 @@ func (l *Ledger) Imports(ctx context.Context) ([]api.Image, error) {
 	return images, classify(err)
 }
 
-// RemoveImport takes away a name. Its blob stays while anything may start from it.
-func (l *Ledger) RemoveImport(ctx context.Context, name string) error {
-	return classify(l.client.HDel(ctx, keys.Imports, name).Err())
+// Remove takes away a name. Its blob stays while anything may start from it.
+func (i *Imports) Remove(ctx context.Context, name string) error {
+	return classify(i.client.HDel(ctx, keys.Imports, name).Err())
 }
 
 func decodeImport(name, data string) (api.Image, error) {

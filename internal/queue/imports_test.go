@@ -23,23 +23,23 @@ func TestImportsAndLayersAreKeptForJustAsLongAsTheyAreNeeded(t *testing.T) {
 		for range 3 {
 			r.reapOld(retention)
 		}
-		missing, err := r.MissingBlobs(ctx, queue.ImageTenant, all)
+		missing, err := r.Blobs.Missing(ctx, queue.ImageTenant, all)
 		r.must(err)
 		r.same("the blobs that are gone", missing, want)
 	}
-	r.must(r.PutImport(ctx, api.Image{Name: "app", Archive: "first"}))
-	r.must(r.StoreRevision(ctx, template.Revision{ID: "r", Image: image.Pinned{Archive: "first"}}))
+	r.must(r.Imports.Put(ctx, api.Image{Name: "app", Archive: "first"}))
+	r.must(r.Templates.StoreRevision(ctx, template.Revision{ID: "r", Image: image.Pinned{Archive: "first"}}))
 	r.submit("a:job")
-	r.must(r.PutImport(ctx, api.Image{Name: "app", Archive: "second"}))
-	r.must(errorOf(r.AdoptImage(ctx, "setup", "layer")))
-	r.must(r.PublishRevision(ctx, template.Revision{ID: "prepared", Image: image.Pinned{Reference: "base", Layer: "layer"}}))
+	r.must(r.Imports.Put(ctx, api.Image{Name: "app", Archive: "second"}))
+	r.must(errorOf(r.Images.Adopt(ctx, "setup", "layer")))
+	r.must(r.Templates.Publish(ctx, template.Revision{ID: "prepared", Image: image.Pinned{Reference: "base", Layer: "layer"}}))
 	gone(nil)
 
 	r.finish(r.start("w"), api.StatusSucceeded)
 	gone(map[string]bool{"first": true})
-	r.must(r.RemoveImport(ctx, "app"))
+	r.must(r.Imports.Remove(ctx, "app"))
 	gone(map[string]bool{"first": true, "second": true})
-	r.must(r.KeepTemplates(ctx, nil))
+	r.must(r.Templates.KeepOnly(ctx, nil))
 	gone(map[string]bool{"first": true, "second": true, "layer": true})
-	r.fails(errorOf(r.Image(ctx, "setup")), queue.ErrNotFound)
+	r.fails(errorOf(r.Images.Get(ctx, "setup")), queue.ErrNotFound)
 }

@@ -48,7 +48,7 @@ func (in *inbox) next(t *testing.T) queue.Ticket {
 }
 
 func (r *rig) intake(t *testing.T, in *inbox) {
-	intake, err := r.StartIntake(group, in, testenv.Logger(t))
+	intake, err := r.Tickets.StartIntake(group, in, testenv.Logger(t))
 	r.must(err)
 	t.Cleanup(intake.Stop)
 }
@@ -126,10 +126,10 @@ func TestLostTicketAndLostWakeUpAreReplaced(t *testing.T) {
 	r.must(r.redis.Del(ctx, "sandq:bell:g.normal").Err())
 	in := newInbox(2)
 	r.intake(t, in)
-	r.must(r.ReapTickets(ctx))
+	r.must(r.Tickets.Repair(ctx))
 	first := in.next(t) // which its worker never acts on
 	r.pass(2 * time.Second)
-	r.must(r.ReapTickets(ctx))
+	r.must(r.Tickets.Repair(ctx))
 	r.same("the second ticket's number", in.next(t).Number, first.Number)
 	r.same("its job", r.take("w").Ref, ref)
 }
@@ -155,7 +155,7 @@ func TestWorkerWithoutRoomTakesAHighTicketOnlyWhileItWantsOne(t *testing.T) {
 	r.batch("a:large", 300)
 	c := &crammed{inbox: newInbox(0)}
 	c.wants.Store(true)
-	intake, err := r.StartIntake(group, c, testenv.Logger(t))
+	intake, err := r.Tickets.StartIntake(group, c, testenv.Logger(t))
 	r.must(err)
 	defer intake.Stop()
 	urgent := r.submit("a:urgent", priority(api.PriorityHigh))
@@ -176,7 +176,7 @@ func TestTasksAreGoneOnceTheIntakeHasStopped(t *testing.T) {
 	r.worker("w", 20)
 	r.batch("a:b", 20)
 	in := newInbox(20)
-	intake, err := r.StartIntake(group, in, testenv.Logger(t))
+	intake, err := r.Tickets.StartIntake(group, in, testenv.Logger(t))
 	r.must(err)
 	for range 20 {
 		in.next(t)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,8 +16,9 @@ import (
 )
 
 var (
-	submitScript = loadScript("job_submit")
-	cancelScript = loadScript("job_cancel")
+	submitScript    = loadScript("job_submit")
+	cancelScript    = loadScript("job_cancel")
+	jobTimersScript = loadScript("job_timers")
 )
 
 // ErrConflict means that an id belongs to a different job.
@@ -65,7 +65,7 @@ func lane(group string, high bool) string {
 	return group + ".normal"
 }
 
-func (j *NewJob) seed() meta {
+func (j *NewJob) initialMeta() meta {
 	m := meta{
 		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent, Revision: j.Revision,
 		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
@@ -79,20 +79,24 @@ func (j *NewJob) seed() meta {
 	return m
 }
 
+// Jobs accepts, reads and cancels jobs.
+type Jobs struct{ client *redis.Client }
+
 // Submit accepts a job, or returns the same job from before.
-func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
+func (j *Jobs) Submit(ctx context.Context, job *NewJob) (*Record, error) {
 	if rowID.MatchString(job.Ref.ID) {
 		return nil, ErrRowID
 	}
-	reply, err := l.run(ctx, submitScript, script.Args{
+	reply, err := run(ctx, j.client, submitScript, script.Args{
 		"ref":              job.Ref.String(),
-		"meta":             codec.MustMarshal(job.seed()),
+		"meta":             codec.MustMarshal(job.initialMeta()),
 		"head":             codec.MustMarshal(job.Head),
 		"spec":             job.Spec,
 		"digests":          strings.Join(job.Blobs, " "),
 		"max_session_jobs": MaxSessionJobs,
 	}).Slice()
-	if err = cmp.Or(err, refusal(reply)); err != nil {
+	err = cmp.Or(err, refusal(reply))
+	if err != nil {
 		return nil, err
 	}
 	return decodeRecord(job.Ref, reply[1])
@@ -100,8 +104,8 @@ func (l *Ledger) Submit(ctx context.Context, job *NewJob) (*Record, error) {
 
 // Existing returns the job that an earlier Submit accepted under this id and
 // fingerprint. It writes nothing.
-func (l *Ledger) Existing(ctx context.Context, ref Ref, fingerprint string) (*Record, error) {
-	record, err := l.Get(ctx, ref)
+func (j *Jobs) Existing(ctx context.Context, ref Ref, fingerprint string) (*Record, error) {
+	record, err := j.Get(ctx, ref)
 	if err == nil && record.meta.Fingerprint != fingerprint {
 		return nil, ErrConflict
 	}
@@ -109,8 +113,8 @@ func (l *Ledger) Existing(ctx context.Context, ref Ref, fingerprint string) (*Re
 }
 
 // Get returns a job.
-func (l *Ledger) Get(ctx context.Context, ref Ref) (*Record, error) {
-	fields, err := l.client.HMGet(ctx, ref.key(), "meta", "head", "result").Result()
+func (j *Jobs) Get(ctx context.Context, ref Ref) (*Record, error) {
+	fields, err := j.client.HMGet(ctx, ref.key(), "meta", "head", "result").Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -118,8 +122,12 @@ func (l *Ledger) Get(ctx context.Context, ref Ref) (*Record, error) {
 }
 
 // GetAll returns those of the jobs that exist, in order.
-func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
-	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+func (j *Jobs) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
+	return readJobs(ctx, j.client, refs)
+}
+
+func readJobs(ctx context.Context, client *redis.Client, refs []Ref) ([]*Record, error) {
+	replies, err := client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, ref := range refs {
 			p.HMGet(ctx, ref.key(), "meta", "head", "result")
 		}
@@ -144,12 +152,12 @@ func (l *Ledger) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
 
 // List returns up to limit jobs of a tenant, newest first, and the cursor of the
 // rest. The cursor 0 is both the start and the end.
-func (l *Ledger) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
-	return l.list(ctx, keys.TenantJobs(tenant), tenant, cursor, limit)
+func (j *Jobs) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
+	return j.list(ctx, keys.TenantJobs(tenant), tenant, cursor, limit)
 }
 
-func (l *Ledger) list(ctx context.Context, key, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
-	ids, next, err := l.newest(ctx, key, cursor, limit)
+func (j *Jobs) list(ctx context.Context, key, tenant string, cursor int64, limit int) ([]*Record, int64, error) {
+	ids, next, err := newest(ctx, j.client, key, cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -157,30 +165,14 @@ func (l *Ledger) list(ctx context.Context, key, tenant string, cursor int64, lim
 	for i, id := range ids {
 		refs[i] = Ref{Tenant: tenant, ID: id}
 	}
-	records, err := l.GetAll(ctx, refs)
+	records, err := j.GetAll(ctx, refs)
 	return records, next, err
-}
-
-// newest reads a page of a sorted set, from its end.
-func (l *Ledger) newest(ctx context.Context, key string, cursor int64, limit int) (members []string, next int64, err error) {
-	before := "+inf"
-	if cursor != 0 {
-		before = "(" + strconv.FormatInt(cursor, 10)
-	}
-	page, err := l.client.ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
-	if len(page) > limit {
-		page, next = page[:limit], int64(page[limit-1].Score)
-	}
-	for _, entry := range page {
-		members = append(members, entry.Member.(string))
-	}
-	return members, next, classify(err)
 }
 
 // Cancel ends a job that waits, and asks for the end of one that runs. It also
 // returns the incarnation that held the job, if one did.
-func (l *Ledger) Cancel(ctx context.Context, ref Ref) (*Record, string, error) {
-	reply, err := l.run(ctx, cancelScript, script.Args{"ref": ref.String()}).Slice()
+func (j *Jobs) Cancel(ctx context.Context, ref Ref) (*Record, string, error) {
+	reply, err := run(ctx, j.client, cancelScript, script.Args{"ref": ref.String()}).Slice()
 	if err != nil {
 		return nil, "", notFound(err)
 	}
@@ -188,9 +180,15 @@ func (l *Ledger) Cancel(ctx context.Context, ref Ref) (*Record, string, error) {
 	return record, text(reply, 1), err
 }
 
-func notFound(err error) error {
-	if errors.Is(err, redis.Nil) {
-		return ErrNotFound
+// ListInSession is List for the jobs of a session, or only those that are not final.
+func (j *Jobs) ListInSession(ctx context.Context, ref Ref, unfinished bool, cursor int64, limit int) ([]*Record, int64, error) {
+	if unfinished {
+		return j.list(ctx, keys.SessionOpenJobs(ref.String()), ref.Tenant, cursor, limit)
 	}
-	return err
+	return j.list(ctx, keys.SessionJobs(ref.String()), ref.Tenant, cursor, limit)
+}
+
+// FireTimers expires the jobs that are late, and requeues those whose back-off is over.
+func (j *Jobs) FireTimers(ctx context.Context) error {
+	return runUntilDone(ctx, j.client, jobTimersScript, nil)
 }

@@ -36,11 +36,11 @@ func TestOneOfManyWorkersWithTheSameTicketGetsTheClaim(t *testing.T) {
 	atOnce(workers, func(i int) {
 		hold := queue.Hold{Ref: ref, Token: api.NewID()}
 		if i%2 == 0 {
-			_, _, _ = r.Take(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+			_, _, _ = r.Holds.Take(ctx, ticket, fmt.Sprint("w", i), hold.Token)
 		} else {
-			_, _ = r.TakeAndClaim(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+			_, _ = r.Holds.TakeAndClaim(ctx, ticket, fmt.Sprint("w", i), hold.Token)
 		}
-		if _, err := r.Claim(ctx, hold); err == nil {
+		if _, err := r.Holds.Claim(ctx, hold); err == nil {
 			claims.Add(1)
 		}
 	})
@@ -56,17 +56,17 @@ func TestTakeAndClaimIsSafeToRepeatAndRefusesWhatATakeWould(t *testing.T) {
 	for _, ticket := range r.tickets() {
 		tickets[ticket.Ref] = ticket
 	}
-	_, _, err := r.Cancel(ctx, canceled)
+	_, _, err := r.Jobs.Cancel(ctx, canceled)
 	r.must(err)
-	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[canceled], "w", "token")), queue.ErrNotHeld)
-	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "dead", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[canceled], "w", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "dead", "token")), queue.ErrNotHeld)
 	for range 2 {
-		r.must(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "token")))
+		r.must(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token")))
 		r.expect(ref, api.StatusRunning, 1)
 	}
-	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "other")), queue.ErrNotHeld)
-	r.must(errorOf(r.Release(ctx, queue.Hold{Ref: ref, Token: "token"})))
-	r.fails(errorOf(r.TakeAndClaim(ctx, tickets[ref], "w", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "other")), queue.ErrNotHeld)
+	r.must(errorOf(r.Holds.Release(ctx, queue.Hold{Ref: ref, Token: "token"})))
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token")), queue.ErrNotHeld)
 	r.expect(ref, api.StatusQueued, 0)
 }
 
@@ -77,12 +77,12 @@ func TestFirstFinishWins(t *testing.T) {
 	hold := r.start("w")
 	codes := make([]int, 8)
 	atOnce(len(codes), func(i int) {
-		if record, err := r.Finish(ctx, hold, api.StatusFailed, queue.Result{ExitCode: new(i + 1)}); err == nil {
+		if record, err := r.Holds.Finish(ctx, hold, api.StatusFailed, queue.Result{ExitCode: new(i + 1)}); err == nil {
 			codes[i] = *record.Result.ExitCode
 		}
 	})
 	r.same("a late loss", r.finish(hold, api.StatusLost).Status, api.StatusFailed)
-	r.fails(errorOf(r.Claim(ctx, hold)), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.Claim(ctx, hold)), queue.ErrNotHeld)
 	final := r.expect(hold.Ref, api.StatusFailed, 1)
 	for _, code := range codes {
 		r.same("the exit code that a finisher was told", code, *final.ExitCode)
@@ -91,12 +91,12 @@ func TestFirstFinishWins(t *testing.T) {
 
 func TestAcceptedJobAndItsClaimOutliveAKilledRedis(t *testing.T) {
 	r := connect(t)
-	r.must(r.CheckSettings(ctx))
+	r.must(r.Server.CheckSettings(ctx))
 	r.worker("w", 1)
 	r.submit("a:claimed")
 	hold, waiting := r.start("w"), r.submit("a:waiting")
 	r.server.Kill()
-	r.fails(errorOf(r.Get(ctx, waiting)), queue.ErrUnavailable)
+	r.fails(errorOf(r.Jobs.Get(ctx, waiting)), queue.ErrUnavailable)
 	r.server.Restart(t)
 	testenv.Eventually(t, "Redis answers", func() bool { return r.Ping(ctx) == nil })
 	r.expect(waiting, api.StatusQueued, 0)
@@ -113,7 +113,7 @@ func TestIdempotentJobBacksOffAndIsLostAfterThreeAttempts(t *testing.T) {
 		r.expect(ref, api.StatusQueued, attempt+1)
 		for tickets, wait := range []time.Duration{pause - time.Microsecond, time.Microsecond} {
 			r.pass(wait)
-			r.must(r.ReapTimers(ctx))
+			r.must(r.Jobs.FireTimers(ctx))
 			r.same("tickets", len(r.tickets()), tickets)
 		}
 	}
@@ -131,8 +131,8 @@ func TestLateJobExpiresWhereverItWaitsButNotOnceItRuns(t *testing.T) {
 	r.start("w")
 	held := r.take("w")
 	r.pass(time.Second)
-	r.fails(errorOf(r.Claim(ctx, held)), queue.ErrNotHeld) // with no reaper
-	r.must(r.ReapTimers(ctx))
+	r.fails(errorOf(r.Holds.Claim(ctx, held)), queue.ErrNotHeld) // with no reaper
+	r.must(r.Jobs.FireTimers(ctx))
 	r.expect(refs[0], api.StatusRunning, 1)
 	for _, ref := range refs[1:] {
 		failure := r.expect(ref, api.StatusExpired, 0).Error
@@ -145,13 +145,13 @@ func TestCancelOfARunningJobIsARequestToItsWorker(t *testing.T) {
 	r.worker("w", 1)
 	r.submit("a:job", idempotent)
 	hold := r.start("w")
-	record, holder, err := r.Cancel(ctx, hold.Ref)
+	record, holder, err := r.Jobs.Cancel(ctx, hold.Ref)
 	r.must(err)
 	r.same("the cancel", []any{record.Status(), holder}, []any{api.StatusRunning, "w"})
-	news, err := r.Heartbeat(ctx, "w", queue.Condition{})
+	news, err := r.Workers.Heartbeat(ctx, "w", queue.Condition{})
 	r.must(err)
 	r.same("the news", news.Cancels, []queue.Ref{hold.Ref})
-	r.must(r.Deregister(ctx, "w"))
+	r.must(r.Workers.Deregister(ctx, "w"))
 	r.expect(hold.Ref, api.StatusLost, 1) // and not run again
 }
 
@@ -161,7 +161,7 @@ func TestOutboxOffersAResultUntilItIsPublished(t *testing.T) {
 	offered := func(after time.Duration, want int) {
 		t.Helper()
 		r.pass(after)
-		records, err := r.Unpublished(ctx)
+		records, err := r.Outbox.Lease(ctx)
 		r.must(err)
 		r.same("results on offer", len(records), want)
 	}
@@ -171,7 +171,7 @@ func TestOutboxOffersAResultUntilItIsPublished(t *testing.T) {
 	offered(3*time.Second, 1)
 	offered(0, 0)
 	offered(5*time.Second, 1)
-	r.must(r.Published(ctx, []queue.Ref{ref}))
+	r.must(r.Outbox.Remove(ctx, []queue.Ref{ref}))
 	offered(time.Minute, 0)
 }
 
@@ -179,40 +179,40 @@ func TestRetentionKeepsWhatIsNeededAndThenLeavesNoKey(t *testing.T) {
 	r := newRig(t)
 	r.worker("w", 1)
 	r.blob("a", "input")
-	r.same("another tenant's blob", errorOf(r.Submit(ctx, newJob("b:job", needs("input")))), &queue.MissingBlobError{Digest: "input"})
+	r.same("another tenant's blob", errorOf(r.Jobs.Submit(ctx, newJob("b:job", needs("input")))), &queue.MissingBlobError{Digest: "input"})
 	ref := r.submit("a:job", needs("input"))
 	hold := r.start("w")
 	r.blob("a", "artifact")
 	r.reapOld(retention / 2)
-	r.must(errorOf(r.Finish(ctx, hold, api.StatusSucceeded, queue.Result{Blobs: []string{"artifact"}})))
+	r.must(errorOf(r.Holds.Finish(ctx, hold, api.StatusSucceeded, queue.Result{Blobs: []string{"artifact"}})))
 	missing := func(want int) {
 		t.Helper()
-		gone, err := r.MissingBlobs(ctx, "a", []string{"input", "artifact"})
+		gone, err := r.Blobs.Missing(ctx, "a", []string{"input", "artifact"})
 		r.must(err)
 		r.same("missing blobs", len(gone), want)
 	}
-	r.must(r.ReapOld(ctx, retention))
+	r.must(r.Retention.Sweep(ctx, retention))
 	r.reapOld(retention - time.Microsecond)
 	r.expect(ref, api.StatusSucceeded, 1)
 	missing(0)
 	r.reapOld(time.Microsecond)
-	r.fails(errorOf(r.Get(ctx, ref)), queue.ErrNotFound)
+	r.fails(errorOf(r.Jobs.Get(ctx, ref)), queue.ErrNotFound)
 	missing(2)
-	r.must(r.Deregister(ctx, "w"))
+	r.must(r.Workers.Deregister(ctx, "w"))
 	r.expectEmpty()
 }
 
 func TestUnsafeSettingsAndNewerFormatsAreRefused(t *testing.T) {
 	r := connect(t, "appendfsync everysec", "maxmemory-policy allkeys-lru")
-	unsafe, _ := errors.AsType[*queue.UnsafeError](r.CheckSettings(ctx))
+	unsafe, _ := errors.AsType[*queue.UnsafeError](r.Server.CheckSettings(ctx))
 	if unsafe == nil || len(unsafe.Faults) != 2 {
 		t.Errorf("got %v, want two faults", unsafe)
 	}
 	r.must(r.redis.Set(ctx, "sandq:format", queue.FormatVersion+1, 0).Err())
-	if _, err := queue.Open(ctx, r.server.URL()); err == nil || queue.Passing(err) {
+	if _, err := queue.Open(ctx, r.server.URL()); err == nil || queue.Temporary(err) {
 		t.Errorf("a newer ledger was opened: %v", err)
 	}
 	r.must(r.redis.ConfigSet(ctx, "maxmemory-policy", "noeviction").Err())
 	r.must(r.redis.ConfigSet(ctx, "maxmemory", "1").Err())
-	r.fails(errorOf(r.Submit(ctx, newJob("a:job"))), queue.ErrFull)
+	r.fails(errorOf(r.Jobs.Submit(ctx, newJob("a:job"))), queue.ErrFull)
 }

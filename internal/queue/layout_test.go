@@ -86,7 +86,7 @@ func TestScriptsKeepToAsynqsLayout(t *testing.T) {
 	compare("an enqueue", 3)
 
 	ourHolder, theirHolder := newHolder(), newHolder()
-	intake, err := ours.StartIntake(group, ourHolder, testenv.Logger(t))
+	intake, err := ours.Tickets.StartIntake(group, ourHolder, testenv.Logger(t))
 	ours.must(err)
 	defer intake.Stop()
 	server := asynq.NewServerFromRedisClient(theirs.redis, asynq.Config{Queues: map[string]int{normalQueue: 1}, LogLevel: asynq.FatalLevel})

@@ -18,13 +18,13 @@ func lifetime(ttl, idle float64, onIdle api.OnIdle) api.Lifetime {
 
 func (r *rig) tick(d time.Duration) {
 	r.pass(d)
-	r.must(r.ReapSessions(ctx))
+	r.must(r.Sessions.FireTimers(ctx))
 }
 
 // firesAfter checks that a session keeps its state until just that much time has passed.
 func (r *rig) firesAfter(d time.Duration, ref queue.Ref, state api.SessionState, reason api.SessionReason) {
 	r.t.Helper()
-	before, err := r.Session(ctx, ref)
+	before, err := r.Sessions.Get(ctx, ref)
 	r.must(err)
 	r.tick(d - time.Microsecond)
 	r.expectSession(ref, before.State(), before.Reason)
@@ -60,27 +60,27 @@ func TestTTLDestroysASessionThatIsPausedOrBusy(t *testing.T) {
 func TestSessionPastItsTTLIsOverWithoutTheReaper(t *testing.T) {
 	r, ref := sessionRig(t, lifetime(60, 0, ""))
 	r.pass(time.Minute)
-	r.fails(errorOf(r.Submit(ctx, newJob("a:job", in(ref)))), queue.ErrSessionOver)
+	r.fails(errorOf(r.Jobs.Submit(ctx, newJob("a:job", in(ref)))), queue.ErrSessionOver)
 	second := r.session("a:k", lifetime(60, 0, ""))
 	r.pass(time.Minute)
-	r.must(errorOf(r.SetLifetime(ctx, second, lifetime(600, 0, ""))))
+	r.must(errorOf(r.Sessions.SetLifetime(ctx, second, lifetime(600, 0, ""))))
 	r.expectSession(second, api.SessionEnded, api.ReasonTTL)
 }
 
 func TestIdleClockRunsOnlyWithoutAJobAndStartsAnewAfterEach(t *testing.T) {
 	r := newRig(t)
 	r.host("w", 1)
-	session, err := r.AcquireSession(ctx, wanted("a:k", lifetime(0, 10, api.OnIdleKill)))
+	session, err := r.Sessions.Acquire(ctx, wanted("a:k", lifetime(0, 10, api.OnIdleKill)))
 	r.must(err)
 	r.tick(time.Minute) // a slow start
-	r.must(errorOf(r.SessionReady(ctx, session.Ref, "/work")))
+	r.must(errorOf(r.Sessions.MarkReady(ctx, session.Ref, "/work")))
 	for i, kind := range []option{idempotent, background} {
 		r.tick(9 * time.Second)
 		r.submit(fmt.Sprint("a:job", i), in(session.Ref), kind)
 		r.tick(time.Minute)
 		hold := r.start("w")
 		r.tick(time.Minute)
-		r.fails(errorOf(r.PauseSession(ctx, session.Ref)), queue.ErrSessionBusy)
+		r.fails(errorOf(r.Sessions.Pause(ctx, session.Ref)), queue.ErrSessionBusy)
 		r.finish(hold, api.StatusSucceeded)
 	}
 	r.firesAfter(10*time.Second, session.Ref, api.SessionEnded, api.ReasonIdle)
@@ -89,11 +89,11 @@ func TestIdleClockRunsOnlyWithoutAJobAndStartsAnewAfterEach(t *testing.T) {
 func TestEveryResumeArmsTheIdleClockButAFileCallAloneDoesNot(t *testing.T) {
 	r, ref := sessionRig(t, lifetime(0, 10, api.OnIdlePause))
 	r.tick(6 * time.Second)
-	r.must(errorOf(r.WakeSession(ctx, ref)))
+	r.must(errorOf(r.Sessions.Wake(ctx, ref)))
 	r.firesAfter(4*time.Second, ref, api.SessionPaused, api.ReasonIdle)
 	for reason, resume := range map[api.SessionReason]func(){
-		api.ReasonUsed:      func() { r.must(errorOf(r.WakeSession(ctx, ref))) },
-		api.ReasonRequested: func() { r.must(errorOf(r.ResumeSession(ctx, ref))) },
+		api.ReasonUsed:      func() { r.must(errorOf(r.Sessions.Wake(ctx, ref))) },
+		api.ReasonRequested: func() { r.must(errorOf(r.Sessions.Resume(ctx, ref))) },
 		api.ReasonAcquired:  func() { r.session("a:k", api.Lifetime{}) },
 	} {
 		r.tick(time.Hour)
@@ -106,7 +106,7 @@ func TestEveryResumeArmsTheIdleClockButAFileCallAloneDoesNot(t *testing.T) {
 
 func TestReplacedTimerNeverFiresAndAbsentFieldsStay(t *testing.T) {
 	r, ref := sessionRig(t, lifetime(60, 10, api.OnIdlePause))
-	set := func(l api.Lifetime) { r.must(errorOf(r.SetLifetime(ctx, ref, l))) }
+	set := func(l api.Lifetime) { r.must(errorOf(r.Sessions.SetLifetime(ctx, ref, l))) }
 	r.pass(10 * time.Second) // due, but the reaper has not come by
 	set(api.Lifetime{IdleTimeoutS: new(0.0)})
 	r.tick(40 * time.Second)
@@ -134,9 +134,9 @@ func TestSessionThatTurnsBusyAsItsTimerFiresIsLeftAlone(t *testing.T) {
 		job, failures := newJob(fmt.Sprint("a:job", i), in(ref)), make([]error, 2)
 		atOnce(2, func(side int) {
 			if side == i%2 {
-				failures[0] = errorOf(r.Submit(ctx, job))
+				failures[0] = errorOf(r.Jobs.Submit(ctx, job))
 			} else {
-				failures[1] = r.ReapSessions(ctx)
+				failures[1] = r.Sessions.FireTimers(ctx)
 			}
 		})
 		if errors.Is(failures[0], queue.ErrSessionOver) {

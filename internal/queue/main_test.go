@@ -96,7 +96,7 @@ func (r *rig) pass(d time.Duration) {
 
 // worker registers an incarnation that is named like its worker.
 func (r *rig) worker(name string, slots int) {
-	r.must(r.Register(ctx, queue.Registration{Incarnation: name, ID: name, Group: group, Slots: slots}))
+	r.must(r.Workers.Register(ctx, queue.Registration{Incarnation: name, ID: name, Group: group, Slots: slots}))
 }
 
 type option func(*queue.NewJob)
@@ -120,7 +120,7 @@ func newJob(name string, options ...option) *queue.NewJob {
 
 func (r *rig) submit(name string, options ...option) queue.Ref {
 	r.t.Helper()
-	record, err := r.Submit(ctx, newJob(name, options...))
+	record, err := r.Jobs.Submit(ctx, newJob(name, options...))
 	r.must(err)
 	return record.Ref
 }
@@ -137,13 +137,13 @@ func newRows(from, to int, options ...option) (rows []queue.NewRow) {
 func (r *rig) batch(name string, rows int, options ...option) queue.BatchRef {
 	r.t.Helper()
 	ref := queue.BatchRef(queue.ParseRef(name))
-	r.must(r.CreateBatch(ctx, ref, "print", queue.BatchHead{}))
-	r.must(r.Append(ctx, ref, newRows(1, rows, options...)))
+	r.must(r.Batches.Create(ctx, ref, "print", queue.BatchHead{}))
+	r.must(r.Rows.Append(ctx, ref, newRows(1, rows, options...)))
 	return ref
 }
 
 func (r *rig) blob(tenant, digest string) {
-	r.must(r.CommitBlob(ctx, tenant, digest, queue.Blob{Object: "object-" + digest, Size: 1}, ""))
+	r.must(r.Blobs.Commit(ctx, tenant, digest, queue.Blob{Object: "object-" + digest, Size: 1}, "", 0))
 }
 
 // tickets returns those that are out, the high ones first, and else oldest first.
@@ -168,7 +168,7 @@ func (r *rig) take(worker string) queue.Hold {
 		r.t.Fatalf("no job has a ticket")
 	}
 	hold := queue.Hold{Ref: tickets[0].Ref, Token: api.NewID()}
-	_, _, err := r.Take(ctx, tickets[0], worker, hold.Token)
+	_, _, err := r.Holds.Take(ctx, tickets[0], worker, hold.Token)
 	r.must(err)
 	return hold
 }
@@ -176,13 +176,13 @@ func (r *rig) take(worker string) queue.Hold {
 func (r *rig) start(worker string) queue.Hold {
 	r.t.Helper()
 	hold := r.take(worker)
-	r.must(errorOf(r.Claim(ctx, hold)))
+	r.must(errorOf(r.Holds.Claim(ctx, hold)))
 	return hold
 }
 
 func (r *rig) finish(hold queue.Hold, status api.Status) api.JobInfo {
 	r.t.Helper()
-	record, err := r.Finish(ctx, hold, status, queue.Result{})
+	record, err := r.Holds.Finish(ctx, hold, status, queue.Result{})
 	r.must(err)
 	return record.Info()
 }
@@ -190,7 +190,7 @@ func (r *rig) finish(hold queue.Hold, status api.Status) api.JobInfo {
 // expect checks a job's status and number of attempts, and returns it.
 func (r *rig) expect(ref queue.Ref, status api.Status, attempts int) api.JobInfo {
 	r.t.Helper()
-	record, err := r.Get(ctx, ref)
+	record, err := r.Jobs.Get(ctx, ref)
 	r.must(err)
 	r.same(ref.String(), []any{record.Status(), record.Attempts()}, []any{status, attempts})
 	return record.Info()
@@ -200,7 +200,7 @@ type counts = map[api.Status]int64
 
 func (r *rig) expectBatch(ref queue.BatchRef, state api.BatchState, want counts) api.Batch {
 	r.t.Helper()
-	batch, err := r.Batch(ctx, ref)
+	batch, err := r.Batches.Get(ctx, ref)
 	r.must(err)
 	info, got := batch.Info(retention), counts{}
 	for status, n := range info.Counts {
@@ -218,6 +218,6 @@ func noNudge(string) {}
 func (r *rig) reapOld(after time.Duration) {
 	r.t.Helper()
 	r.pass(after)
-	r.must(r.ReapOld(ctx, retention))
-	r.must(r.ReapBatches(ctx, noNudge))
+	r.must(r.Retention.Sweep(ctx, retention))
+	r.must(r.Batches.CompletePendingWork(ctx, noNudge))
 }

@@ -22,7 +22,7 @@ func (m *machine) drawBatch(t *rapid.T) (*modelBatch, error) {
 	if b.expired {
 		refusal = queue.ErrExpired
 	}
-	m.fails(m.CreateBatch(ctx, ref, "print", queue.BatchHead{}), refusal)
+	m.fails(m.Batches.Create(ctx, ref, "print", queue.BatchHead{}), refusal)
 	return b, refusal
 }
 
@@ -42,7 +42,7 @@ func (m *machine) append(t *rapid.T) {
 			fresh = append(fresh, row)
 		}
 	}
-	m.fails(m.Append(ctx, b.ref, rows), want)
+	m.fails(m.Rows.Append(ctx, b.ref, rows), want)
 	for _, row := range fresh {
 		if want == nil {
 			m.model.add(&modelJob{NewJob: row.Job, batch: b, line: row.Line})
@@ -54,12 +54,12 @@ func (m *machine) closeBatch(t *rapid.T) {
 	b, want := m.drawBatch(t)
 	finished := b.closed && !b.rested.IsZero()
 	if pick(t, "cancel", false, true) {
-		m.fails(m.CancelBatch(ctx, b.ref), want)
+		m.fails(m.Batches.Cancel(ctx, b.ref), want)
 		if !finished && !b.canceled {
 			b.canceled, b.unswept, b.toRetry = true, true, nil
 		}
 	} else {
-		m.fails(m.CloseBatch(ctx, b.ref), want)
+		m.fails(m.Batches.Close(ctx, b.ref), want)
 	}
 	if !b.closed {
 		b.closed, b.rested = true, time.Time{}
@@ -83,11 +83,11 @@ func (m *machine) retryBatch(t *rapid.T) {
 			}
 		}
 	}
-	m.fails(m.RetryBatch(ctx, b.ref, round), want)
+	m.fails(m.Batches.Retry(ctx, b.ref, round), want)
 }
 
 func (m *machine) work(*rapid.T) {
-	m.must(m.ReapBatches(ctx, noNudge))
+	m.must(m.Batches.CompletePendingWork(ctx, noNudge))
 	m.workInModel()
 }
 

@@ -56,21 +56,23 @@ func (m *sessionMachine) unless(err, allowed error) {
 }
 
 func (m *sessionMachine) acquire(t *rapid.T) {
-	session, err := m.AcquireSession(ctx, wanted(pick(t, "key", "a:1", "a:2", "a:3"), lifetime(9, 2, pick(t, "on idle", api.OnIdlePause, api.OnIdleKill))))
+	session, err := m.Sessions.Acquire(ctx, wanted(pick(t, "key", "a:1", "a:2", "a:3"), lifetime(9, 2, pick(t, "on idle", api.OnIdlePause, api.OnIdleKill))))
 	if m.unless(err, queue.ErrSessionsFull); err == nil {
 		m.sessions = append(m.sessions, session.Ref)
-		m.must(errorOf(m.SessionReady(ctx, session.Ref, "/")))
+		m.must(errorOf(m.Sessions.MarkReady(ctx, session.Ref, "/")))
 	}
 }
 
 func (m *sessionMachine) change(t *rapid.T) {
 	ref := pick(t, "session", m.sessions...)
 	m.unless(evenly(t, []func() error{
-		func() error { return errorOf(m.ReleaseSession(ctx, ref)) },
-		func() error { return errorOf(m.PauseSession(ctx, ref)) },
-		func() error { return errorOf(m.WakeSession(ctx, ref)) },
-		func() error { return errorOf(m.SetLifetime(ctx, ref, lifetime(0, pick(t, "idle", 0, 1.0), ""))) },
-		func() error { return errorOf(m.EndSession(ctx, ref, api.ReasonSandboxLost, nil)) },
+		func() error { return errorOf(m.Sessions.Release(ctx, ref)) },
+		func() error { return errorOf(m.Sessions.Pause(ctx, ref)) },
+		func() error { return errorOf(m.Sessions.Wake(ctx, ref)) },
+		func() error {
+			return errorOf(m.Sessions.SetLifetime(ctx, ref, lifetime(0, pick(t, "idle", 0, 1.0), "")))
+		},
+		func() error { return errorOf(m.Sessions.End(ctx, ref, api.ReasonSandboxLost, nil)) },
 	})(), queue.ErrSessionBusy)
 }
 
@@ -78,7 +80,7 @@ func (m *sessionMachine) submit(t *rapid.T) {
 	m.jobs++
 	job := newJob(fmt.Sprintf("a:%03d", m.jobs), in(pick(t, "session", m.sessions...)), within(pick(t, "within", 0, 0, time.Second)))
 	job.Background, job.Idempotent = rapid.Bool().Draw(t, "background"), rapid.Bool().Draw(t, "idempotent")
-	m.unless(errorOf(m.Submit(ctx, job)), queue.ErrSessionOver)
+	m.unless(errorOf(m.Jobs.Submit(ctx, job)), queue.ErrSessionOver)
 }
 
 func (m *sessionMachine) start(t *rapid.T) {
@@ -88,9 +90,9 @@ func (m *sessionMachine) start(t *rapid.T) {
 	}
 	ticket := pick(t, "ticket", tickets...)
 	hold := queue.Hold{Ref: ticket.Ref, Token: api.NewID()}
-	record, _, err := m.Take(ctx, ticket, "w", hold.Token)
+	record, _, err := m.Holds.Take(ctx, ticket, "w", hold.Token)
 	m.must(err)
-	attempt, err := m.Claim(ctx, hold)
+	attempt, err := m.Holds.Claim(ctx, hold)
 	m.must(err)
 	m.holds = append(m.holds, hold)
 	if session := record.Info().Session; attempt == 1 {
@@ -110,11 +112,11 @@ func (m *sessionMachine) finish(*rapid.T) {
 
 func (m *sessionMachine) wait(*rapid.T) {
 	m.tick(time.Second)
-	m.must(m.ReapTimers(ctx))
+	m.must(m.Jobs.FireTimers(ctx))
 }
 
 func (m *sessionMachine) restart(t *rapid.T) {
-	m.must(m.Deregister(ctx, "w"))
+	m.must(m.Workers.Deregister(ctx, "w"))
 	m.host("w", 2)
 	m.wait(t)
 	m.wait(t) // the longest back-off

@@ -72,7 +72,7 @@ func (m *machine) next(prefix string) string {
 
 func (m *machine) register(worker string) {
 	incarnation := m.next(worker + "-")
-	m.must(m.Register(ctx, queue.Registration{Incarnation: incarnation, ID: worker, Group: group, Slots: machineSlots}))
+	m.must(m.Workers.Register(ctx, queue.Registration{Incarnation: incarnation, ID: worker, Group: group, Slots: machineSlots}))
 	m.incarnations[worker] = incarnation
 }
 
@@ -80,11 +80,11 @@ func (m *machine) restart(t *rapid.T) {
 	worker := pick(t, "worker", "w1", "w2")
 	old := m.incarnations[worker]
 	if rapid.Bool().Draw(t, "says goodbye") {
-		m.must(m.Deregister(ctx, old))
+		m.must(m.Workers.Deregister(ctx, old))
 	}
 	m.register(worker)
 	m.model.bury(old)
-	m.fails(errorOf(m.Heartbeat(ctx, old, queue.Condition{})), queue.ErrFenced)
+	m.fails(errorOf(m.Workers.Heartbeat(ctx, old, queue.Condition{})), queue.ErrFenced)
 }
 
 func (m *machine) drawJob(t *rapid.T, tenant, id string) *queue.NewJob {
@@ -105,7 +105,7 @@ func (m *machine) submit(t *rapid.T) {
 	} else if first.Fingerprint != job.Fingerprint {
 		want = queue.ErrConflict
 	}
-	m.fails(errorOf(m.Submit(ctx, job)), want)
+	m.fails(errorOf(m.Jobs.Submit(ctx, job)), want)
 }
 
 func (m *machine) take(t *rapid.T) {
@@ -121,7 +121,7 @@ func (m *machine) takeTicket(ticket queue.Ticket, incarnation string) {
 		m.t.Fatalf("there is a ticket for %+v", job)
 	}
 	m.taken, m.holds = append(m.taken, ticket), append(m.holds, hold)
-	_, spec, err := m.Take(ctx, ticket, incarnation, hold.Token)
+	_, spec, err := m.Holds.Take(ctx, ticket, incarnation, hold.Token)
 	if !m.model.mayStart(job) {
 		m.fails(err, queue.ErrNotHeld)
 		return
@@ -133,7 +133,7 @@ func (m *machine) takeTicket(ticket queue.Ticket, incarnation string) {
 
 func (m *machine) takeStale(t *rapid.T) {
 	if len(m.taken) > 0 {
-		_, _, err := m.Take(ctx, pick(t, "ticket", m.taken...), m.incarnations["w1"], m.next("token"))
+		_, _, err := m.Holds.Take(ctx, pick(t, "ticket", m.taken...), m.incarnations["w1"], m.next("token"))
 		m.fails(err, queue.ErrNotHeld)
 	}
 }
@@ -150,7 +150,7 @@ func (m *machine) drawHold(t *rapid.T) (queue.Hold, *modelJob) {
 
 func (m *machine) claim(t *rapid.T) {
 	hold, job := m.drawHold(t)
-	attempt, err := m.Claim(ctx, hold)
+	attempt, err := m.Holds.Claim(ctx, hold)
 	if job == nil || !m.model.mayStart(job) {
 		m.fails(err, queue.ErrNotHeld)
 		return
@@ -176,7 +176,7 @@ func (m *machine) letGo(t *rapid.T) {
 	var err error
 	switch word := pick(t, "word", words...); word {
 	case "release":
-		_, err = m.Release(ctx, hold)
+		_, err = m.Holds.Release(ctx, hold)
 		if job.status == api.StatusRunning {
 			job.attempts--
 		}
@@ -184,20 +184,20 @@ func (m *machine) letGo(t *rapid.T) {
 			m.model.end(job, api.StatusCanceled)
 		}
 	case "setback":
-		_, err = m.SetBack(ctx, hold, api.NewError(api.CodeSandboxFailed, "no"))
+		_, err = m.Holds.SetBack(ctx, hold, api.NewError(api.CodeSandboxFailed, "no"))
 		if job.setbacks++; job.setbacks < 3 {
 			m.model.requeue(job, job.setbacks)
 		} else {
 			m.model.end(job, api.StatusError)
 		}
 	case api.StatusLost:
-		_, err = m.Finish(ctx, hold, word, queue.Result{})
+		_, err = m.Holds.Finish(ctx, hold, word, queue.Result{})
 		if job.NewJob != nil {
 			m.model.lose(job)
 		}
 	default:
 		m.blob(hold.Ref.Tenant, "artifact")
-		_, err = m.Finish(ctx, hold, word, queue.Result{Blobs: []string{"artifact", "absent"}})
+		_, err = m.Holds.Finish(ctx, hold, word, queue.Result{Blobs: []string{"artifact", "absent"}})
 		m.model.end(job, word)
 	}
 	if m.model.jobs[hold.Ref] != nil {
@@ -212,7 +212,7 @@ func (m *machine) refs() []queue.Ref {
 func (m *machine) cancel(t *rapid.T) {
 	if refs := m.refs(); len(refs) > 0 {
 		ref := pick(t, "job", refs...)
-		_, _, err := m.Cancel(ctx, ref)
+		_, _, err := m.Jobs.Cancel(ctx, ref)
 		m.must(err)
 		m.model.cancel(m.model.jobs[ref])
 	}
@@ -226,8 +226,8 @@ func (m *machine) reapTimers(t *rapid.T) {
 }
 
 func (m *machine) upkeep() {
-	m.must(m.ReapTimers(ctx))
-	m.must(m.ReapTickets(ctx))
+	m.must(m.Jobs.FireTimers(ctx))
+	m.must(m.Tickets.Repair(ctx))
 	for _, job := range m.model.jobs {
 		m.model.expire(job)
 	}
@@ -240,7 +240,7 @@ func (m *machine) reapOld(t *rapid.T) {
 }
 
 func (m *machine) share(t *rapid.T) {
-	m.must(m.SetShares(ctx, map[string]queue.Share{pick(t, "tenant", "a", "b"): {Weight: 2, MaxRunning: pick(t, "cap", 1, 2, 0), MaxQueued: pick(t, "quota", 1<<20, 0)}}))
+	m.must(m.Shares.Set(ctx, map[string]queue.Share{pick(t, "tenant", "a", "b"): {Weight: 2, MaxRunning: pick(t, "cap", 1, 2, 0), MaxQueued: pick(t, "quota", 1<<20, 0)}}))
 }
 
 // check compares the two, and audits the ledger.
@@ -258,7 +258,7 @@ func (m *machine) check() {
 	m.same("the number of jobs", jobs, len(m.model.jobs))
 	for ref, b := range m.model.batches {
 		if b.expired {
-			m.fails(errorOf(m.Batch(ctx, ref)), queue.ErrExpired)
+			m.fails(errorOf(m.Batches.Get(ctx, ref)), queue.ErrExpired)
 			continue
 		}
 		state, tally := m.model.settle(b)
@@ -275,7 +275,7 @@ func (m *machine) check() {
 func (m *machine) drain() {
 	m.work(nil)
 	for worker, old := range m.incarnations {
-		m.must(m.Deregister(ctx, old))
+		m.must(m.Workers.Deregister(ctx, old))
 		m.model.bury(old)
 		delete(m.incarnations, worker)
 	}
@@ -289,6 +289,6 @@ func (m *machine) drain() {
 			m.model.end(m.model.held(hold), api.StatusFailed)
 		}
 	}
-	m.must(m.Deregister(ctx, m.incarnations["w1"]))
+	m.must(m.Workers.Deregister(ctx, m.incarnations["w1"]))
 	m.expectEmpty()
 }

@@ -49,11 +49,11 @@ func TestResultOutlastsARedisThatRefusesWritesForAWhile(t *testing.T) {
 			r.worker("w", 1)
 			ref := r.submit("a:1")
 			hold := r.start("w")
-			finish := func() error { return errorOf(r.Finish(ctx, hold, api.StatusSucceeded, queue.Result{})) }
+			finish := func() error { return errorOf(r.Holds.Finish(ctx, hold, api.StatusSucceeded, queue.Result{})) }
 			do := func(args ...any) { r.must(r.redis.Do(ctx, args...).Err()) }
 
 			do("CONFIG", "SET", "maxmemory", 1)
-			r.fails(errorOf(r.Submit(ctx, newJob("a:2"))), queue.ErrFull)
+			r.fails(errorOf(r.Jobs.Submit(ctx, newJob("a:2"))), queue.ErrFull)
 			do("CONFIG", "SET", "maxmemory", 0)
 
 			// A folder in the place of the dump makes a save fail, as a full disk does.

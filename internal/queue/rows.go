@@ -67,13 +67,16 @@ func (e *RowError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.
 
 func (e *RowError) Unwrap() error { return e.Err }
 
+// Rows adds jobs to batches, and lists them.
+type Rows struct{ client *redis.Client }
+
 // Append adds rows with distinct lines to a batch, and skips those that it has.
 // It works in steps, so after an error some rows may have been added.
-func (l *Ledger) Append(ctx context.Context, ref BatchRef, rows []NewRow) error {
+func (r *Rows) Append(ctx context.Context, ref BatchRef, rows []NewRow) error {
 	for len(rows) > 0 {
 		var args script.Args
 		args, rows = appendStep(ref, rows)
-		reply, err := l.run(ctx, batchAppendScript, args).Slice()
+		reply, err := run(ctx, r.client, batchAppendScript, args).Slice()
 		if err != nil {
 			return err
 		}
@@ -96,11 +99,11 @@ func appendStep(ref BatchRef, rows []NewRow) (args script.Args, rest []NewRow) {
 	taken, bytes := 0, 0
 	for ; taken < len(rows) && taken < appendRows && bytes < appendBytes; taken++ {
 		row := rows[taken]
-		seed := row.Job.seed()
-		seed.Batch = batch
-		seed.Line = row.Line
-		seed.Flow += "." + ref.ID
-		list = append(list, codec.MustMarshal(&seed), codec.MustMarshal(&row.Job.Head), row.Job.Spec, strings.Join(row.Job.Blobs, " "))
+		initial := row.Job.initialMeta()
+		initial.Batch = batch
+		initial.Line = row.Line
+		initial.Flow += "." + ref.ID
+		list = append(list, codec.MustMarshal(&initial), codec.MustMarshal(&row.Job.Head), row.Job.Spec, strings.Join(row.Job.Blobs, " "))
 		least = min(least, row.Line)
 		greatest = max(greatest, row.Line)
 		bytes += row.Job.Bytes()
@@ -108,17 +111,17 @@ func appendStep(ref BatchRef, rows []NewRow) (args script.Args, rest []NewRow) {
 	return script.Args{"batch": batch, "least_line": least, "greatest_line": greatest, "row_list": list}, rows[taken:]
 }
 
-// RowFingerprints returns the fingerprints of those lines that a batch has.
-func (l *Ledger) RowFingerprints(ctx context.Context, ref BatchRef, lines []int64) (map[int64]string, error) {
+// Fingerprints returns the fingerprints of those lines that a batch has.
+func (r *Rows) Fingerprints(ctx context.Context, ref BatchRef, lines []int64) (map[int64]string, error) {
 	fingerprints := make(map[int64]string, len(lines))
 	if len(lines) == 0 {
 		return fingerprints, nil
 	}
 	least, greatest := strconv.FormatInt(slices.Min(lines), 10), strconv.FormatInt(slices.Max(lines), 10)
-	if among, err := l.client.ZCount(ctx, keys.BatchLines(ref.String()), least, greatest).Result(); err != nil || among == 0 {
+	if among, err := r.client.ZCount(ctx, keys.BatchLines(ref.String()), least, greatest).Result(); err != nil || among == 0 {
 		return fingerprints, classify(err)
 	}
-	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := r.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, line := range lines {
 			p.HMGet(ctx, ref.Row(line, 0).key(), "meta")
 		}
@@ -128,7 +131,8 @@ func (l *Ledger) RowFingerprints(ctx context.Context, ref BatchRef, lines []int6
 		return nil, classify(err)
 	}
 	for i, reply := range replies {
-		switch record, err := decodeRecord(ref.Row(lines[i], 0), reply.(*redis.SliceCmd).Val()); {
+		record, err := decodeRecord(ref.Row(lines[i], 0), reply.(*redis.SliceCmd).Val())
+		switch {
 		case err == nil:
 			fingerprints[lines[i]] = record.meta.Fingerprint
 		case !errors.Is(err, ErrNotFound):
@@ -151,8 +155,8 @@ var ErrPastEnd = errors.New("the position is past the batch's results")
 
 // ByFinish returns up to limit final jobs in the order of their end, leaving out
 // the first skip. That order only ever grows at its end.
-func (l *Ledger) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit int) (*Page, error) {
-	p, key := l.client.TxPipeline(), keys.BatchResults(ref.String())
+func (r *Rows) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit int) (*Page, error) {
+	p, key := r.client.TxPipeline(), keys.BatchResults(ref.String())
 	length := p.LLen(ctx, key)
 	page, err := readPage(ctx, p, ref, p.LRange(ctx, key, skip, skip+int64(limit)), limit)
 	if err == nil && skip > length.Val() {
@@ -163,8 +167,8 @@ func (l *Ledger) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit i
 
 // ByLine returns the latest jobs of up to limit rows after a line, final or
 // not. While a retry is replacing jobs, it returns none.
-func (l *Ledger) ByLine(ctx context.Context, ref BatchRef, after int64, limit int) (*Page, error) {
-	p := l.client.TxPipeline()
+func (r *Rows) ByLine(ctx context.Context, ref BatchRef, after int64, limit int) (*Page, error) {
+	p := r.client.TxPipeline()
 	names := p.ZRangeByScore(ctx, keys.BatchLines(ref.String()), &redis.ZRangeBy{Min: "(" + strconv.FormatInt(after, 10), Max: "+inf", Count: int64(limit) + 1})
 	page, err := readPage(ctx, p, ref, names, limit)
 	if err == nil && page.Batch.has("retrying") {

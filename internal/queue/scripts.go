@@ -1,10 +1,10 @@
 package queue
 
 import (
-	"cmp"
 	"context"
 	"embed"
 	"io/fs"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -41,40 +41,25 @@ func loadScript(name string) *script.Script {
 }
 
 // run runs a script. A reply of false is the error redis.Nil.
-func (l *Ledger) run(ctx context.Context, s *script.Script, args script.Args) *redis.Cmd {
-	cmd := s.Run(ctx, l.client, args)
+func run(ctx context.Context, client *redis.Client, s *script.Script, args script.Args) *redis.Cmd {
+	cmd := s.Run(ctx, client, args)
 	cmd.SetErr(classify(cmd.Err()))
 	return cmd
 }
 
-var refusals = map[string]error{
-	"unknown": ErrNotFound, "conflict": ErrConflict, "expired": ErrExpired, "closed": ErrClosed, "round": ErrRound,
-	"key": ErrKeyTaken, "full": ErrSessionsFull, "unserved": ErrUnserved, "busy": ErrSessionBusy, "over": ErrSessionOver,
+// runUntilDone repeats a script for as long as it says that there is more to do.
+func runUntilDone(ctx context.Context, client *redis.Client, s *script.Script, args script.Args) error {
+	for {
+		more, err := run(ctx, client, s, args).Bool()
+		if err != nil || !more {
+			return err
+		}
+	}
 }
 
-// refusal returns the error that the first word of a reply stands for, if any.
-func refusal(reply []any) error {
-	if text(reply, 0) == "missing" {
-		return &MissingBlobError{Digest: text(reply, len(reply)-1)}
-	}
-	return cmp.Or(refusals[text(reply, 0)], quotaRefusal(reply))
-}
+var leaseDueScript = loadScript("lease_due")
 
-// text returns item i of a reply, or "" if that is absent or nil.
-func text(reply []any, i int) string {
-	if i >= len(reply) {
-		return ""
-	}
-	s, _ := reply[i].(string)
-	return s
-}
-
-// texts returns a reply that is a list of strings.
-func texts(reply any) []string {
-	items, _ := reply.([]any)
-	list := make([]string, len(items))
-	for i := range items {
-		list[i] = text(items, i)
-	}
-	return list
+// leaseDue returns some due members of a sorted set, which no other caller gets until the lease is over.
+func leaseDue(ctx context.Context, client *redis.Client, key string, lease time.Duration) ([]string, error) {
+	return run(ctx, client, leaseDueScript, script.Args{"key": key, "lease_us": lease.Microseconds()}).StringSlice()
 }

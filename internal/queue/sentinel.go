@@ -39,10 +39,11 @@ func cutSentinels(redisURL string) (string, *sentinels, error) {
 	if err != nil {
 		return "", nil, malformed
 	}
-	var database string
-	if s.name, database, _ = strings.Cut(u.Path[1:], "/"); s.name == "" {
+	name, database, _ := strings.Cut(u.Path[1:], "/")
+	if name == "" {
 		return "", nil, malformed
 	}
+	s.name = name
 	query := u.Query()
 	s.username, s.password = query.Get("sentinel_username"), query.Get("sentinel_password")
 	query.Del("sentinel_username")

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue/keys"
 	"github.com/sandq/sandq/internal/version"
 )
-
-// ErrFull means that Redis has no room for a write.
-var ErrFull = errors.New("redis is full")
 
 // UnsafeError lists the settings under which Redis can forget what it confirmed.
 type UnsafeError struct{ Faults []string }
@@ -24,9 +25,16 @@ func (e *UnsafeError) Error() string {
 // oldestRedis is the first version with SMISMEMBER and counted pops, which the scripts use.
 const oldestRedis = "6.2"
 
-func (l *Ledger) checkVersion(ctx context.Context) error {
-	info, err := l.client.InfoMap(ctx, "server").Result()
-	if err = classify(err); Passing(err) {
+// Server tells of Redis itself.
+type Server struct {
+	client       *redis.Client
+	usesSentinel bool
+}
+
+func (s *Server) checkVersion(ctx context.Context) error {
+	info, err := s.client.InfoMap(ctx, "server").Result()
+	err = classify(err)
+	if Temporary(err) {
 		return err
 	}
 	// A user who may not ask gets no version, and a wrong password shows in the next call.
@@ -37,17 +45,18 @@ func (l *Ledger) checkVersion(ctx context.Context) error {
 }
 
 // CheckSettings returns an *UnsafeError unless Redis is set up as the promises need.
-func (l *Ledger) CheckSettings(ctx context.Context) error {
+func (s *Server) CheckSettings(ctx context.Context) error {
 	var faults []string
-	if l.sentinels != nil {
+	if s.usesSentinel {
 		faults = append(faults, "use one primary instead of Sentinel, whose failover drops the writes that a replica lacks")
 	}
 	for _, setting := range [][2]string{
 		{"appendonly", "yes"}, {"appendfsync", "always"}, {"no-appendfsync-on-rewrite", "no"}, {"maxmemory-policy", "noeviction"},
 	} {
 		name, want := setting[0], setting[1]
-		values, err := l.client.ConfigGet(ctx, name).Result()
-		if err = classify(err); Passing(err) {
+		values, err := s.client.ConfigGet(ctx, name).Result()
+		err = classify(err)
+		if Temporary(err) {
 			return err
 		}
 		if err != nil {
@@ -65,11 +74,29 @@ func (l *Ledger) CheckSettings(ctx context.Context) error {
 
 // Memory returns the bytes that Redis uses, and those that it may use: its
 // maxmemory, or else all of its machine's.
-func (l *Ledger) Memory(ctx context.Context) (used, limit int64, err error) {
-	info, err := l.client.InfoMap(ctx, "memory").Result()
+func (s *Server) Memory(ctx context.Context) (used, limit int64, err error) {
+	info, err := s.client.InfoMap(ctx, "memory").Result()
 	if err != nil {
 		return 0, 0, classify(err)
 	}
 	memory := info["Memory"]
 	return integer(memory["used_memory"]), cmp.Or(integer(memory["maxmemory"]), integer(memory["total_system_memory"])), nil
+}
+
+func (s *Server) checkFormat(ctx context.Context) error {
+	stored, err := s.client.Get(ctx, keys.Format).Int()
+	if errors.Is(err, redis.Nil) {
+		return classify(s.client.SetNX(ctx, keys.Format, FormatVersion, 0).Err())
+	}
+	if err != nil {
+		return classify(err)
+	}
+	return codec.CheckVersion("the ledger", stored, FormatVersion)
+}
+
+// ReplicationID names the history of writes that Redis has. It changes with a restart
+// or a failover, either of which can drop writes if Redis is unsafe.
+func (s *Server) ReplicationID(ctx context.Context) (string, error) {
+	info, err := s.client.InfoMap(ctx, "replication").Result()
+	return info["Replication"]["master_replid"], classify(err)
 }

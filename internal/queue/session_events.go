@@ -21,14 +21,14 @@ type SessionEvent struct {
 	Reason api.SessionReason
 }
 
-// AnnounceSessions hands the events that wait to publish, oldest first, unless
+// PublishEvents hands the events that wait to publish, oldest first, unless
 // another caller is doing that. Those that it fails on come again. The caller's
 // name is unique, and stays the same from call to call.
-func (l *Ledger) AnnounceSessions(ctx context.Context, caller string, publish func(context.Context, []SessionEvent) error) error {
+func (s *Sessions) PublishEvents(ctx context.Context, caller string, publish func(context.Context, []SessionEvent) error) error {
 	for published := "0"; ; {
 		// Counted from before the lease starts, so that publishing ends before it does.
 		deadline := time.Now().Add(eventLease)
-		lines, err := l.run(ctx, sessionEventsScript, script.Args{
+		lines, err := run(ctx, s.client, sessionEventsScript, script.Args{
 			"caller":          caller,
 			"published_up_to": published,
 			"lease_us":        eventLease.Microseconds(),
@@ -38,8 +38,10 @@ func (l *Ledger) AnnounceSessions(ctx context.Context, caller string, publish fu
 		}
 		events := make([]SessionEvent, len(lines))
 		for i, line := range lines {
+			// A line is the event's number, ref, state and reason.
 			words := strings.Fields(line)
-			published, events[i] = words[0], SessionEvent{ParseRef(words[1]), api.SessionState(words[2]), api.SessionReason(words[3])}
+			published = words[0]
+			events[i] = SessionEvent{Ref: ParseRef(words[1]), State: api.SessionState(words[2]), Reason: api.SessionReason(words[3])}
 		}
 		leased, cancel := context.WithDeadline(ctx, deadline)
 		err = publish(leased, events)

@@ -25,6 +25,7 @@ var (
 	sessionWakeScript        = loadScript("session_wake")
 	sessionSetLifetimeScript = loadScript("session_set_lifetime")
 	sessionEndScript         = loadScript("session_end")
+	sessionTimersScript      = loadScript("session_timers")
 )
 
 const (
@@ -32,6 +33,8 @@ const (
 	DefaultSessionGrace = 30 * time.Second
 	// MaxSessionJobs bounds a session's jobs that are not final.
 	MaxSessionJobs = 256
+	// refusalMemory is how long a refused session counts as a need for room.
+	refusalMemory = time.Minute
 )
 
 var (
@@ -76,90 +79,101 @@ func microseconds(seconds float64) int64 {
 	return max(api.Seconds(seconds).Microseconds(), 1)
 }
 
-// AcquireSession returns the session with the request's id, whatever its state,
+// Sessions acquires, reads and changes sessions. A method that changes one returns it as it
+// then stands, and leaves one that has ended as it is, without an error.
+type Sessions struct{ client *redis.Client }
+
+// Acquire returns the session with the request's id, whatever its state,
 // or else the live one with its key, or else a new one that is starting. One
 // that it finds is no longer parked or paused.
-func (l *Ledger) AcquireSession(ctx context.Context, s *NewSession) (*SessionRecord, error) {
-	session, err := l.acquire(ctx, s, codec.MustMarshal(s.Spec))
-	l.noteTurnedAway(ctx, s.Group, err)
+func (s *Sessions) Acquire(ctx context.Context, request *NewSession) (*SessionRecord, error) {
+	session, err := s.acquire(ctx, request, codec.MustMarshal(request.Spec))
+	s.noteRefusal(ctx, request.Group, err)
 	return session, err
 }
 
-// FindSession is AcquireSession, but returns ErrNotFound instead of making one.
-func (l *Ledger) FindSession(ctx context.Context, s *NewSession) (*SessionRecord, error) {
-	return l.acquire(ctx, s, nil)
+// Find is Acquire, but returns ErrNotFound instead of making one.
+func (s *Sessions) Find(ctx context.Context, request *NewSession) (*SessionRecord, error) {
+	return s.acquire(ctx, request, nil)
 }
 
-func (l *Ledger) acquire(ctx context.Context, s *NewSession, spec []byte) (*SessionRecord, error) {
-	seed := sessionMeta{
-		V: FormatVersion, Fingerprint: s.Fingerprint, Key: s.Key, Template: s.Template, Image: s.Spec.Image, Group: s.Group, Blob: s.Spec.Snapshot,
-		Revision: s.Spec.Revision,
-		TTL:      microseconds(*cmp.Or(s.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
-		Idle:     microseconds(*cmp.Or(s.Lifetime.IdleTimeoutS, new(0.0))), OnIdle: cmp.Or(s.Lifetime.OnIdle, api.OnIdlePause),
+func (s *Sessions) acquire(ctx context.Context, request *NewSession, spec []byte) (*SessionRecord, error) {
+	initial := sessionMeta{
+		V:           FormatVersion,
+		Fingerprint: request.Fingerprint,
+		Key:         request.Key,
+		Template:    request.Template,
+		Image:       request.Spec.Image,
+		Group:       request.Group,
+		Blob:        request.Spec.Snapshot,
+		Revision:    request.Spec.Revision,
+		TTL:         microseconds(*cmp.Or(request.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
+		Idle:        microseconds(*cmp.Or(request.Lifetime.IdleTimeoutS, new(0.0))),
+		OnIdle:      cmp.Or(request.Lifetime.OnIdle, api.OnIdlePause),
 	}
-	return l.onSession(ctx, sessionAcquireScript, script.Args{
-		"ref":       s.Ref.String(),
-		"meta":      codec.MustMarshal(seed),
-		"head":      codec.MustMarshal(s.Head),
+	return s.runScript(ctx, sessionAcquireScript, script.Args{
+		"ref":       request.Ref.String(),
+		"meta":      codec.MustMarshal(initial),
+		"head":      codec.MustMarshal(request.Head),
 		"spec":      spec,
-		"exclusive": s.Exclusive,
+		"exclusive": request.Exclusive,
 	})
 }
 
-// onSession runs a script that returns a session as it then stands. Those that change
-// one leave it as it is if it has ended, without an error.
-func (l *Ledger) onSession(ctx context.Context, s *script.Script, args script.Args) (*SessionRecord, error) {
-	reply, err := l.run(ctx, s, args).Slice()
-	if err = cmp.Or(err, refusal(reply)); err != nil {
+// runScript runs a script that returns a session.
+func (s *Sessions) runScript(ctx context.Context, lua *script.Script, args script.Args) (*SessionRecord, error) {
+	reply, err := run(ctx, s.client, lua, args).Slice()
+	err = cmp.Or(err, refusal(reply))
+	if err != nil {
 		return nil, err
 	}
 	return decodeSession(ParseRef(text(reply, 1)), reply[2])
 }
 
-// Session returns a session.
-func (l *Ledger) Session(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": false})
+// Get returns a session.
+func (s *Sessions) Get(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": false})
 }
 
-// SyncSession is Session for its worker, which then hears no more of it until its next change.
-func (l *Ledger) SyncSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": true})
+// Sync is Get for its worker, which then hears no more of it until its next change.
+func (s *Sessions) Sync(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": true})
 }
 
-// SessionReady ends a session's start, and lets its jobs have their turns.
-func (l *Ledger) SessionReady(ctx context.Context, ref Ref, workdir string) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionReadyScript, script.Args{"ref": ref.String(), "workdir": workdir})
+// MarkReady ends a session's start, and lets its jobs have their turns.
+func (s *Sessions) MarkReady(ctx context.Context, ref Ref, workdir string) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionReadyScript, script.Args{"ref": ref.String(), "workdir": workdir})
 }
 
-// ReleaseSession parks a session, so that it may make way for another.
-func (l *Ledger) ReleaseSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionReleaseScript, script.Args{"ref": ref.String()})
+// Release parks a session, so that it may make way for another.
+func (s *Sessions) Release(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionReleaseScript, script.Args{"ref": ref.String()})
 }
 
-// PauseSession pauses a session that has started and has no unfinished job.
-func (l *Ledger) PauseSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionPauseScript, script.Args{"ref": ref.String()})
+// Pause pauses a session that has started and has no unfinished job.
+func (s *Sessions) Pause(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionPauseScript, script.Args{"ref": ref.String()})
 }
 
-// ResumeSession ends any pause, and starts the idle clock anew.
-func (l *Ledger) ResumeSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionResumeScript, script.Args{"ref": ref.String()})
+// Resume ends any pause, and starts the idle clock anew.
+func (s *Sessions) Resume(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionResumeScript, script.Args{"ref": ref.String()})
 }
 
-// WakeSession is ResumeSession for a session that is paused, and leaves any other alone.
-func (l *Ledger) WakeSession(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return l.onSession(ctx, sessionWakeScript, script.Args{"ref": ref.String()})
+// Wake is Resume for a session that is paused, and leaves any other alone.
+func (s *Sessions) Wake(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return s.runScript(ctx, sessionWakeScript, script.Args{"ref": ref.String()})
 }
 
 // SetLifetime sets, from now, those of a session's clocks that are given.
-func (l *Ledger) SetLifetime(ctx context.Context, ref Ref, lifetime api.Lifetime) (*SessionRecord, error) {
+func (s *Sessions) SetLifetime(ctx context.Context, ref Ref, lifetime api.Lifetime) (*SessionRecord, error) {
 	given := func(seconds *float64) string {
 		if seconds == nil {
 			return ""
 		}
 		return strconv.FormatInt(microseconds(*seconds), 10)
 	}
-	return l.onSession(ctx, sessionSetLifetimeScript, script.Args{
+	return s.runScript(ctx, sessionSetLifetimeScript, script.Args{
 		"ref":     ref.String(),
 		"ttl_us":  given(lifetime.TTLS),
 		"idle_us": given(lifetime.IdleTimeoutS),
@@ -167,29 +181,29 @@ func (l *Ledger) SetLifetime(ctx context.Context, ref Ref, lifetime api.Lifetime
 	})
 }
 
-// EndSession ends a session and the jobs that wait in it. Those that run are for
+// End ends a session and the jobs that wait in it. Those that run are for
 // its worker to finish. The cause is nil unless it could not start.
-func (l *Ledger) EndSession(ctx context.Context, ref Ref, reason api.SessionReason, cause *api.Error) (*SessionRecord, error) {
+func (s *Sessions) End(ctx context.Context, ref Ref, reason api.SessionReason, cause *api.Error) (*SessionRecord, error) {
 	var stored []byte
 	if cause != nil {
 		stored = codec.MustMarshal(cause)
 	}
-	return l.onSession(ctx, sessionEndScript, script.Args{"ref": ref.String(), "reason": string(reason), "cause": stored})
+	return s.runScript(ctx, sessionEndScript, script.Args{"ref": ref.String(), "reason": string(reason), "cause": stored})
 }
 
-// WorkerSessions returns the live sessions of a worker.
-func (l *Ledger) WorkerSessions(ctx context.Context, workerID string) ([]Ref, error) {
-	names, err := l.client.SMembers(ctx, keys.HostedSessions(workerID)).Result()
+// OnWorker returns the live sessions of a worker.
+func (s *Sessions) OnWorker(ctx context.Context, workerID string) ([]Ref, error) {
+	names, err := s.client.SMembers(ctx, keys.HostedSessions(workerID)).Result()
 	return parseRefs(names), classify(err)
 }
 
-// Sessions is List for a tenant's sessions.
-func (l *Ledger) Sessions(ctx context.Context, tenant string, cursor int64, limit int) ([]*SessionRecord, int64, error) {
-	ids, next, err := l.newest(ctx, keys.TenantSessions(tenant), cursor, limit)
+// List is Jobs.List for a tenant's sessions.
+func (s *Sessions) List(ctx context.Context, tenant string, cursor int64, limit int) ([]*SessionRecord, int64, error) {
+	ids, next, err := newest(ctx, s.client, keys.TenantSessions(tenant), cursor, limit)
 	if err != nil {
 		return nil, 0, err
 	}
-	replies, err := l.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := s.client.Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
 			p.HMGet(ctx, keys.Session(Ref{tenant, id}.String()), "meta", "head")
 		}
@@ -200,7 +214,8 @@ func (l *Ledger) Sessions(ctx context.Context, tenant string, cursor int64, limi
 	}
 	var sessions []*SessionRecord
 	for i, reply := range replies {
-		switch session, err := decodeSession(Ref{tenant, ids[i]}, reply.(*redis.SliceCmd).Val()); {
+		session, err := decodeSession(Ref{tenant, ids[i]}, reply.(*redis.SliceCmd).Val())
+		switch {
 		case err == nil:
 			sessions = append(sessions, session)
 		case !errors.Is(err, ErrNotFound):
@@ -210,10 +225,14 @@ func (l *Ledger) Sessions(ctx context.Context, tenant string, cursor int64, limi
 	return sessions, next, nil
 }
 
-// SessionJobs is List for the jobs of a session, or only those that are not final.
-func (l *Ledger) SessionJobs(ctx context.Context, ref Ref, unfinished bool, cursor int64, limit int) ([]*Record, int64, error) {
-	if unfinished {
-		return l.list(ctx, keys.SessionOpenJobs(ref.String()), ref.Tenant, cursor, limit)
+// FireTimers ends or pauses the sessions whose time has come.
+func (s *Sessions) FireTimers(ctx context.Context) error {
+	return runUntilDone(ctx, s.client, sessionTimersScript, nil)
+}
+
+// noteRefusal leaves a trace of a session that found no room, since none waits for it.
+func (s *Sessions) noteRefusal(ctx context.Context, group string, refusal error) {
+	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) {
+		s.client.Set(ctx, keys.SessionRefused(group), 1, refusalMemory) // if this fails, the caller's next try does it
 	}
-	return l.list(ctx, keys.SessionJobs(ref.String()), ref.Tenant, cursor, limit)
 }

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/script"
 )
@@ -20,11 +22,14 @@ type Share struct {
 	MaxSessions int `json:"max_sessions,omitempty"`
 }
 
-// SetShares replaces all shares. Any other tenant has that of "*", or else weight 1 and no cap.
-func (l *Ledger) SetShares(ctx context.Context, shares map[string]Share) error {
+// Shares stores the tenants' weights, caps and quotas.
+type Shares struct{ client *redis.Client }
+
+// Set replaces all shares. Any other tenant has that of "*", or else weight 1 and no cap.
+func (s *Shares) Set(ctx context.Context, shares map[string]Share) error {
 	var list []any
 	for tenant, share := range shares {
 		list = append(list, tenant, codec.MustMarshal(share))
 	}
-	return l.run(ctx, setSharesScript, script.Args{"share_list": list}).Err()
+	return run(ctx, s.client, setSharesScript, script.Args{"share_list": list}).Err()
 }

@@ -49,7 +49,7 @@ func (r *rig) submitMany(name string, n int, options ...option) {
 
 func TestTenantsShareByWeightHoweverManyBatchesTheyHave(t *testing.T) {
 	r := newRig(t)
-	r.must(r.SetShares(ctx, map[string]queue.Share{"heavy": {Weight: 3}}))
+	r.must(r.Shares.Set(ctx, map[string]queue.Share{"heavy": {Weight: 3}}))
 	r.batch("heavy:x", 100)
 	r.batch("light:x", 100)
 	r.batch("light:y", 100)
@@ -87,7 +87,7 @@ func TestHighJobNeedsNoTurnBehindABatch(t *testing.T) {
 
 func TestCapHoldsOneTenantBackAndNotTheOthers(t *testing.T) {
 	r := newRig(t)
-	r.must(r.SetShares(ctx, map[string]queue.Share{"capped": {Weight: 100, MaxRunning: 2}}))
+	r.must(r.Shares.Set(ctx, map[string]queue.Share{"capped": {Weight: 100, MaxRunning: 2}}))
 	r.worker("w", 8)
 	r.batch("capped:x", 20)
 	first := r.start("w")
@@ -97,13 +97,13 @@ func TestCapHoldsOneTenantBackAndNotTheOthers(t *testing.T) {
 	r.same("the next job", r.start("w").Ref, free)
 	r.finish(first, api.StatusSucceeded)
 	r.same("tickets after a finish", len(r.tickets()), 1)
-	r.must(r.SetShares(ctx, nil))
+	r.must(r.Shares.Set(ctx, nil))
 	r.same("tickets without a cap", len(r.tickets()), 8)
 }
 
 func TestUnderACapHighGoesFirstAndLowStillMoves(t *testing.T) {
 	r := newRig(t)
-	r.must(r.SetShares(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 1}}))
+	r.must(r.Shares.Set(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 1}}))
 	r.worker("w", 4)
 	r.batch("a:low", 50)
 	running := r.start("w")
@@ -115,13 +115,13 @@ func TestUnderACapHighGoesFirstAndLowStillMoves(t *testing.T) {
 
 func TestJobOfAGroupWithoutWorkersDoesNotUseUpTheCap(t *testing.T) {
 	r := newRig(t)
-	r.must(r.SetShares(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 1}}))
+	r.must(r.Shares.Set(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 1}}))
 	r.worker("w", 1)
-	r.must(r.Register(ctx, queue.Registration{Incarnation: "gone", ID: "gone", Group: "other", Slots: 1}))
+	r.must(r.Workers.Register(ctx, queue.Registration{Incarnation: "gone", ID: "gone", Group: "other", Slots: 1}))
 	stranded := r.submit("a:stranded", func(job *queue.NewJob) { job.Group = "other" })
 	behind := r.submit("a:behind")
-	r.must(r.Deregister(ctx, "gone"))
-	r.must(r.ReapTickets(ctx))
+	r.must(r.Workers.Deregister(ctx, "gone"))
+	r.must(r.Tickets.Repair(ctx))
 	r.same("the next job", r.start("w").Ref, behind)
 	r.expect(stranded, api.StatusQueued, 0)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/script"
 )
@@ -33,9 +35,12 @@ type storedSnapshot struct {
 	Snapshot
 }
 
-// SaveSnapshot records a snapshot and pins its blob. The error is ErrNotFound if that is missing.
-func (l *Ledger) SaveSnapshot(ctx context.Context, ref Ref, snapshot Snapshot) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, snapshotSaveScript, script.Args{
+// Snapshots records the copies of sessions' files.
+type Snapshots struct{ client *redis.Client }
+
+// Save records a snapshot and pins its blob. The error is ErrNotFound if that is missing.
+func (s *Snapshots) Save(ctx context.Context, ref Ref, snapshot Snapshot) (*Snapshot, error) {
+	return s.runScript(ctx, ref, snapshotSaveScript, script.Args{
 		"ref":      ref.String(),
 		"data":     codec.MustMarshal(storedSnapshot{FormatVersion, snapshot}),
 		"digest":   snapshot.Spec.Snapshot,
@@ -43,24 +48,24 @@ func (l *Ledger) SaveSnapshot(ctx context.Context, ref Ref, snapshot Snapshot) (
 	})
 }
 
-// Snapshot returns a snapshot.
-func (l *Ledger) Snapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": false})
+// Get returns a snapshot.
+func (s *Snapshots) Get(ctx context.Context, ref Ref) (*Snapshot, error) {
+	return s.runScript(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": false})
 }
 
-// UseSnapshot returns a snapshot, and renews its retention.
-func (l *Ledger) UseSnapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": true})
+// Use returns a snapshot, and renews its retention.
+func (s *Snapshots) Use(ctx context.Context, ref Ref) (*Snapshot, error) {
+	return s.runScript(ctx, ref, snapshotGetScript, script.Args{"ref": ref.String(), "renew": true})
 }
 
-// DeleteSnapshot forgets a snapshot and returns it. Jobs and sessions that were
+// Delete forgets a snapshot and returns it. Jobs and sessions that were
 // accepted with it pin its blob themselves.
-func (l *Ledger) DeleteSnapshot(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return l.onSnapshot(ctx, ref, snapshotDeleteScript, script.Args{"ref": ref.String()})
+func (s *Snapshots) Delete(ctx context.Context, ref Ref) (*Snapshot, error) {
+	return s.runScript(ctx, ref, snapshotDeleteScript, script.Args{"ref": ref.String()})
 }
 
-func (l *Ledger) onSnapshot(ctx context.Context, ref Ref, s *script.Script, args script.Args) (*Snapshot, error) {
-	reply, err := l.run(ctx, s, args).Slice()
+func (s *Snapshots) runScript(ctx context.Context, ref Ref, lua *script.Script, args script.Args) (*Snapshot, error) {
+	reply, err := run(ctx, s.client, lua, args).Slice()
 	if err != nil {
 		return nil, notFound(err)
 	}

@@ -9,11 +9,8 @@ import (
 
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/keys"
-	"github.com/sandq/sandq/internal/queue/script"
 	"github.com/sandq/sandq/internal/template"
 )
-
-var imageAdoptScript = loadScript("image_adopt")
 
 const (
 	// ImageTenant owns the blobs that hold images, and the jobs that do setups. No
@@ -28,9 +25,12 @@ type storedRevision struct {
 	Revision template.Revision `json:"revision"`
 }
 
-// PublishRevision stores a revision and makes it the one that workers keep warm.
-func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision) error {
-	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+// Templates stores the revisions of templates, and knows the current one of each.
+type Templates struct{ client *redis.Client }
+
+// Publish stores a revision and makes it the one that workers keep warm.
+func (t *Templates) Publish(ctx context.Context, revision template.Revision) error {
+	_, err := t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 		storeRevision(ctx, p, revision)
 		p.HSet(ctx, keys.Templates, revision.Template.Name, revision.ID)
 		return nil
@@ -40,10 +40,10 @@ func (l *Ledger) PublishRevision(ctx context.Context, revision template.Revision
 
 // StoreRevision stores a revision that only the jobs which name it use. It writes
 // nothing if the revision and its shared image are known.
-func (l *Ledger) StoreRevision(ctx context.Context, revision template.Revision) error {
-	known, err := l.client.HExists(ctx, keys.Images, "revision "+revision.ID).Result()
+func (t *Templates) StoreRevision(ctx context.Context, revision template.Revision) error {
+	known, err := t.client.HExists(ctx, keys.Images, "revision "+revision.ID).Result()
 	if err == nil && !known {
-		_, err = l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+		_, err = t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 			storeRevision(ctx, p, revision)
 			return nil
 		})
@@ -61,20 +61,20 @@ func storeRevision(ctx context.Context, p redis.Pipeliner, revision template.Rev
 	}
 }
 
-// KeepTemplates stops workers from keeping any other template warm. Its
+// KeepOnly stops workers from keeping any other template warm. Its
 // revisions stay, for the jobs that are pinned to them.
-func (l *Ledger) KeepTemplates(ctx context.Context, names []string) error {
-	known, err := l.client.HKeys(ctx, keys.Templates).Result()
+func (t *Templates) KeepOnly(ctx context.Context, names []string) error {
+	known, err := t.client.HKeys(ctx, keys.Templates).Result()
 	gone := slices.DeleteFunc(known, func(name string) bool { return slices.Contains(names, name) })
 	if len(gone) > 0 {
-		err = l.client.HDel(ctx, keys.Templates, gone...).Err()
+		err = t.client.HDel(ctx, keys.Templates, gone...).Err()
 	}
 	return classify(err)
 }
 
 // Revision returns a revision by its id.
-func (l *Ledger) Revision(ctx context.Context, id string) (*template.Revision, error) {
-	data, err := l.client.HGet(ctx, keys.Revisions, id).Bytes()
+func (t *Templates) Revision(ctx context.Context, id string) (*template.Revision, error) {
+	data, err := t.client.HGet(ctx, keys.Revisions, id).Bytes()
 	if err != nil {
 		return nil, fmt.Errorf("read template revision %s: %w", id, notFound(classify(err)))
 	}
@@ -83,22 +83,4 @@ func (l *Ledger) Revision(ctx context.Context, id string) (*template.Revision, e
 		return nil, err
 	}
 	return &stored.Revision, codec.CheckVersion("template revision "+id, stored.V, FormatVersion)
-}
-
-// Image returns the digest of the blob that the fleet uses for an image key.
-func (l *Ledger) Image(ctx context.Context, key string) (string, error) {
-	digest, err := l.client.HGet(ctx, keys.Images, key).Result()
-	return digest, notFound(classify(err))
-}
-
-// AdoptImage offers a blob of ImageTenant as the image for a key, and returns the
-// one that the fleet uses. The first offer wins.
-func (l *Ledger) AdoptImage(ctx context.Context, key, digest string) (string, error) {
-	adopted, err := l.run(ctx, imageAdoptScript, script.Args{"image_key": key, "tenant": ImageTenant, "digest": digest}).Text()
-	return adopted, notFound(err)
-}
-
-// ForgetImage lets a new offer replace an image whose blob is broken.
-func (l *Ledger) ForgetImage(ctx context.Context, key string) error {
-	return classify(l.client.HDel(ctx, keys.Images, key).Err())
 }

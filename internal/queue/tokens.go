@@ -13,25 +13,28 @@ import (
 
 var tokenReplaceScript = loadScript("token_replace")
 
-// TokenEdition returns a word that changes whenever a token does. It is random, so that
+// Tokens stores the records of API tokens, which are opaque here.
+type Tokens struct{ client *redis.Client }
+
+// Edition returns a word that changes whenever a token does. It is random, so that
 // not even a Redis that has lost its data repeats one.
-func (l *Ledger) TokenEdition(ctx context.Context) (string, error) {
-	edition, err := l.client.Get(ctx, keys.TokenEdition).Result()
+func (t *Tokens) Edition(ctx context.Context) (string, error) {
+	edition, err := t.client.Get(ctx, keys.TokenEdition).Result()
 	if errors.Is(err, redis.Nil) {
 		return "", nil
 	}
 	return edition, classify(err)
 }
 
-// Tokens returns the record of every token, by id.
-func (l *Ledger) Tokens(ctx context.Context) (map[string]string, error) {
-	records, err := l.client.HGetAll(ctx, keys.Tokens).Result()
+// All returns the record of every token, by id.
+func (t *Tokens) All(ctx context.Context) (map[string]string, error) {
+	records, err := t.client.HGetAll(ctx, keys.Tokens).Result()
 	return records, classify(err)
 }
 
-// AddToken stores a token's record unless its id has one, and forgets some others.
-func (l *Ledger) AddToken(ctx context.Context, id string, record []byte, forget []string) error {
-	_, err := l.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+// Add stores a token's record unless its id has one, and forgets some others.
+func (t *Tokens) Add(ctx context.Context, id string, record []byte, forget []string) error {
+	_, err := t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
 		p.HSetNX(ctx, keys.Tokens, id, record)
 		if len(forget) > 0 {
 			p.HDel(ctx, keys.Tokens, forget...)
@@ -42,7 +45,7 @@ func (l *Ledger) AddToken(ctx context.Context, id string, record []byte, forget 
 	return classify(err)
 }
 
-// ReplaceToken changes a token's record, even in a Redis that is full.
-func (l *Ledger) ReplaceToken(ctx context.Context, id string, record []byte) error {
-	return l.run(ctx, tokenReplaceScript, script.Args{"id": id, "record": record, "edition": api.NewID()}).Err()
+// Replace changes a token's record, even in a Redis that is full.
+func (t *Tokens) Replace(ctx context.Context, id string, record []byte) error {
+	return run(ctx, t.client, tokenReplaceScript, script.Args{"id": id, "record": record, "edition": api.NewID()}).Err()
 }

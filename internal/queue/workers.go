@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,13 +16,14 @@ import (
 )
 
 var (
-	registerScript   = loadScript("worker_register")
-	deregisterScript = loadScript("worker_deregister")
-	heartbeatScript  = loadScript("worker_heartbeat")
-	drainScript      = loadScript("worker_drain")
+	registerScript    = loadScript("worker_register")
+	deregisterScript  = loadScript("worker_deregister")
+	heartbeatScript   = loadScript("worker_heartbeat")
+	drainScript       = loadScript("worker_drain")
+	reapWorkersScript = loadScript("worker_reap")
 )
 
-// A worker beats every HeartbeatInterval, and is declared dead after
+// A worker sends a heartbeat every HeartbeatInterval, and is declared dead after
 // DefaultWorkerExpiry of silence.
 const (
 	HeartbeatInterval   = time.Second
@@ -40,10 +41,17 @@ type Registration struct {
 	Version                string
 }
 
+// Workers knows which workers are alive, and what they have said of themselves.
+type Workers struct {
+	client *redis.Client
+	// heartbeatClient is for heartbeats alone, which must never wait for a connection.
+	heartbeatClient *redis.Client
+}
+
 // Register brings an incarnation to life. The jobs of an earlier one with the
 // same id are lost or requeued.
-func (l *Ledger) Register(ctx context.Context, r Registration) error {
-	return l.run(ctx, registerScript, script.Args{
+func (w *Workers) Register(ctx context.Context, r Registration) error {
+	return run(ctx, w.client, registerScript, script.Args{
 		"incarnation":  r.Incarnation,
 		"worker":       r.ID,
 		"group":        r.Group,
@@ -55,16 +63,16 @@ func (l *Ledger) Register(ctx context.Context, r Registration) error {
 }
 
 // Deregister ends an incarnation. Any job that it still holds is lost or requeued.
-func (l *Ledger) Deregister(ctx context.Context, incarnation string) error {
-	return l.run(ctx, deregisterScript, script.Args{"incarnation": incarnation}).Err()
+func (w *Workers) Deregister(ctx context.Context, incarnation string) error {
+	return run(ctx, w.client, deregisterScript, script.Args{"incarnation": incarnation}).Err()
 }
 
 // Condition is what a worker says of itself in a heartbeat.
 type Condition struct {
-	// Draining says that its process is stopping.
-	Draining, LowDisk bool
-	// Rested says that it has heard of a drain, and has nothing left to do.
-	Rested bool
+	// Stopping says that its process is stopping.
+	Stopping, LowDisk bool
+	// Drained says that it has heard of a drain, and has nothing left to do.
+	Drained bool
 	// SessionsFull says that it has no room for another session, whatever their number.
 	SessionsFull bool
 	Report       WorkerReport
@@ -88,76 +96,121 @@ type Pace struct {
 	Jobs        float64 `json:"jobs"`
 }
 
-// News is the answer to a heartbeat.
-type News struct {
+// HeartbeatReply is the answer to a heartbeat.
+type HeartbeatReply struct {
 	// Cancels are running jobs that the worker should kill.
 	Cancels []Ref
 	// Revisions are the current ones of all templates, sorted.
 	Revisions []string
-	// Sessions have changed since SyncSession last returned them.
+	// Sessions have changed since Sessions.Sync last returned them.
 	Sessions []Ref
 	// Drain says that an operator wants it to take no new jobs.
 	Drain bool
 }
 
 // Heartbeat keeps an incarnation alive.
-func (l *Ledger) Heartbeat(ctx context.Context, incarnation string, c Condition) (News, error) {
-	reply, err := heartbeatScript.Run(ctx, l.beats, script.Args{
+func (w *Workers) Heartbeat(ctx context.Context, incarnation string, c Condition) (HeartbeatReply, error) {
+	reply, err := heartbeatScript.Run(ctx, w.heartbeatClient, script.Args{
 		"incarnation":   incarnation,
-		"stopping":      c.Draining,
+		"stopping":      c.Stopping,
 		"low_disk":      c.LowDisk,
 		"sessions_full": c.SessionsFull,
-		"drained":       c.Rested,
+		"drained":       c.Drained,
 		"report":        codec.MustMarshal(c.Report),
 	}).Slice()
 	if errors.Is(err, redis.Nil) {
-		return News{}, ErrFenced
+		return HeartbeatReply{}, ErrFenced
 	}
 	if err != nil {
-		return News{}, classify(err)
+		return HeartbeatReply{}, classify(err)
 	}
-	news := News{Cancels: parseRefs(texts(reply[0])), Revisions: texts(reply[1]), Sessions: parseRefs(texts(reply[2])), Drain: reply[3] == int64(1)}
-	slices.Sort(news.Revisions)
-	return news, nil
+	answer := HeartbeatReply{Cancels: parseRefs(texts(reply[0])), Revisions: texts(reply[1]), Sessions: parseRefs(texts(reply[2])), Drain: reply[3] == int64(1)}
+	slices.Sort(answer.Revisions)
+	return answer, nil
 }
 
 // SetDrain asks a live worker to drain, or takes that back. It returns the worker's incarnation.
-func (l *Ledger) SetDrain(ctx context.Context, id string, drain bool) (string, error) {
-	incarnation, err := l.run(ctx, drainScript, script.Args{"worker": id, "drain": drain}).Text()
+func (w *Workers) SetDrain(ctx context.Context, id string, drain bool) (string, error) {
+	incarnation, err := run(ctx, w.client, drainScript, script.Args{"worker": id, "drain": drain}).Text()
 	return incarnation, notFound(err)
 }
 
-// Served reports whether a group has a worker that takes jobs.
-func (l *Ledger) Served(ctx context.Context, group string) (bool, error) {
-	served, err := l.client.HExists(ctx, keys.Slots, group).Result()
+// HasSlots reports whether a group has a worker that takes jobs.
+func (w *Workers) HasSlots(ctx context.Context, group string) (bool, error) {
+	served, err := w.client.HExists(ctx, keys.Slots, group).Result()
 	return served, classify(err)
 }
 
-// Load is what one group of workers has to do, and what it has to do it with.
-type Load struct{ Queued, Running, Slots, LowDiskSlots int64 }
-
-// Loads returns the load of each group that has jobs or workers.
-func (l *Ledger) Loads(ctx context.Context) (map[string]Load, error) {
-	p := l.client.TxPipeline()
-	var counts []*redis.MapStringStringCmd
-	for _, key := range []string{keys.QueuedByGroup, keys.RunningByGroup, keys.Slots, keys.LowDiskSlots} {
-		counts = append(counts, p.HGetAll(ctx, key))
-	}
-	if _, err := p.Exec(ctx); err != nil {
-		return nil, classify(err)
-	}
-	loads := map[string]Load{}
-	for _, count := range counts {
-		for group := range count.Val() {
-			of := func(i int) int64 { return integer(counts[i].Val()[group]) }
-			loads[group] = Load{Queued: of(0), Running: of(1), Slots: of(2), LowDiskSlots: of(3)}
+// ReapSilent declares dead the workers that have been silent for expiry, deals
+// with their jobs, and returns their ids. It must be called several times per
+// expiry: a longer gap looks like an outage, and earns all workers more time.
+// It also loses the sessions of a worker that has been dead for grace.
+func (w *Workers) ReapSilent(ctx context.Context, expiry, grace time.Duration) (ids []string, err error) {
+	for {
+		reply, err := run(ctx, w.client, reapWorkersScript, script.Args{
+			"expiry_us":        expiry.Microseconds(),
+			"session_grace_us": grace.Microseconds(),
+		}).Slice()
+		if err != nil {
+			return ids, err
+		}
+		ids = append(ids, texts(reply[1])...)
+		if reply[0] == int64(0) {
+			return ids, nil
 		}
 	}
-	return loads, nil
 }
 
-// integer reads a number that Redis wrote, or 0 for one that is absent.
-func integer(s string) int64 {
-	n, _ := strconv.ParseInt(s, 10, 64)
-	return n
+// List returns the live workers, by id.
+func (w *Workers) List(ctx context.Context) ([]WorkerRecord, error) {
+	incarnations, err := w.client.HGetAll(ctx, keys.Incarnations).Result()
+	if err != nil {
+		return nil, classify(err)
+	}
+	return w.read(ctx, incarnations)
+}
+
+// Get returns a live worker.
+func (w *Workers) Get(ctx context.Context, id string) (*WorkerRecord, error) {
+	incarnation, err := w.client.HGet(ctx, keys.Incarnations, id).Result()
+	if err != nil {
+		return nil, notFound(classify(err))
+	}
+	workers, err := w.read(ctx, map[string]string{id: incarnation})
+	switch {
+	case err != nil:
+		return nil, err
+	case len(workers) == 0:
+		return nil, ErrNotFound
+	}
+	return &workers[0], nil
+}
+
+// read takes incarnations by id, and leaves out any that has ended.
+func (w *Workers) read(ctx context.Context, incarnations map[string]string) ([]WorkerRecord, error) {
+	replies, err := w.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+		for id, incarnation := range incarnations {
+			p.HGetAll(ctx, keys.Worker(incarnation))
+			p.SCard(ctx, keys.Held(incarnation))
+			p.SCard(ctx, keys.HostedSessions(id))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, classify(err)
+	}
+	workers := make([]WorkerRecord, 0, len(incarnations))
+	for three := range slices.Chunk(replies, 3) {
+		fields := three[0].(*redis.MapStringStringCmd).Val()
+		if len(fields) == 0 {
+			continue
+		}
+		worker, err := decodeWorker(fields, int(three[1].(*redis.IntCmd).Val()), int(three[2].(*redis.IntCmd).Val()))
+		if err != nil {
+			return nil, err
+		}
+		workers = append(workers, worker)
+	}
+	slices.SortFunc(workers, func(a, b WorkerRecord) int { return strings.Compare(a.ID, b.ID) })
+	return workers, nil
 }

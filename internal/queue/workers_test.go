@@ -17,9 +17,9 @@ func (r *rig) watch(d time.Duration, beating ...string) (dead []string) {
 	for range d / time.Second {
 		r.pass(time.Second)
 		for _, worker := range beating {
-			r.must(errorOf(r.Heartbeat(ctx, worker, queue.Condition{})))
+			r.must(errorOf(r.Workers.Heartbeat(ctx, worker, queue.Condition{})))
 		}
-		ids, err := r.ReapWorkers(ctx, expiry, queue.DefaultSessionGrace)
+		ids, err := r.Workers.ReapSilent(ctx, expiry, queue.DefaultSessionGrace)
 		r.must(err)
 		dead = append(dead, ids...)
 	}
@@ -39,15 +39,15 @@ func TestSilentWorkerIsFencedAndOnlyItsClaimedJobsAreLost(t *testing.T) {
 	var held queue.Hold
 	for _, ticket := range r.tickets() {
 		held = queue.Hold{Ref: ticket.Ref, Token: api.NewID()}
-		_, _, err := r.Take(ctx, ticket, "silent", held.Token)
+		_, _, err := r.Holds.Take(ctx, ticket, "silent", held.Token)
 		r.must(err)
 	}
 	r.same("dead before the expiry", r.watch(expiry-time.Second, "sound"), []string{})
 	r.same("dead", r.watch(time.Second, "sound"), []string{"silent"})
 
-	r.fails(errorOf(r.Heartbeat(ctx, "silent", queue.Condition{})), queue.ErrFenced)
-	r.fails(errorOf(r.Claim(ctx, held)), queue.ErrNotHeld)
-	_, _, err := r.Take(ctx, r.tickets()[0], "silent", "token")
+	r.fails(errorOf(r.Workers.Heartbeat(ctx, "silent", queue.Condition{})), queue.ErrFenced)
+	r.fails(errorOf(r.Holds.Claim(ctx, held)), queue.ErrNotHeld)
+	_, _, err := r.Holds.Take(ctx, r.tickets()[0], "silent", "token")
 	r.fails(err, queue.ErrNotHeld)
 	lost := r.finish(claimed, api.StatusSucceeded)
 	r.same("a late result", []any{lost.Status, lost.Error.Code, lost.Error.Retryable, lost.OutputLost}, []any{api.StatusLost, api.CodeWorkerLost, false, true})
@@ -69,8 +69,8 @@ func TestDrainingWorkerOffersNoSlots(t *testing.T) {
 	r := newRig(t)
 	r.worker("w", 3)
 	for _, draining := range []bool{true, false} {
-		r.must(errorOf(r.Heartbeat(ctx, "w", queue.Condition{Draining: draining})))
-		served, err := r.Served(ctx, group)
+		r.must(errorOf(r.Workers.Heartbeat(ctx, "w", queue.Condition{Stopping: draining})))
+		served, err := r.Workers.HasSlots(ctx, group)
 		r.must(err)
 		r.same("served", served, !draining)
 		r.submit("a:job")

@@ -4,15 +4,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/outputlimit"
 )
 
 // capture applies the output limit to one stream, and holds what is not yet sent.
 type capture struct {
 	stream api.Stream
-	// headRoom is how much more is kept from the start, and tailRoom how much from the end.
-	headRoom, tailRoom int64
-	tail               []byte
-	truncated          bool
+	filter outputlimit.Filter
 
 	// start is a copy of the first bytes kept, for the result message.
 	start   []byte
@@ -22,32 +20,10 @@ type capture struct {
 }
 
 func newCapture(stream api.Stream, limit int64, keep api.Keep) capture {
-	c := capture{stream: stream, headRoom: limit}
-	if keep == api.KeepEnds {
-		c.tailRoom = limit / 2
-		c.headRoom -= c.tailRoom
-	}
-	return c
+	return capture{stream: stream, filter: outputlimit.New(limit, keep)}
 }
 
-func (c *capture) write(p []byte) {
-	n := min(int64(len(p)), c.headRoom)
-	c.headRoom -= n
-	c.keep(p[:n])
-	if p = p[n:]; len(p) == 0 {
-		return
-	}
-	c.truncated = c.truncated || int64(len(c.tail)+len(p)) > c.tailRoom
-	if c.tailRoom == 0 {
-		return
-	}
-	// Trimming only at twice the size keeps the cost per byte constant.
-	if c.tail = append(c.tail, p...); int64(len(c.tail)) >= 2*c.tailRoom {
-		c.tail = append(c.tail[:0], c.lastOfTail()...)
-	}
-}
-
-func (c *capture) lastOfTail() []byte { return c.tail[max(int64(len(c.tail))-c.tailRoom, 0):] }
+func (c *capture) write(p []byte) { c.keep(c.filter.Head(p)) }
 
 func (c *capture) keep(p []byte) {
 	c.start = append(c.start, p[:min(len(p), MaxMessageOutput-len(c.start))]...)
@@ -55,10 +31,7 @@ func (c *capture) keep(p []byte) {
 }
 
 // end adds the tail, which is known only now.
-func (c *capture) end() {
-	c.keep(c.lastOfTail())
-	c.tail = nil
-}
+func (c *capture) end() { c.keep(c.filter.Tail()) }
 
 func (c *capture) kept() int64 { return c.taken + int64(len(c.pending)) }
 
@@ -77,7 +50,8 @@ func (c *capture) take(ended bool) ([]byte, int64) {
 		}
 	}
 	chunk, offset := c.pending[:n:n], c.taken
-	c.pending, c.taken = c.pending[n:], c.taken+int64(n)
+	c.pending = c.pending[n:]
+	c.taken += int64(n)
 	if len(c.pending) == 0 {
 		c.pending = nil
 	}

@@ -36,8 +36,8 @@ func TestCaptureKeepsTheSameBytesHoweverTheyAreWritten(t *testing.T) {
 		if keep == api.KeepEnds && len(written) > limit {
 			want = bytes.Join([][]byte{written[:limit-limit/2], written[len(written)-limit/2:]}, nil)
 		}
-		if !bytes.Equal(got, want) || !bytes.Equal(c.start, want) || c.truncated != (len(written) > limit) {
-			t.Fatalf("kept %q, start %q, truncated %v; want %q", got, c.start, c.truncated, want)
+		if !bytes.Equal(got, want) || !bytes.Equal(c.start, want) || c.filter.Truncated() != (len(written) > limit) {
+			t.Fatalf("kept %q, start %q, truncated %v; want %q", got, c.start, c.filter.Truncated(), want)
 		}
 	})
 }

@@ -5,6 +5,3 @@ var (
 	TokenAt             = tokenAt
 	StoredOutputSubject = storedOutputSubject
 )
-
-// FlushWatch is Confirm without its hurry.
-func FlushWatch(w *Watch) error { return w.link.Flush() }

@@ -5,17 +5,14 @@ package results_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"math"
-	"math/rand/v2"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
+	"github.com/sandq/sandq/internal/bus/bustest"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/testenv"
 )
@@ -24,46 +21,21 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
 	must         = testenv.Must
-	usualStreams = results.Streams{OutputAge: time.Hour, ResultAge: time.Hour, Bytes: 256 << 20}
+	usualStreams = bustest.UsualStreams
+	noise        = bustest.Noise
 	noEnd        = results.Offsets{Stdout: math.MaxInt64, Stderr: math.MaxInt64}
 )
 
-// fixture is a store on a server of its own, and a second connection to look with.
+// fixture is a store on a server of its own.
 type fixture struct {
+	*bustest.Fixture
 	*results.Store
-	server *testenv.NATS
-	conn   *nats.Conn
-	js     jetstream.JetStream
 }
 
-func newFixture(t *testing.T, streams results.Streams) *fixture {
+func newFixture(t *testing.T, streams bus.Streams) *fixture {
 	t.Helper()
-	f := &fixture{server: testenv.StartNATS(t)}
-	var err error
-	f.Store, err = results.Open(f.server.URL(), "test", testenv.Logger(t))
-	must(t, err)
-	t.Cleanup(f.Close)
-	f.conn, err = nats.Connect(f.server.URL(), nats.ReconnectWait(10*time.Millisecond), nats.MaxReconnects(-1))
-	must(t, err)
-	t.Cleanup(f.conn.Close)
-	f.js, err = jetstream.New(f.conn)
-	must(t, err)
-	must(t, f.EnsureStreams(t.Context(), streams))
-	return f
-}
-
-func (f *fixture) stream(t *testing.T, name string) jetstream.Stream {
-	t.Helper()
-	stream, err := f.js.Stream(t.Context(), name)
-	must(t, err)
-	return stream
-}
-
-func (f *fixture) subscribe(t *testing.T, subject string) *nats.Subscription {
-	t.Helper()
-	subscription, err := f.conn.SubscribeSync(subject)
-	must(t, errors.Join(err, f.conn.Flush()))
-	return subscription
+	f := bustest.Start(t, streams)
+	return &fixture{f, results.NewStore(f.Bus, testenv.Logger(t))}
 }
 
 func attempt(token string) results.Attempt {
@@ -99,10 +71,4 @@ func (f *fixture) expectStdout(t *testing.T, token string, want []byte) {
 	if err != nil || !bytes.Equal(got, want) {
 		t.Errorf("replayed %d bytes (%v), want %d others", len(got), err, len(want))
 	}
-}
-
-func noise(size int) []byte {
-	data := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(size), byte(size >> 8)}).Read(data)
-	return data
 }

@@ -3,9 +3,8 @@ package results
 import (
 	"context"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
 )
 
@@ -23,19 +22,14 @@ type Outcome struct {
 // PublishOutcome sends a final job to its result subject, and returns once
 // JetStream has a copy.
 func (s *Store) PublishOutcome(ctx context.Context, o Outcome) error {
-	msg := &nats.Msg{Subject: o.Info.ResultSubject, Data: codec.MustMarshal(api.ResultMessage{
+	msg := &bus.Message{Subject: o.Info.ResultSubject, Data: codec.MustMarshal(api.ResultMessage{
 		V: api.MessageVersion, JobInfo: o.Info, Stdout: asBin(o.Stdout), Stderr: asBin(o.Stderr),
 		OutputComplete: !o.Abridged && int64(len(o.Stdout)) == o.Info.StdoutBytes && int64(len(o.Stderr)) == o.Info.StderrBytes,
 	})}
 	if o.Traceparent != "" {
-		msg.Header = nats.Header{"traceparent": {o.Traceparent}}
+		msg.Header = bus.Header{"traceparent": {o.Traceparent}}
 	}
-	return s.store(ctx, msg)
-}
-
-// Publish is PublishOutcome for a job that is not abridged.
-func (s *Store) Publish(ctx context.Context, info api.JobInfo, stdout, stderr []byte, traceparent string) error {
-	return s.PublishOutcome(ctx, Outcome{Info: info, Stdout: stdout, Stderr: stderr, Traceparent: traceparent})
+	return s.bus.JetStream.Append(ctx, msg)
 }
 
 // asBin keeps an empty stream from being encoded as nil.

@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/testenv"
 )
-
-const outputStream = "SANDQ_OUTPUT"
 
 func TestReplayGivesExactlyTheBytesBetweenTwoOffsets(t *testing.T) {
 	f, token, data := newFixture(t, usualStreams), results.NewToken(), noise(700_000)
@@ -33,7 +32,7 @@ func TestReplayGivesExactlyTheBytesBetweenTwoOffsets(t *testing.T) {
 
 func TestShortOutputIsInlineAndStillPublishedLive(t *testing.T) {
 	f := newFixture(t, usualStreams)
-	live := f.subscribe(t, "sandq.team.output.job")
+	live := f.Subscribe(t, "sandq.team.output.job")
 	data := bytes.Repeat([]byte("x"), results.MaxInlineOutput)
 	if got := f.record(t, results.NewToken(), data); !got.Inline || !bytes.Equal(got.Stdout.Start, data) {
 		t.Errorf("got %+v", got)
@@ -56,23 +55,23 @@ func TestRepeatedChunksAreReadOnce(t *testing.T) {
 func TestReplayStopsAtAGapAndSaysSo(t *testing.T) {
 	f, token, data := newFixture(t, usualStreams), results.NewToken(), bytes.Repeat([]byte("x"), 700_000)
 	f.record(t, token, data)
-	must(t, f.stream(t, outputStream).DeleteMsg(t.Context(), 2))
+	must(t, f.Stream(t, bus.OutputStream).DeleteMsg(t.Context(), 2))
 	got, err := drain(t.Context(), f.Replay(token, results.Offsets{}).NextSealed, results.Offsets{Stdout: 700_000})
-	if !errors.Is(err, results.ErrMissing) || len(got) != 256<<10 {
+	if !errors.Is(err, bus.ErrMissing) || len(got) != 256<<10 {
 		t.Errorf("got %d bytes and %v, want the first chunk and ErrMissing", len(got), err)
 	}
 }
 
 func TestOutputWaitsOutARestartOfNATS(t *testing.T) {
 	f, token, data := newFixture(t, usualStreams), results.NewToken(), noise(600_000)
-	f.server.Stop()
-	testenv.Eventually(t, "the store notices", func() bool { return !f.Connected() })
-	if _, err := f.Replay(token, results.Offsets{}).Next(t.Context(), noEnd); !errors.Is(err, results.ErrUnavailable) {
+	f.Server.Stop()
+	testenv.Eventually(t, "the store notices", func() bool { return !f.Bus.Connected() })
+	if _, err := f.Replay(token, results.Offsets{}).Next(t.Context(), noEnd); !errors.Is(err, bus.ErrUnavailable) {
 		t.Errorf("a replay without a server: %v", err)
 	}
 	recorder := f.Record(attempt(token), 1<<30, api.KeepHead)
 	_, _ = recorder.Stdout().Write(data)
-	f.server.Restart(t)
+	f.Server.Restart(t)
 	if recorder.Close(t.Context()).Lost {
 		t.Error("output was lost")
 	}
@@ -80,18 +79,18 @@ func TestOutputWaitsOutARestartOfNATS(t *testing.T) {
 }
 
 func TestOutputThatCannotBeStoredIsLostOpenly(t *testing.T) {
-	f := newFixture(t, results.Streams{OutputAge: time.Hour, ResultAge: time.Hour, Bytes: 2 << 20})
+	f := newFixture(t, bus.Streams{OutputAge: time.Hour, ResultAge: time.Hour, Bytes: 2 << 20})
 	token, data := results.NewToken(), noise(2<<20)
 	got := f.record(t, token, data)
 	if !got.Lost || got.Stdout.Truncated || got.Stdout.Bytes == 0 || got.Stdout.Bytes >= 2<<20 {
 		t.Fatalf("in a full stream: %d bytes, lost %v, truncated %v", got.Stdout.Bytes, got.Lost, got.Stdout.Truncated)
 	}
 	f.expectStdout(t, token, data[:got.Stdout.Bytes])
-	if fill, _, err := f.Levels(t.Context()); err != nil || fill.Used < fill.Limit/2 || fill.Used > fill.Limit {
+	if fill, _, err := f.Bus.JetStream.Levels(t.Context()); err != nil || fill.Used < fill.Limit/2 || fill.Used > fill.Limit {
 		t.Errorf("the fill is %v, %v", fill, err)
 	}
 
-	f.server.Stop()
+	f.Server.Stop()
 	recorder := f.Record(attempt(results.NewToken()), 1<<30, api.KeepHead)
 	_, _ = recorder.Stdout().Write(data)
 	ended, end := context.WithCancel(t.Context())
@@ -142,9 +141,9 @@ func TestReplayReadsNothingThatIsOlderThanItsAttempt(t *testing.T) {
 	time.Sleep(time.Until(from))
 	f.record(t, token, noise(2000))
 
-	gets := f.subscribe(t, "$JS.API.DIRECT.GET.>")
+	gets := f.Subscribe(t, "$JS.API.DIRECT.GET.>")
 	f.expectStdout(t, token, noise(2000))
-	must(t, errors.Join(f.Ping(t.Context()), f.conn.Flush()))
+	must(t, errors.Join(f.Bus.Ping(t.Context()), f.Raw.Flush()))
 	if n, _, _ := gets.Pending(); n != 1 {
 		t.Errorf("the replay of one chunk took %d requests", n)
 	}
@@ -160,7 +159,7 @@ func TestWrongClockOnAWorkerLosesNoOutput(t *testing.T) {
 	// A follower sees the later chunk first, and goes back for the earlier one.
 	from := time.Now().Truncate(time.Second).Add(time.Second)
 	token := results.TokenAt(from.Add(2 * time.Second))
-	live := f.subscribe(t, "sandq.team.output.job")
+	live := f.Subscribe(t, "sandq.team.output.job")
 	recorder := f.Record(attempt(token), 1<<30, api.KeepHead)
 	_, _ = recorder.Stdout().Write([]byte("early "))
 	_, err := live.NextMsg(time.Minute)

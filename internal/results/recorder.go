@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/retry"
 )
@@ -26,6 +26,8 @@ const (
 	// Writes are gathered for a moment, and for longer as a job keeps writing.
 	firstGather = 20 * time.Millisecond
 	lastGather  = 200 * time.Millisecond
+
+	retryPause = 200 * time.Millisecond
 )
 
 // Attempt names one start of a job.
@@ -39,7 +41,8 @@ type Attempt struct {
 // Recorder takes an attempt's output, up to the limit, and sends it on in the
 // background. A program never waits for NATS: what is unsent stays in memory.
 type Recorder struct {
-	store   *Store
+	bus     *bus.Conn
+	log     *slog.Logger
 	attempt Attempt
 	written chan struct{}
 	ended   chan struct{}
@@ -73,7 +76,7 @@ type Recording struct {
 func (s *Store) Record(attempt Attempt, limit int64, keep api.Keep) *Recorder {
 	ctx, abort := context.WithCancel(context.Background())
 	r := &Recorder{
-		store: s, attempt: attempt, abort: abort,
+		bus: s.bus, log: s.log, attempt: attempt, abort: abort,
 		written: make(chan struct{}, 1), ended: make(chan struct{}), done: make(chan struct{}),
 		streams: [2]capture{newCapture(api.Stdout, limit, keep), newCapture(api.Stderr, limit, keep)},
 	}
@@ -115,10 +118,10 @@ func (r *Recorder) Close(ctx context.Context) Recording {
 	r.mu.Unlock()
 	<-r.done
 
-	recording := Recording{Inline: r.short()}
+	recording := Recording{Inline: r.fitsInline()}
 	for i, into := range []*Recorded{&recording.Stdout, &recording.Stderr} {
 		c := &r.streams[i]
-		*into = Recorded{Bytes: c.kept(), Truncated: c.truncated, Start: c.start}
+		*into = Recorded{Bytes: c.kept(), Truncated: c.filter.Truncated(), Start: c.start}
 		if !recording.Inline && c.stored < into.Bytes {
 			recording.Lost = true
 			into.Bytes, into.Start = c.stored, c.start[:min(c.stored, int64(len(c.start)))]
@@ -136,8 +139,8 @@ func (r *Recorder) hasEnded() bool {
 	}
 }
 
-// short reports whether the output is complete, and fits in the ledger.
-func (r *Recorder) short() bool {
+// fitsInline reports whether the output is complete, and fits in the ledger.
+func (r *Recorder) fitsInline() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.hasEnded() && r.streams[0].kept()+r.streams[1].kept() <= MaxInlineOutput
@@ -178,18 +181,19 @@ func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more 
 	body := codec.MustMarshal(api.OutputMessage{
 		V: api.MessageVersion, ID: r.attempt.ID, Attempt: r.attempt.Number, Stream: c.stream, Offset: offset, Data: chunk,
 	})
-	for !r.failed && !r.short() {
+	for !r.failed && !r.fitsInline() {
 		// A repeat after an unclear reply is harmless: readers go by offset.
 		token := r.attempt.Token
-		err := r.store.store(ctx, &nats.Msg{Subject: storedOutputSubject(token), Header: nats.Header{tokenHeader: {token}}, Data: body})
+		err := r.bus.JetStream.Append(ctx, &bus.Message{Subject: storedOutputSubject(token), Header: bus.Header{tokenHeader: {token}}, Data: body})
 		if err == nil {
 			c.stored = offset + int64(len(chunk))
 			break
 		}
-		if r.failed = errors.Is(err, ErrFull) || !retry.Sleep(ctx, retryPause); r.failed {
-			r.store.log.Warn("could not store output", "tenant", r.attempt.Tenant, "job", r.attempt.ID, "error", err)
+		if errors.Is(err, bus.ErrFull) || !retry.Sleep(ctx, retryPause) {
+			r.failed = true
+			r.log.Warn("could not store output", "tenant", r.attempt.Tenant, "job", r.attempt.ID, "error", err)
 		}
 	}
-	_ = r.store.conn.Publish(api.OutputSubject(r.attempt.Tenant, r.attempt.ID), body) // live output is best effort
+	_ = r.bus.Publish(api.OutputSubject(r.attempt.Tenant, r.attempt.ID), body) // live output is best effort
 	return more
 }

@@ -2,9 +2,9 @@ package results
 
 import (
 	"context"
-	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
 )
 
@@ -35,24 +35,13 @@ type Replay struct {
 	At Offsets
 
 	token  string
-	cursor cursor
+	cursor *bus.Cursor
 }
 
 // Replay starts at an offset in the output of the attempt with this token.
 func (s *Store) Replay(token string, from Offsets) *Replay {
-	return &Replay{At: from, token: token, cursor: cursor{
-		store: s, stream: outputStream, subject: storedOutputSubject(token), since: earliestOutput(token),
-	}}
-}
-
-// distrustClock starts again from the subject's first message, unless that has
-// been done. The bytes that are missing may be older than the token says.
-func (r *Replay) distrustClock() bool {
-	if r.cursor.since.IsZero() {
-		return false
-	}
-	r.cursor.since, r.cursor.sequence = time.Time{}, 0
-	return true
+	cursor := s.bus.JetStream.Cursor(bus.OutputStream, storedOutputSubject(token), earliestOutput(token))
+	return &Replay{At: from, token: token, cursor: cursor}
 }
 
 // Next returns the next chunk before end, or nil if none is stored now.
@@ -61,9 +50,9 @@ func (r *Replay) Next(ctx context.Context, end Offsets) (*Chunk, error) {
 }
 
 func (r *Replay) next(ctx context.Context, end Offsets, sealed bool) (*Chunk, error) {
-	r.cursor.chunkBytes = min(max(end.Stdout, end.Stderr), MaxChunkBytes)
+	expectedBytes := min(max(end.Stdout, end.Stderr), MaxChunkBytes)
 	for !r.At.Reached(end) {
-		stored, err := r.cursor.next(ctx, sealed)
+		stored, err := r.cursor.Next(ctx, expectedBytes, sealed)
 		if stored == nil {
 			return nil, err
 		}
@@ -86,22 +75,23 @@ func (r *Replay) next(ctx context.Context, end Offsets, sealed bool) (*Chunk, er
 			return chunk, nil
 		}
 		if from < 0 {
-			r.distrustClock()
+			// The bytes of the gap may be older than the token says, if the worker's clock was ahead.
+			r.cursor.IncludeOlder()
 		}
 	}
 	return nil, nil
 }
 
 // NextSealed is Next for output that is known to reach end. It returns nil only
-// there, and ErrMissing if the rest is gone.
+// there, and bus.ErrMissing if the rest is gone.
 func (r *Replay) NextSealed(ctx context.Context, end Offsets) (*Chunk, error) {
 	for {
 		chunk, err := r.next(ctx, end, true)
 		if chunk != nil || err != nil || r.At.Reached(end) {
 			return chunk, err
 		}
-		if !r.distrustClock() {
-			return nil, ErrMissing
+		if !r.cursor.IncludeOlder() {
+			return nil, bus.ErrMissing
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 )
 
 // A subject for each attempt would cost the server memory without a bound, and
@@ -38,5 +39,5 @@ func earliestOutput(token string) time.Time {
 }
 
 func storedOutputSubject(token string) string {
-	return outputPrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(token))%outputSubjects), 16)
+	return bus.OutputPrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(token))%outputSubjects), 16)
 }

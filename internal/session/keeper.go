@@ -111,7 +111,7 @@ func (k *Keeper) Sync(ctx context.Context, ref queue.Ref) error {
 
 // Reconcile syncs every session that is here, or that the ledger takes to be.
 func (k *Keeper) Reconcile(ctx context.Context) error {
-	refs, err := k.Ledger.WorkerSessions(ctx, k.WorkerID)
+	refs, err := k.Ledger.Sessions.OnWorker(ctx, k.WorkerID)
 	for _, s := range k.all() {
 		refs = append(refs, s.ref)
 	}
@@ -138,10 +138,10 @@ func (k *Keeper) watchHealth() {
 
 // Drain ends every session in the ledger, for as long as ctx lasts. Close then destroys them.
 func (k *Keeper) Drain(ctx context.Context) error {
-	return retry.While(ctx, queue.Passing, func() error {
-		refs, err := k.Ledger.WorkerSessions(ctx, k.WorkerID)
+	return retry.While(ctx, queue.Temporary, func() error {
+		refs, err := k.Ledger.Sessions.OnWorker(ctx, k.WorkerID)
 		for i := 0; i < len(refs) && err == nil; i++ {
-			_, err = k.Ledger.EndSession(ctx, refs[i], api.ReasonDrained, nil)
+			_, err = k.Ledger.Sessions.End(ctx, refs[i], api.ReasonDrained, nil)
 		}
 		return err
 	})

@@ -27,7 +27,7 @@ const (
 // the ledger does not know is nil.
 func (s *Kept) askLedger(call func(context.Context, queue.Ref) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
 	ctx := s.keeper.ctx
-	err = retry.While(ctx, queue.Passing, func() (err error) {
+	err = retry.While(ctx, queue.Temporary, func() (err error) {
 		record, err = call(ctx, s.ref)
 		return err
 	})
@@ -53,7 +53,7 @@ func (s *Kept) sync() error {
 	if s.gone {
 		return nil
 	}
-	record, err := s.askLedger(k.Ledger.SyncSession)
+	record, err := s.askLedger(k.Ledger.Sessions.Sync)
 	if err == nil && !s.isOver(record) {
 		record, err = s.applyRecord(record)
 	}
@@ -75,7 +75,7 @@ func (s *Kept) acquireLock() error {
 		case <-time.After(250 * time.Millisecond):
 		}
 		if s.Err() == nil {
-			if record, err := s.askLedger(s.keeper.Ledger.Session); err == nil && s.isOver(record) {
+			if record, err := s.askLedger(s.keeper.Ledger.Sessions.Get); err == nil && s.isOver(record) {
 				s.end(record)
 			}
 		}
@@ -93,7 +93,7 @@ func (s *Kept) applyRecord(record *queue.SessionRecord) (_ *queue.SessionRecord,
 			return nil, err
 		}
 		return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
-			return k.Ledger.EndSession(ctx, ref, reason, cause)
+			return k.Ledger.Sessions.End(ctx, ref, reason, cause)
 		})
 	}
 	if s.Cell() == nil && !record.Starting {
@@ -126,7 +126,7 @@ func (s *Kept) applyRecord(record *queue.SessionRecord) (_ *queue.SessionRecord,
 		return record, err
 	}
 	return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
-		return k.Ledger.SessionReady(ctx, ref, s.Cell().Workdir())
+		return k.Ledger.Sessions.MarkReady(ctx, ref, s.Cell().Workdir())
 	})
 }
 

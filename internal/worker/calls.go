@@ -9,7 +9,7 @@ import (
 
 // serveCalls answers dispatchers, whose calls come over NATS, until stop is called.
 func (w *Worker) serveCalls() (stop func(), err error) {
-	listener, err := w.backend.Results.Listen(w.cfg.ID)
+	listener, err := w.backend.Bus.Listen(w.cfg.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/worker/templatecache"
@@ -20,7 +20,7 @@ type heartbeat struct {
 	incarnation string
 	ledger      *queue.Ledger
 	// nudges tell of news that should not wait for the next beat.
-	nudges    func(incarnation string) (_ <-chan *results.Message, stop func())
+	nudges    func(incarnation string) (_ <-chan *bus.Message, stop func())
 	life      *lifetime
 	jobs      *heldJobs
 	drain     *drainState
@@ -64,7 +64,7 @@ func (h *heartbeat) run() {
 func (h *heartbeat) beat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*queue.HeartbeatInterval)
 	defer cancel()
-	news, err := h.ledger.Heartbeat(ctx, h.incarnation, h.condition())
+	news, err := h.ledger.Workers.Heartbeat(ctx, h.incarnation, h.condition())
 	if err != nil {
 		return err
 	}
@@ -83,8 +83,8 @@ func (h *heartbeat) condition() queue.Condition {
 	report := h.load.report(jobs)
 	report.Waits = h.jobs.waits()
 	return queue.Condition{
-		Draining:     h.life.starts.ctx.Err() != nil,
-		Rested:       intakeStopped && jobs == 0 && h.sessions.Count() == 0,
+		Stopping:     h.life.starts.ctx.Err() != nil,
+		Drained:      intakeStopped && jobs == 0 && h.sessions.Count() == 0,
 		LowDisk:      h.load.lowDisk(),
 		SessionsFull: h.sessions.Full() || report.Fault != "",
 		Report:       report,

@@ -62,7 +62,7 @@ type incarnation struct {
 // run returns when the worker has stopped, or the ledger has declared it dead.
 func (in *incarnation) run(ctx context.Context, hurry <-chan struct{}) error {
 	defer in.life.reports.end(nil)
-	if err := retry.While(ctx, queue.Passing, in.register); err != nil {
+	if err := retry.While(ctx, queue.Temporary, in.register); err != nil {
 		return daemon.UnlessStopped(ctx, err)
 	}
 	var loops sync.WaitGroup
@@ -86,7 +86,7 @@ func (in *incarnation) run(ctx context.Context, hurry <-chan struct{}) error {
 }
 
 func (in *incarnation) register() error {
-	err := in.ledger.Register(in.life.reports.ctx, queue.Registration{
+	err := in.ledger.Workers.Register(in.life.reports.ctx, queue.Registration{
 		Incarnation: in.id, ID: in.cfg.ID, Group: in.cfg.Group, Slots: in.cfg.Slots, MaxSessions: in.cfg.MaxSessions,
 		MemoryMB: in.cfg.MemoryMB, Version: version.String(),
 	})
@@ -144,7 +144,7 @@ func (in *incarnation) deregister() {
 	in.life.reports.end(nil)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	if err := in.ledger.Deregister(ctx, in.id); err != nil {
+	if err := in.ledger.Workers.Deregister(ctx, in.id); err != nil {
 		in.log.Warn("could not sign off, so the ledger will find this worker dead instead", "error", err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/queue/tickets"
 	"github.com/sandq/sandq/internal/worker/executor"
 	"github.com/sandq/sandq/internal/worker/slots"
 )
@@ -24,14 +25,14 @@ type intake struct {
 	executor    *executor.Executor
 	log         *slog.Logger
 
-	ofSessions   *queue.Intake
+	ofSessions   *tickets.Intake
 	groupStopped chan error
 	executing    sync.WaitGroup
 }
 
 // start needs an awaitGroupStopped and then a stop, unless it fails.
 func (in *intake) start() (err error) {
-	if in.ofSessions, err = in.ledger.StartSessionIntake(in.cfg.ID, sessionTickets{in}, in.log); err != nil {
+	if in.ofSessions, err = in.ledger.Tickets.StartSessionIntake(in.cfg.ID, sessionTickets{in}, in.log); err != nil {
 		return err
 	}
 	in.groupStopped = make(chan error, 1)
@@ -50,12 +51,12 @@ func (in *intake) fetchForGroup() error {
 		if !open {
 			return nil
 		}
-		tickets, err := in.ledger.StartIntake(in.cfg.Group, groupTickets{in, acceptCtx}, in.log)
+		ofGroup, err := in.ledger.Tickets.StartIntake(in.cfg.Group, groupTickets{in, acceptCtx}, in.log)
 		if err != nil {
 			return err
 		}
 		<-acceptCtx.Done()
-		tickets.Stop()
+		ofGroup.Stop()
 	}
 }
 
@@ -77,14 +78,14 @@ func (in *intake) execute(startCtx context.Context, ticket queue.Ticket, reserva
 	})
 }
 
-// groupTickets is the queue.Consumer and queue.Overtaker of the group's tickets.
+// groupTickets is the queue.Consumer and tickets.Overtaker of the group's tickets.
 type groupTickets struct {
 	intake *intake
 	// acceptCtx is canceled when an operator drains the worker, or when it stops.
 	acceptCtx context.Context
 }
 
-var _ queue.Overtaker = groupTickets{}
+var _ tickets.Overtaker = groupTickets{}
 
 func (t groupTickets) AwaitRoom(ctx context.Context) int { return t.intake.slots.AwaitRoom(ctx) }
 func (t groupTickets) WantsHigh() bool                   { return t.intake.slots.WantsHigh() }

@@ -51,7 +51,7 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	spec, files := &record.Spec, inputs.NewSet(m.blobs, record.Ref.Tenant, func() {})
 	defer files.Release()
 	if spec.Snapshot != "" {
-		if err := retry.While(ctx, backend.Passing, func() error { return files.Fetch(ctx, spec.Snapshot) }); err != nil {
+		if err := retry.While(ctx, backend.Temporary, func() error { return files.Fetch(ctx, spec.Snapshot) }); err != nil {
 			return nil, api.NewError(api.CodeInputUnavailable, "cannot read the snapshot: %v", err).At("snapshot")
 		}
 	}
@@ -75,7 +75,7 @@ func (m *sessionMaker) holdImage(ctx context.Context, record *queue.SessionRecor
 
 // load waits for its turn among those who need images, since a session cannot go to another worker.
 func (m *sessionMaker) load(ctx context.Context, record *queue.SessionRecord) (revision *template.Revision, image templatecache.HeldImage, err error) {
-	passing := func(err error) bool { return backend.Passing(err) || errors.Is(err, imagecache.ErrCrowded) }
+	passing := func(err error) bool { return backend.Temporary(err) || errors.Is(err, imagecache.ErrCrowded) }
 	err = retry.While(ctx, passing, func() (err error) {
 		if revision, err = m.templates.Revision(ctx, record.Spec.Revision); err != nil {
 			return err
@@ -88,7 +88,7 @@ func (m *sessionMaker) load(ctx context.Context, record *queue.SessionRecord) (r
 
 func (m *sessionMaker) connect(ctx context.Context, record *queue.SessionRecord, cell runner.Session) (disconnect func(), err error) {
 	var revision *template.Revision
-	err = retry.While(ctx, queue.Passing, func() (err error) {
+	err = retry.While(ctx, queue.Temporary, func() (err error) {
 		revision, err = m.templates.Revision(ctx, record.Spec.Revision)
 		return err
 	})

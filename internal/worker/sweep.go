@@ -50,7 +50,7 @@ func (s *sweeper) endedAmong(ctx context.Context, jobs []*executor.Job) map[queu
 	for _, job := range jobs {
 		refs = append(refs, job.Ref())
 	}
-	records, _ := s.ledger.GetAll(ctx, refs)
+	records, _ := s.ledger.Jobs.GetAll(ctx, refs)
 	ended := map[queue.Ref]bool{}
 	for _, record := range records {
 		ended[record.Ref] = record.Status().Final()
@@ -65,13 +65,13 @@ func (s *sweeper) endedAmong(ctx context.Context, jobs []*executor.Job) map[queu
 func (s *sweeper) endForgotten(ctx context.Context) {
 	knownHistory := ""
 	for retry.Sleep(ctx, queue.HeartbeatInterval) {
-		if lost, _ := s.ledger.Disown(ctx, s.incarnation, s.jobs.has); lost > 0 {
+		if lost, _ := s.ledger.Holds.EndOrphans(ctx, s.incarnation, s.jobs.has); lost > 0 {
 			s.log.Error("Redis has refused or forgotten results, so their jobs are lost", "jobs", lost)
 		}
 		if !s.redisMayForget {
 			continue
 		}
-		history, err := s.ledger.History(ctx)
+		history, err := s.ledger.Server.ReplicationID(ctx)
 		if err == nil && history != knownHistory && s.sessions.Reconcile(ctx) == nil {
 			knownHistory = history
 		}

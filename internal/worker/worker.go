@@ -109,7 +109,7 @@ func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 			return countLeaks(ctx, w.machine, w.pool.IDs, maker.sandboxIDs)
 		},
 	})
-	w.published = &publishedResults{remove: w.backend.Ledger.Published}
+	w.published = &publishedResults{remove: w.backend.Ledger.Outbox.Remove}
 	w.executor = w.newExecutor(blobCache, t.Tracer)
 	w.stopCalls, err = w.serveCalls()
 	return err
@@ -136,29 +136,29 @@ func (w *Worker) openTemplates(ctx context.Context) error {
 		images = imagecache.None{}
 	}
 	w.templates = templatecache.New(templatecache.Config{
-		Group: w.cfg.Group, FetchRevision: w.backend.Ledger.Revision, Images: images, Runtimes: w.machine, Pool: w.pool, Log: w.log,
+		Group: w.cfg.Group, FetchRevision: w.backend.Ledger.Templates.Revision, Images: images, Runtimes: w.machine, Pool: w.pool, Log: w.log,
 	})
 	return nil
 }
 
 func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *executor.Executor {
-	cfg, ledger, store := &w.cfg, w.backend.Ledger, w.backend.Results
+	cfg, holds, store := &w.cfg, w.backend.Ledger.Holds, w.backend.Results
 	reporter := &executor.Reporter{Publish: store.PublishOutcome, Published: w.published.add, Count: w.metrics.count, Tracer: tracer, Log: w.log}
 	return &executor.Executor{
-		Ledger: ledger, Tracer: tracer,
+		Ledger: holds, Tracer: tracer,
 		Preparer: &executor.Preparer{
 			Blobs: blobCache, Templates: w.templates, HasSpareSandboxes: cfg.PoolCap >= 2*cfg.Slots,
 			Pool:     &executor.PoolStager{WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log},
 			Sessions: &executor.SessionStager{Sessions: w.sessions},
 		},
 		Finisher: &executor.Finisher{
-			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: ledger, PutBlob: w.backend.Blobs.Put, Reporter: reporter, Log: w.log,
+			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, PutBlob: w.backend.Blobs.Put, Reporter: reporter, Log: w.log,
 			Record: func(attempt results.Attempt, limit int64, keep api.Keep) executor.Recorder {
 				return store.Record(attempt, limit, keep)
 			},
 		},
 		Rejecter: &executor.Rejecter{
-			WorkerID: cfg.ID, Ledger: ledger, Reporter: reporter, Diagnose: w.health.Diagnose, Log: w.log,
+			WorkerID: cfg.ID, Ledger: holds, Reporter: reporter, Diagnose: w.health.Diagnose, Log: w.log,
 			RuntimeStartedAfter: func(t time.Time) bool { return socketMadeAfter(cfg.Socket, t) },
 		},
 	}
@@ -170,12 +170,12 @@ func (w *Worker) newIncarnation() *incarnation {
 		id: id, cfg: &w.cfg, ledger: ledger, life: life, sessions: w.sessions, slots: w.slots, log: w.log,
 		intake: &intake{incarnation: id, cfg: &w.cfg, ledger: ledger, life: life, jobs: jobs, drain: drain, slots: w.slots, executor: w.executor, log: w.log},
 		heartbeat: &heartbeat{
-			incarnation: id, ledger: ledger, nudges: w.backend.Results.Nudges, life: life, jobs: jobs, drain: drain,
+			incarnation: id, ledger: ledger, nudges: w.backend.Bus.Nudges, life: life, jobs: jobs, drain: drain,
 			templates: w.templates, sessions: w.sessions, log: w.log,
 			load: &loadReporter{cfg: &w.cfg, pool: w.pool, slots: w.slots, health: w.health, jobsRun: &w.metrics.jobsRun},
 		},
 		sweeper: &sweeper{
-			incarnation: id, ledger: ledger, jobs: jobs, sessions: w.sessions, natsConnected: w.backend.Results.Connected,
+			incarnation: id, ledger: ledger, jobs: jobs, sessions: w.sessions, natsConnected: w.backend.Bus.Connected,
 			redisMayForget: w.cfg.AllowUnsafeRedis, log: w.log,
 		},
 	}

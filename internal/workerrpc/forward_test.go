@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
@@ -22,15 +22,15 @@ import (
 // relayTo returns the URL of a relay to the worker "w", which has the handler. The path is
 // the session's id. The header Worker names another worker, and Foreign marks a request for a port.
 func relayTo(t testing.TB, handler http.HandlerFunc) string {
-	store, err := results.Open(testenv.StartNATS(t).URL(), "test", testenv.Logger(t))
+	conn, err := bus.Open(testenv.StartNATS(t).URL(), "test", testenv.Logger(t))
 	testenv.Must(t, err)
-	t.Cleanup(store.Close)
-	listener, err := store.Listen("w")
+	t.Cleanup(conn.Close)
+	listener, err := conn.Listen("w")
 	testenv.Must(t, err)
 	worker := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}}
 	worker.Start()
 	t.Cleanup(worker.Close)
-	client := workerrpc.NewClient(store.Dial, slog.New(slog.DiscardHandler))
+	client := workerrpc.NewClient(conn.Dial, slog.New(slog.DiscardHandler))
 	t.Cleanup(client.Close)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		call := workerrpc.Call{Route: workerrpc.AppendToFile, Target: workerrpc.Target{Worker: "w" + r.Header.Get("Worker"), Tenant: "team", ID: r.URL.Path[1:]}}

@@ -35,7 +35,7 @@ type Revisions interface {
 
 // Imports is the ledger's record of imported images.
 type Imports interface {
-	Import(ctx context.Context, name string) (api.Image, error)
+	Get(ctx context.Context, name string) (api.Image, error)
 }
 
 // Catalog has the templates that are in force.

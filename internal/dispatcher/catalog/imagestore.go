@@ -47,7 +47,7 @@ func (s *ImageStore) Pin(ctx context.Context, t *template.Template, imported ima
 		return nil, err
 	}
 	revision := t.Pin(pinned)
-	if err := s.ledger.PublishRevision(ctx, revision); err != nil {
+	if err := s.ledger.Templates.Publish(ctx, revision); err != nil {
 		return nil, err
 	}
 	s.log.Info("template ready", "template", t.Name, "revision", revision.ID, "image", pinned.Key())
@@ -129,7 +129,7 @@ func (s *ImageStore) pinImage(ctx context.Context, source template.Source) (pinn
 
 // sharedImage returns the digest of the fleet's image for a key, or "" if it has no sound one.
 func (s *ImageStore) sharedImage(ctx context.Context, key string) (string, error) {
-	digest, err := s.ledger.Image(ctx, key)
+	digest, err := s.ledger.Images.Get(ctx, key)
 	if errors.Is(err, queue.ErrNotFound) {
 		return "", nil
 	}
@@ -138,7 +138,7 @@ func (s *ImageStore) sharedImage(ctx context.Context, key string) (string, error
 	}
 	_, err = s.blobs.Stat(ctx, queue.ImageTenant, digest)
 	if errors.Is(err, blobs.ErrNotFound) {
-		return "", s.ledger.ForgetImage(ctx, key)
+		return "", s.ledger.Images.Forget(ctx, key)
 	}
 	return digest, err
 }
@@ -168,5 +168,5 @@ func (s *ImageStore) share(ctx context.Context, path, key string) (string, error
 	if err != nil {
 		return "", err
 	}
-	return s.ledger.AdoptImage(ctx, key, digest)
+	return s.ledger.Images.Adopt(ctx, key, digest)
 }

@@ -42,7 +42,7 @@ func (c *Catalog) Import(ctx context.Context, field, name string) (api.Image, er
 	if err != nil {
 		return api.Image{}, err
 	}
-	found, err := c.imports.Import(ctx, name)
+	found, err := c.imports.Get(ctx, name)
 	if errors.Is(err, queue.ErrNotFound) {
 		err = api.NewError(api.CodeImageNotFound, "there is no imported image %s", api.Quote(name)).At(field)
 	}

@@ -42,7 +42,7 @@ func (c *Catalog) keepPinned(ctx context.Context, entry *Entry) {
 		case <-next:
 		}
 		revision, err := c.pin(ctx, entry)
-		if backend.Passing(err) || ctx.Err() != nil {
+		if backend.Temporary(err) || ctx.Err() != nil {
 			next = time.After(time.Second)
 			continue
 		}

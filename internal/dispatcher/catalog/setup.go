@@ -42,13 +42,13 @@ func (s *ImageStore) setUp(ctx context.Context, t *template.Template, base image
 	series := key + "-" + shortHash([]any{argv, t.Group, setup.Network, setup.Limits, base.Login})[:8]
 	for try, pause := 1, setupPause; ; try, pause = try+1, min(2*pause, maxSetupPause) {
 		ref := queue.Ref{Tenant: queue.ImageTenant, ID: fmt.Sprintf("%s-%d", series, try)}
-		record, err := s.ledger.Get(ctx, ref)
+		record, err := s.ledger.Jobs.Get(ctx, ref)
 		if errors.Is(err, queue.ErrNotFound) {
 			record, err = s.submitSetup(ctx, ref, t, base, argv)
 		}
 		for err == nil && !record.Status().Final() {
 			retry.Sleep(ctx, setupPoll)
-			record, err = s.ledger.Get(ctx, ref)
+			record, err = s.ledger.Jobs.Get(ctx, ref)
 		}
 		if err != nil {
 			return "", err
@@ -63,7 +63,7 @@ func (s *ImageStore) setUp(ctx context.Context, t *template.Template, base image
 			// A layer that is gone is made again by the next try.
 			err := s.CheckStored(ctx, layer)
 			if err == nil {
-				return s.ledger.AdoptImage(ctx, key, layer)
+				return s.ledger.Images.Adopt(ctx, key, layer)
 			}
 			if !errors.Is(err, blobs.ErrNotFound) {
 				return "", err
@@ -76,12 +76,12 @@ func shortHash(v any) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(
 
 func (s *ImageStore) submitSetup(ctx context.Context, ref queue.Ref, t *template.Template, base image.Pinned, argv []string) (*queue.Record, error) {
 	revision := t.SetupTemplate().Pin(base)
-	if err := s.ledger.StoreRevision(ctx, revision); err != nil {
+	if err := s.ledger.Templates.StoreRevision(ctx, revision); err != nil {
 		return nil, err
 	}
 	s.log.Info("running a template's setup on a worker; this happens once", "template", t.Name, "group", t.Group, "job", ref.ID)
 	spec := queue.Spec{Revision: revision.ID, Argv: argv, MergeStderr: true, Keep: api.KeepEnds}
-	return s.ledger.Submit(ctx, &queue.NewJob{
+	return s.ledger.Jobs.Submit(ctx, &queue.NewJob{
 		Ref: ref, Fingerprint: "setup", Group: t.Group, Priority: api.PriorityHigh, Idempotent: true,
 		Head: queue.Head{Name: "setup", Template: t.Name}, Revision: revision.ID, Spec: spec.Encode(),
 	})

@@ -29,11 +29,11 @@ type admission struct {
 }
 
 type sessionReader interface {
-	Session(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error)
+	Get(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error)
 }
 
 type snapshotUser interface {
-	UseSnapshot(ctx context.Context, ref queue.Ref) (*queue.Snapshot, error)
+	Use(ctx context.Context, ref queue.Ref) (*queue.Snapshot, error)
 }
 
 type blobWriter interface {
@@ -190,7 +190,7 @@ func (a *admission) originOf(ctx context.Context, tenant, sessionID, snapshotID 
 		from.spec.Snapshot = "" // the session has those files already
 		return from, a.policy.checkOrigin(ctx, from, "session")
 	case snapshotID != "":
-		snapshot, err := a.snapshots.UseSnapshot(ctx, queue.Ref{Tenant: tenant, ID: snapshotID})
+		snapshot, err := a.snapshots.Use(ctx, queue.Ref{Tenant: tenant, ID: snapshotID})
 		if err != nil {
 			return origin{}, explainSnapshot(snapshotID, err)
 		}

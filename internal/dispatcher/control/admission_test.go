@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 var echo = []string{"echo"}
@@ -67,10 +67,10 @@ func TestLargeInputsBecomeBlobsOnlyIfTheJobIsAdmitted(t *testing.T) {
 	f.must(err)
 
 	f.stores.storedBytes = 0
-	f.admission.capacity.SetStreams(results.Level{Used: 95, Limit: 100}, results.Level{})
+	f.admission.capacity.SetStreams(bus.Level{Used: 95, Limit: 100}, bus.Level{})
 	refused(large, api.CodeStorageFull)
 
-	f.admission.capacity.SetStreams(results.Level{}, results.Level{})
+	f.admission.capacity.SetStreams(bus.Level{}, bus.Level{})
 	job, err := f.admit(large)
 	f.must(err)
 	if digest := api.Digest([]byte(large.Stdin)); !slices.Equal(job.Blobs, []string{digest}) || f.stores.blobs[digest] == nil || len(job.Spec) > 1<<10 {

@@ -78,9 +78,9 @@ type resultPager struct {
 }
 
 func (p *resultPager) read(ctx context.Context, caller *Caller, ref queue.BatchRef, cursor resultCursor, query ResultsQuery) (*api.BatchResults, error) {
-	read := p.ledger.ByFinish
+	read := p.ledger.Rows.ByFinish
 	if cursor.byLine {
-		read = p.ledger.ByLine
+		read = p.ledger.Rows.ByLine
 	}
 	page, err := read(ctx, ref, cursor.at, query.Limit)
 	if errors.Is(err, queue.ErrPastEnd) {
@@ -109,7 +109,7 @@ func (p *resultPager) presentFinal(ctx context.Context, memory *replybudget.Rese
 	jobs := []api.Job{}
 	var size byteCounter
 	for some := range slices.Chunk(refs, recordsPerRead) {
-		records, err := p.ledger.GetAll(ctx, some)
+		records, err := p.ledger.Jobs.GetAll(ctx, some)
 		if err != nil {
 			return nil, err
 		}

@@ -61,7 +61,7 @@ func (b *Batches) change(ctx context.Context, caller *Caller, op Operation, id s
 }
 
 func (b *Batches) read(ctx context.Context, ref queue.BatchRef) (*api.Batch, error) {
-	batch, err := b.ledger.Batch(ctx, ref)
+	batch, err := b.ledger.Batches.Get(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (b *Batches) Create(ctx context.Context, caller *Caller, request *api.Batch
 
 func (b *Batches) findOrCreate(ctx context.Context, caller *Caller, ref queue.BatchRef, request *api.BatchRequest) error {
 	wanted := fingerprint.Batch(request)
-	existing, err := b.ledger.Batch(ctx, ref)
+	existing, err := b.ledger.Batches.Get(ctx, ref)
 	if err == nil && existing.Fingerprint() != wanted {
 		return queue.ErrConflict
 	}
@@ -95,7 +95,7 @@ func (b *Batches) findOrCreate(ctx context.Context, caller *Caller, ref queue.Ba
 	if err := b.admission.admitBatch(ctx, caller, &request.Defaults); err != nil {
 		return err
 	}
-	return b.ledger.CreateBatch(ctx, ref, wanted, queue.BatchHead{Name: request.Name, Labels: request.Labels, Defaults: request.Defaults})
+	return b.ledger.Batches.Create(ctx, ref, wanted, queue.BatchHead{Name: request.Name, Labels: request.Labels, Defaults: request.Defaults})
 }
 
 // Check returns the rows that an append to a new batch with these defaults would refuse.
@@ -117,11 +117,11 @@ func (b *Batches) Append(ctx context.Context, caller *Caller, id string, rows []
 }
 
 func (b *Batches) append(ctx context.Context, caller *Caller, ref queue.BatchRef, rows []*Row) error {
-	batch, err := b.ledger.Batch(ctx, ref)
+	batch, err := b.ledger.Batches.Get(ctx, ref)
 	if err != nil {
 		return err
 	}
-	accepted, err := b.ledger.RowFingerprints(ctx, ref, linesOf(rows))
+	accepted, err := b.ledger.Rows.Fingerprints(ctx, ref, linesOf(rows))
 	if err != nil {
 		return err
 	}
@@ -137,10 +137,10 @@ func (b *Batches) append(ctx context.Context, caller *Caller, ref queue.BatchRef
 	if err != nil {
 		return err
 	}
-	if err := b.ledger.NoteTerms(ctx, batch, admitted.terms); err != nil {
+	if err := b.ledger.Batches.AddTerms(ctx, batch, admitted.terms); err != nil {
 		return err
 	}
-	err = b.ledger.Append(ctx, ref, admitted.rows)
+	err = b.ledger.Rows.Append(ctx, ref, admitted.rows)
 	audit(err)
 	if err != nil {
 		return explainAppend(ref, err)
@@ -196,17 +196,17 @@ func (b *Batches) poll(ctx context.Context, wait time.Duration, look func() (don
 
 // Close ends the adding of rows, and returns the batch.
 func (b *Batches) Close(ctx context.Context, caller *Caller, id string) (*api.Batch, error) {
-	return b.change(ctx, caller, CloseBatch, id, func(ref queue.BatchRef) error { return b.ledger.CloseBatch(ctx, ref) })
+	return b.change(ctx, caller, CloseBatch, id, func(ref queue.BatchRef) error { return b.ledger.Batches.Close(ctx, ref) })
 }
 
 // Cancel ends the jobs that wait, asks workers to kill the others, and returns the batch.
 func (b *Batches) Cancel(ctx context.Context, caller *Caller, id string) (*api.Batch, error) {
 	return b.change(ctx, caller, CancelBatch, id, func(ref queue.BatchRef) error {
-		if err := b.ledger.CancelBatch(ctx, ref); err != nil {
+		if err := b.ledger.Batches.Cancel(ctx, ref); err != nil {
 			return err
 		}
 		defer b.publisher.ResultsDue()
-		return b.ledger.WorkOnBatch(ctx, ref, b.nudge)
+		return b.ledger.Batches.CompleteWork(ctx, ref, b.nudge)
 	})
 }
 
@@ -217,7 +217,7 @@ func (b *Batches) Retry(ctx context.Context, caller *Caller, id string, round in
 		if round < 1 {
 			return api.Invalid("round", "is %d", round).Suggest("Send the batch's round plus one.")
 		}
-		batch, err := b.ledger.Batch(ctx, ref)
+		batch, err := b.ledger.Batches.Get(ctx, ref)
 		if err != nil {
 			return err
 		}
@@ -227,7 +227,7 @@ func (b *Batches) Retry(ctx context.Context, caller *Caller, id string, round in
 				return err
 			}
 		}
-		err = b.ledger.RetryBatch(ctx, ref, round)
+		err = b.ledger.Batches.Retry(ctx, ref, round)
 		switch {
 		case errors.Is(err, queue.ErrRound):
 			return api.Invalid("round", "is %d, but the batch has had %d", round, info.Round).Suggest("Send %d.", info.Round+1)
@@ -236,14 +236,14 @@ func (b *Batches) Retry(ctx context.Context, caller *Caller, id string, round in
 		case err != nil:
 			return err
 		}
-		return b.ledger.WorkOnBatch(ctx, ref, b.nudge)
+		return b.ledger.Batches.CompleteWork(ctx, ref, b.nudge)
 	})
 }
 
 // List returns a page of the caller's batches, newest first.
 func (b *Batches) List(ctx context.Context, caller *Caller, page Page) (*api.BatchList, error) {
 	return perform(ctx, b.access, caller, ListBatches, nil, func() (*api.BatchList, error) {
-		batches, next, err := b.ledger.Batches(ctx, caller.Tenant(), page.Cursor, page.Limit)
+		batches, next, err := b.ledger.Batches.List(ctx, caller.Tenant(), page.Cursor, page.Limit)
 		list := &api.BatchList{Batches: make([]api.Batch, len(batches)), Next: cursorText(next)}
 		for i, batch := range batches {
 			list.Batches[i] = batch.Info(b.retention)

@@ -10,7 +10,6 @@ import (
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/dispatcher/replybudget"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 // Blobs stores and returns a tenant's content by its digest.
@@ -118,11 +117,11 @@ func (b *Blobs) open(ctx context.Context, caller *Caller, digest string) (*Downl
 
 // Send writes the whole blob, with memory for one stored chunk at a time.
 func (d *Download) Send(ctx context.Context, w io.Writer) error {
-	for left := d.Size; ; left -= results.ObjectChunkBytes {
-		if err := d.memory.Reserve(ctx, min(left, results.ObjectChunkBytes)); err != nil {
+	for left := d.Size; ; left -= blobs.ChunkBytes {
+		if err := d.memory.Reserve(ctx, min(left, blobs.ChunkBytes)); err != nil {
 			return err
 		}
-		_, err := io.CopyN(w, d.content, results.ObjectChunkBytes)
+		_, err := io.CopyN(w, d.content, blobs.ChunkBytes)
 		d.memory.Release()
 		if errors.Is(err, io.EOF) {
 			return nil

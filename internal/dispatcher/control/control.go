@@ -52,6 +52,8 @@ type Deps struct {
 	Blobs   blobs.Store
 	Output  *joboutput.Reader
 	Workers Workers
+	// Nudge tells a worker that the ledger has news for it.
+	Nudge func(incarnation string)
 
 	Catalog    *catalog.Catalog
 	ImageStore *catalog.ImageStore
@@ -77,7 +79,7 @@ func New(d Deps) *Control {
 		metric.WithDescription("Jobs that this dispatcher accepted, repeats included.")))
 	policy := policy{catalog: d.Catalog}
 	admission := &admission{
-		policy: policy, catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger, snapshots: d.Ledger, blobs: d.Blobs,
+		policy: policy, catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger.Sessions, snapshots: d.Ledger.Snapshots, blobs: d.Blobs,
 	}
 	presenter := &presenter{output: d.Output, census: d.Census}
 	syncer := &sessionSyncer{ledger: d.Ledger, workers: d.Workers, publisher: d.Publisher}
@@ -88,12 +90,12 @@ func New(d Deps) *Control {
 			watcher: &jobWatcher{
 				ledger: d.Ledger, results: d.Results, output: d.Output, presenter: presenter, tracer: d.Telemetry.Tracer, stopping: d.Stopping,
 			},
-			nudge: d.Results.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
+			nudge: d.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
 		},
 		Batches: &Batches{
-			access: d.Access, ledger: d.Ledger, admission: admission, rows: &rowChecker{admission: admission, blobs: d.Ledger},
+			access: d.Access, ledger: d.Ledger, admission: admission, rows: &rowChecker{admission: admission, blobs: d.Ledger.Blobs},
 			pages: &resultPager{ledger: d.Ledger, presenter: presenter, retention: d.Retention},
-			nudge: d.Results.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
+			nudge: d.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
 			retention: d.Retention, stopping: d.Stopping,
 		},
 		Sessions:     &Sessions{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, publisher: d.Publisher},
@@ -105,7 +107,7 @@ func New(d Deps) *Control {
 			maxBytes: d.MaxBlobBytes, spoolDir: d.SpoolDir,
 		},
 		Templates: &Templates{access: d.Access, catalog: d.Catalog},
-		Fleet:     &Fleet{access: d.Access, ledger: d.Ledger, census: d.Census, ping: d.Ping, nudge: d.Results.Nudge, publisher: d.Publisher},
+		Fleet:     &Fleet{access: d.Access, ledger: d.Ledger, census: d.Census, ping: d.Ping, nudge: d.Nudge, publisher: d.Publisher},
 		Tokens:    &Tokens{access: d.Access, keyring: d.Keyring, quotas: d.Quotas, nats: d.NATS},
 	}
 }

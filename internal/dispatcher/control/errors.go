@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 // explain turns any error into one for a caller. The addresses and words of Redis and NATS stay in the log.
@@ -27,11 +27,11 @@ func explain(ctx context.Context, log *slog.Logger, err error) *api.Error {
 	switch {
 	case errors.Is(err, queue.ErrFull):
 		return api.NewError(api.CodeStorageFull, "Redis has no room").RetryAfter(fleetstatus.RetryWhenFull)
-	case errors.Is(err, results.ErrFull):
+	case errors.Is(err, bus.ErrFull):
 		return api.NewError(api.CodeStorageFull, "JetStream has no room for the data").RetryAfter(fleetstatus.RetryWhenFull)
 	case errors.Is(err, queue.ErrUnavailable):
 		return api.NewError(api.CodeUnavailable, "Redis does not answer").RetryAfter(time.Second)
-	case errors.Is(err, results.ErrUnavailable):
+	case errors.Is(err, bus.ErrUnavailable):
 		return api.NewError(api.CodeUnavailable, "NATS does not answer").RetryAfter(time.Second)
 	case ctx.Err() != nil:
 		return api.NewError(api.CodeUnavailable, "the request was cut short").RetryAfter(time.Second)

@@ -40,15 +40,7 @@ func (m *memory) StoreRevision(_ context.Context, revision template.Revision) er
 	return nil
 }
 
-func (m *memory) Import(context.Context, string) (api.Image, error) {
-	return api.Image{}, queue.ErrNotFound
-}
-
-func (m *memory) Session(context.Context, queue.Ref) (*queue.SessionRecord, error) {
-	return nil, queue.ErrNotFound
-}
-
-func (m *memory) UseSnapshot(_ context.Context, ref queue.Ref) (*queue.Snapshot, error) {
+func (m *memory) Use(_ context.Context, ref queue.Ref) (*queue.Snapshot, error) {
 	if snapshot, found := m.snapshots[ref.ID]; found {
 		return snapshot, nil
 	}
@@ -63,7 +55,7 @@ func (m *memory) Put(_ context.Context, _, digest string, content io.Reader) (in
 	return int64(len(data)), err
 }
 
-func (m *memory) MissingBlobs(_ context.Context, _ string, digests []string) (map[string]bool, error) {
+func (m *memory) Missing(_ context.Context, _ string, digests []string) (map[string]bool, error) {
 	missing := map[string]bool{}
 	for _, digest := range digests {
 		if m.blobs[digest] == nil {
@@ -71,6 +63,18 @@ func (m *memory) MissingBlobs(_ context.Context, _ string, digests []string) (ma
 		}
 	}
 	return missing, nil
+}
+
+type noImports struct{}
+
+func (noImports) Get(context.Context, string) (api.Image, error) {
+	return api.Image{}, queue.ErrNotFound
+}
+
+type noSessions struct{}
+
+func (noSessions) Get(context.Context, queue.Ref) (*queue.SessionRecord, error) {
+	return nil, queue.ErrNotFound
 }
 
 // instantPinner gives every template the same image, apart from the template "broken".
@@ -104,14 +108,14 @@ type fixture struct {
 func newFixture(t *testing.T, config string) *fixture {
 	f := &fixture{t: t, stores: &memory{revisions: map[string]template.Revision{}, snapshots: map[string]*queue.Snapshot{}, blobs: map[string][]byte{}}}
 	file := f.parse(config)
-	templates := catalog.New(file.Templates, instantPinner{}, f.stores, f.stores, slog.New(slog.DiscardHandler))
+	templates := catalog.New(file.Templates, instantPinner{}, f.stores, noImports{}, slog.New(slog.DiscardHandler))
 	templates.Start()
 	t.Cleanup(templates.Close)
 	quotas := NewQuotas(file.Tenants, f.stores)
 	f.access = NewAccess(scopeTokens{}, quotas, slog.New(slog.NewTextHandler(&f.log, nil)), slog.LevelInfo)
 	f.admission = &admission{
 		policy: policy{templates}, catalog: templates, quotas: quotas, capacity: new(fleetstatus.Capacity),
-		sessions: f.stores, snapshots: f.stores, blobs: f.stores,
+		sessions: noSessions{}, snapshots: f.stores, blobs: f.stores,
 	}
 	return f
 }

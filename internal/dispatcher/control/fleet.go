@@ -43,7 +43,7 @@ func (f *Fleet) History(ctx context.Context, caller *Caller) (*api.FleetHistory,
 // Workers lists the live workers.
 func (f *Fleet) Workers(ctx context.Context, caller *Caller) (*api.WorkerList, error) {
 	return perform(ctx, f.access, caller, ListWorkers, nil, func() (*api.WorkerList, error) {
-		records, err := f.ledger.Workers(ctx)
+		records, err := f.ledger.Workers.List(ctx)
 		list := &api.WorkerList{Workers: make([]api.Worker, len(records))}
 		for i, record := range records {
 			list.Workers[i] = record.Worker
@@ -60,7 +60,7 @@ func (f *Fleet) Worker(ctx context.Context, caller *Caller, id string) (*api.Wor
 // Drain has a worker finish its jobs and take no more. It serves its sessions until they end, unless endSessions ends them now.
 func (f *Fleet) Drain(ctx context.Context, caller *Caller, id string, endSessions bool) (*api.Worker, error) {
 	return perform(ctx, f.access, caller, DrainWorker, about("id", id), func() (*api.Worker, error) {
-		incarnation, err := f.ledger.SetDrain(ctx, id, true)
+		incarnation, err := f.ledger.Workers.SetDrain(ctx, id, true)
 		if err != nil {
 			return nil, explainWorker(id, err)
 		}
@@ -78,7 +78,7 @@ func (f *Fleet) Drain(ctx context.Context, caller *Caller, id string, endSession
 // Resume has a drained worker take jobs again.
 func (f *Fleet) Resume(ctx context.Context, caller *Caller, id string) (*api.Worker, error) {
 	return perform(ctx, f.access, caller, ResumeWorker, about("id", id), func() (*api.Worker, error) {
-		incarnation, err := f.ledger.SetDrain(ctx, id, false)
+		incarnation, err := f.ledger.Workers.SetDrain(ctx, id, false)
 		if err != nil {
 			return nil, explainWorker(id, err)
 		}
@@ -88,7 +88,7 @@ func (f *Fleet) Resume(ctx context.Context, caller *Caller, id string) (*api.Wor
 }
 
 func (f *Fleet) read(ctx context.Context, id string) (*api.Worker, error) {
-	record, err := f.ledger.Worker(ctx, id)
+	record, err := f.ledger.Workers.Get(ctx, id)
 	if err != nil {
 		return nil, explainWorker(id, err)
 	}
@@ -97,12 +97,12 @@ func (f *Fleet) read(ctx context.Context, id string) (*api.Worker, error) {
 
 func (f *Fleet) endSessionsOf(ctx context.Context, workerID string) error {
 	defer f.publisher.SessionEventsDue()
-	sessions, err := f.ledger.WorkerSessions(ctx, workerID)
+	sessions, err := f.ledger.Sessions.OnWorker(ctx, workerID)
 	if err != nil {
 		return err
 	}
 	for _, ref := range sessions {
-		if _, err := f.ledger.EndSession(ctx, ref, api.ReasonDrained, nil); err != nil {
+		if _, err := f.ledger.Sessions.End(ctx, ref, api.ReasonDrained, nil); err != nil {
 			return err
 		}
 	}

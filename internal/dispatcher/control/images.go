@@ -30,7 +30,7 @@ type Images struct {
 // List returns all imported images.
 func (i *Images) List(ctx context.Context, caller *Caller) (*api.ImageList, error) {
 	return perform(ctx, i.access, caller, ListImages, nil, func() (*api.ImageList, error) {
-		images, err := i.ledger.Imports(ctx)
+		images, err := i.ledger.Imports.List(ctx)
 		return &api.ImageList{Images: images}, err
 	})
 }
@@ -47,7 +47,7 @@ func (i *Images) Import(ctx context.Context, caller *Caller, name string, upload
 			return nil, suggestIfTooLarge(err, "Compress the archive with gzip or zstd, or have the operator raise --max-blob-mb.")
 		}
 		imported.ImportedAt = time.Now().UTC().Truncate(time.Microsecond)
-		err = i.ledger.PutImport(ctx, *imported)
+		err = i.ledger.Imports.Put(ctx, *imported)
 		if errors.Is(err, queue.ErrImportsFull) {
 			return nil, importsFull()
 		}
@@ -63,7 +63,7 @@ func (i *Images) receive(ctx context.Context, name string, upload Upload) (*api.
 		return nil, err
 	}
 	// PutImport has the last word, and reports a ledger that fails.
-	if errors.Is(i.ledger.RoomForImport(ctx, name), queue.ErrImportsFull) {
+	if errors.Is(i.ledger.Imports.CheckRoom(ctx, name), queue.ErrImportsFull) {
 		upload.decline(content)
 		return nil, importsFull()
 	}
@@ -122,7 +122,7 @@ func (i *Images) Remove(ctx context.Context, caller *Caller, name string) (*api.
 		}
 		// This renews its retention, for a job that is being accepted just now.
 		_ = i.store.CheckStored(ctx, found.Archive)
-		return &found, i.ledger.RemoveImport(ctx, found.Name)
+		return &found, i.ledger.Imports.Remove(ctx, found.Name)
 	})
 }
 

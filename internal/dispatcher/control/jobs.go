@@ -94,13 +94,13 @@ func (j *Jobs) accept(ctx context.Context, caller *Caller, ref queue.Ref, reques
 	var record *queue.Record
 	job, err := j.admission.admitJob(ctx, caller, ref, request, buffered)
 	if err == nil {
-		record, err = j.ledger.Submit(ctx, job)
+		record, err = j.ledger.Jobs.Submit(ctx, job)
 		if errors.Is(err, queue.ErrUnavailable) { // it may run all the same
 			j.access.audit.job(ctx, caller, ref.ID, request, outcome(api.CodeUnavailable))
 		}
 	} else if request.ID != "" {
 		// A job that was accepted stays accepted, even if it would be refused now.
-		first, lookupErr := j.ledger.Existing(ctx, ref, fingerprint.Job(request))
+		first, lookupErr := j.ledger.Jobs.Existing(ctx, ref, fingerprint.Job(request))
 		if !errors.Is(lookupErr, queue.ErrNotFound) {
 			record, err = first, lookupErr
 		}
@@ -127,7 +127,7 @@ func (j *Jobs) explainSubmit(ctx context.Context, ref queue.Ref, request *api.Jo
 		refusal.Retryable = true
 		return refusal.At("session").Limit(queue.MaxSessionJobs).RetryAfter(time.Second)
 	case errors.Is(err, queue.ErrSessionOver):
-		_, howItEnded := liveSession(ctx, j.ledger, queue.Ref{Tenant: ref.Tenant, ID: request.Session})
+		_, howItEnded := liveSession(ctx, j.ledger.Sessions, queue.Ref{Tenant: ref.Tenant, ID: request.Session})
 		return cmp.Or(howItEnded, err)
 	}
 	return err
@@ -183,7 +183,7 @@ func (j *Jobs) Cancel(ctx context.Context, caller *Caller, id string, view View)
 			return nil, err
 		}
 		return j.watcher.await(ctx, caller, ref, view, func() (*queue.Record, error) {
-			record, holder, err := j.ledger.Cancel(ctx, ref)
+			record, holder, err := j.ledger.Jobs.Cancel(ctx, ref)
 			if holder != "" {
 				j.nudge(holder)
 			}
@@ -199,7 +199,7 @@ func (j *Jobs) checkCancelScope(ctx context.Context, caller *Caller, ref queue.R
 	if missingScope == nil {
 		return nil
 	}
-	record, err := j.ledger.Get(ctx, ref)
+	record, err := j.ledger.Jobs.Get(ctx, ref)
 	if err == nil && record.Info().Session != "" {
 		return missingScope
 	}
@@ -210,7 +210,7 @@ func (j *Jobs) checkCancelScope(ctx context.Context, caller *Caller, ref queue.R
 func (j *Jobs) List(ctx context.Context, caller *Caller, filter JobFilter, page Page) (*api.JobList, error) {
 	return perform(ctx, j.access, caller, ListJobs, nil, func() (*api.JobList, error) {
 		return listJobs(ctx, j.presenter, filter, page, func(cursor int64, limit int) ([]*queue.Record, int64, error) {
-			return j.ledger.List(ctx, caller.Tenant(), cursor, limit)
+			return j.ledger.Jobs.List(ctx, caller.Tenant(), cursor, limit)
 		})
 	})
 }
@@ -218,12 +218,12 @@ func (j *Jobs) List(ctx context.Context, caller *Caller, filter JobFilter, page 
 // ListInSession is List for the jobs of one session.
 func (j *Jobs) ListInSession(ctx context.Context, caller *Caller, sessionID string, filter JobFilter, page Page) (*api.JobList, error) {
 	return onSession(ctx, j.access, caller, ListSessionJobs, sessionID, func(session queue.Ref) (*api.JobList, error) {
-		if _, err := j.ledger.Session(ctx, session); err != nil {
+		if _, err := j.ledger.Sessions.Get(ctx, session); err != nil {
 			return nil, err
 		}
 		onlyUnfinished := filter.Status != "" && !filter.Status.Final()
 		return listJobs(ctx, j.presenter, filter, page, func(cursor int64, limit int) ([]*queue.Record, int64, error) {
-			return j.ledger.SessionJobs(ctx, session, onlyUnfinished, cursor, limit)
+			return j.ledger.Jobs.ListInSession(ctx, session, onlyUnfinished, cursor, limit)
 		})
 	})
 }

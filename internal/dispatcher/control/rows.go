@@ -51,7 +51,7 @@ type rowChecker struct {
 }
 
 type missingBlobFinder interface {
-	MissingBlobs(ctx context.Context, tenant string, digests []string) (map[string]bool, error)
+	Missing(ctx context.Context, tenant string, digests []string) (map[string]bool, error)
 }
 
 // problems returns the rows that an append to a new batch would refuse.
@@ -121,7 +121,7 @@ func (c *rowChecker) check(ctx context.Context, tenant string, defaults *api.Bat
 			rowsByBlob[digest] = append(rowsByBlob[digest], row)
 		}
 	}
-	missing, err := c.blobs.MissingBlobs(ctx, tenant, slices.Collect(maps.Keys(rowsByBlob)))
+	missing, err := c.blobs.Missing(ctx, tenant, slices.Collect(maps.Keys(rowsByBlob)))
 	for _, digest := range slices.Sorted(maps.Keys(missing)) {
 		for _, row := range rowsByBlob[digest] {
 			row.Refusal = cmp.Or(row.Refusal, blobNotFound(digest).At(blobField(&row.Job, digest)))

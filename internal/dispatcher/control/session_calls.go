@@ -163,7 +163,7 @@ func (c *SessionCalls) locateSession(ctx context.Context, caller *Caller, id str
 	if err != nil {
 		return none, explainSession(id, err)
 	}
-	session, err := liveSession(ctx, c.ledger, ref)
+	session, err := liveSession(ctx, c.ledger.Sessions, ref)
 	if err != nil {
 		return none, err
 	}
@@ -195,7 +195,7 @@ func (c *SessionCalls) locateJob(ctx context.Context, caller *Caller, id string,
 func (c *SessionCalls) awaitStart(ctx context.Context, ref queue.Ref) (sessionID string, err error) {
 	deadline := time.Now().Add(startTimeout)
 	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		record, err := c.ledger.Get(ctx, ref)
+		record, err := c.ledger.Jobs.Get(ctx, ref)
 		if err != nil {
 			return "", err
 		}

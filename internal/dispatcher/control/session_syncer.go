@@ -30,7 +30,7 @@ type sessionChange func(context.Context, queue.Ref) (*queue.SessionRecord, error
 
 // liveSession reads a session, and refuses one that has ended.
 func liveSession(ctx context.Context, sessions sessionReader, ref queue.Ref) (*queue.SessionRecord, error) {
-	session, err := sessions.Session(ctx, ref)
+	session, err := sessions.Get(ctx, ref)
 	if err != nil {
 		return nil, explainSession(ref.ID, err)
 	}
@@ -58,7 +58,7 @@ func (s *sessionSyncer) sync(ctx context.Context, session *queue.SessionRecord) 
 	if session.Incarnation != "" {
 		failure = s.workers.Sync(ctx, targetOf(session))
 	}
-	session, err := s.ledger.Session(ctx, session.Ref)
+	session, err := s.ledger.Sessions.Get(ctx, session.Ref)
 	if err == nil && !session.State().Final() {
 		err = failure
 	}
@@ -87,9 +87,9 @@ func (s *sessionSyncer) reach(ctx context.Context, session *queue.SessionRecord,
 	case session.Incarnation == "":
 		err = workerrpc.Unreachable(session.Worker)
 	case session.Paused && wake:
-		session, err = s.apply(ctx, session.Ref, s.ledger.WakeSession)
+		session, err = s.apply(ctx, session.Ref, s.ledger.Sessions.Wake)
 	case session.Starting:
-		session, err = s.apply(ctx, session.Ref, s.ledger.Session)
+		session, err = s.apply(ctx, session.Ref, s.ledger.Sessions.Get)
 	}
 	if err != nil {
 		return workerrpc.Target{}, err
@@ -114,7 +114,7 @@ func (s *sessionSyncer) awaitReady(ctx context.Context, session *queue.SessionRe
 func (s *sessionSyncer) abandon(ctx context.Context, ref queue.Ref) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	_, err := s.ledger.EndSession(ctx, ref, api.ReasonDeleted, nil) // if this fails, its TTL ends it
+	_, err := s.ledger.Sessions.End(ctx, ref, api.ReasonDeleted, nil) // if this fails, its TTL ends it
 	return !errors.Is(err, queue.ErrNotFound)
 }
 

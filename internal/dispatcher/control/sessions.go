@@ -95,7 +95,7 @@ func (s *Sessions) acquire(ctx context.Context, caller *Caller, wanted *queue.Ne
 
 // findOrCreate looks first, so that a live session is found even if a new one would be refused.
 func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest) (*queue.SessionRecord, error) {
-	session, err := s.ledger.FindSession(ctx, wanted)
+	session, err := s.ledger.Sessions.Find(ctx, wanted)
 	if !errors.Is(err, queue.ErrNotFound) {
 		return session, err
 	}
@@ -106,13 +106,13 @@ func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *que
 	if err := s.admission.admitSession(ctx, caller, wanted, request, from); err != nil {
 		return nil, err
 	}
-	return s.ledger.AcquireSession(ctx, wanted)
+	return s.ledger.Sessions.Acquire(ctx, wanted)
 }
 
 // Get returns a session, live or not.
 func (s *Sessions) Get(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, GetSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		return s.ledger.Session(ctx, ref)
+		return s.ledger.Sessions.Get(ctx, ref)
 	})
 }
 
@@ -122,7 +122,7 @@ func (s *Sessions) List(ctx context.Context, caller *Caller, state api.SessionSt
 		if !slices.Contains([]api.SessionState{"", api.SessionActive, api.SessionParked, api.SessionPaused}, state) && !state.Final() {
 			return nil, api.Invalid("state", "is %s", api.Quote(string(state))).Suggest("Use active, parked, paused, ended or lost.")
 		}
-		sessions, next, err := s.ledger.Sessions(ctx, caller.Tenant(), page.Cursor, page.Limit)
+		sessions, next, err := s.ledger.Sessions.List(ctx, caller.Tenant(), page.Cursor, page.Limit)
 		list := &api.SessionList{Sessions: []api.Session{}, Next: cursorText(next)}
 		for _, session := range sessions {
 			if state == "" || session.State() == state {
@@ -139,7 +139,7 @@ func (s *Sessions) SetLifetime(ctx context.Context, caller *Caller, id string, l
 		if refusal := lifetime.Validate(); refusal != nil {
 			return nil, refusal
 		}
-		session, err := s.ledger.SetLifetime(ctx, ref, lifetime)
+		session, err := s.ledger.Sessions.SetLifetime(ctx, ref, lifetime)
 		if err != nil {
 			return nil, err
 		}
@@ -151,7 +151,7 @@ func (s *Sessions) SetLifetime(ctx context.Context, caller *Caller, id string, l
 func (s *Sessions) Release(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, ReleaseSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
 		defer s.publisher.SessionEventsDue()
-		session, err := s.ledger.ReleaseSession(ctx, ref)
+		session, err := s.ledger.Sessions.Release(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
@@ -162,21 +162,21 @@ func (s *Sessions) Release(ctx context.Context, caller *Caller, id string) (*api
 // Pause freezes the processes of a session that has no unfinished job.
 func (s *Sessions) Pause(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, PauseSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		return s.syncer.apply(ctx, ref, s.ledger.PauseSession)
+		return s.syncer.apply(ctx, ref, s.ledger.Sessions.Pause)
 	})
 }
 
 // Resume ends a pause, and starts the idle clock anew.
 func (s *Sessions) Resume(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, ResumeSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		return s.syncer.apply(ctx, ref, s.ledger.ResumeSession)
+		return s.syncer.apply(ctx, ref, s.ledger.Sessions.Resume)
 	})
 }
 
 // Delete ends a session and its jobs, unless it has ended.
 func (s *Sessions) Delete(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, DeleteSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		session, err := s.ledger.EndSession(ctx, ref, api.ReasonDeleted, nil)
+		session, err := s.ledger.Sessions.End(ctx, ref, api.ReasonDeleted, nil)
 		if err != nil {
 			return nil, err
 		}

@@ -31,7 +31,7 @@ type Snapshots struct {
 // Take keeps a copy of a session's files.
 func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string) (*api.Snapshot, error) {
 	return onSession(ctx, s.access, caller, TakeSnapshot, sessionID, func(ref queue.Ref) (*api.Snapshot, error) {
-		session, err := liveSession(ctx, s.ledger, ref)
+		session, err := liveSession(ctx, s.ledger.Sessions, ref)
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +40,7 @@ func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string) 
 			return nil, err
 		}
 		id := api.NewID()
-		saved, err := s.ledger.SaveSnapshot(ctx, queue.Ref{Tenant: ref.Tenant, ID: id}, *files)
+		saved, err := s.ledger.Snapshots.Save(ctx, queue.Ref{Tenant: ref.Tenant, ID: id}, *files)
 		if err != nil {
 			return nil, explainSnapshot(id, err)
 		}
@@ -50,12 +50,12 @@ func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string) 
 
 // Get returns a snapshot.
 func (s *Snapshots) Get(ctx context.Context, caller *Caller, id string) (*api.Snapshot, error) {
-	return s.onSnapshot(ctx, caller, GetSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) { return s.ledger.Snapshot(ctx, ref) })
+	return s.onSnapshot(ctx, caller, GetSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) { return s.ledger.Snapshots.Get(ctx, ref) })
 }
 
 // Delete forgets a snapshot, and returns it.
 func (s *Snapshots) Delete(ctx context.Context, caller *Caller, id string) (*api.Snapshot, error) {
-	return s.onSnapshot(ctx, caller, DeleteSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) { return s.ledger.DeleteSnapshot(ctx, ref) })
+	return s.onSnapshot(ctx, caller, DeleteSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) { return s.ledger.Snapshots.Delete(ctx, ref) })
 }
 
 func (s *Snapshots) onSnapshot(ctx context.Context, caller *Caller, op Operation, id string, do func(queue.Ref) (*queue.Snapshot, error)) (*api.Snapshot, error) {
@@ -112,7 +112,7 @@ func (s *Snapshots) Fork(ctx context.Context, caller *Caller, sessionID string, 
 		}
 		forks := forksOf(source, request)
 		for _, f := range forks {
-			_, err := s.ledger.FindSession(ctx, &f.wanted)
+			_, err := s.ledger.Sessions.Find(ctx, &f.wanted)
 			if err != nil && !errors.Is(err, queue.ErrNotFound) {
 				return nil, explainAcquire(&f.wanted, err)
 			}
@@ -144,7 +144,7 @@ func forksOf(source queue.Ref, request *api.ForkRequest) []*fork {
 func (s *Snapshots) startForks(ctx context.Context, caller *Caller, source queue.Ref, request *api.ForkRequest, forks []*fork) ([]api.Session, error) {
 	common := api.SessionRequest{Lifetime: request.Lifetime}
 	copyOnce := sync.OnceValues(func() (*queue.Snapshot, error) {
-		session, err := liveSession(ctx, s.ledger, source)
+		session, err := liveSession(ctx, s.ledger.Sessions, source)
 		if err != nil {
 			return nil, err
 		}
@@ -176,7 +176,7 @@ func (s *Snapshots) startForks(ctx context.Context, caller *Caller, source queue
 }
 
 func (s *Snapshots) startFork(ctx context.Context, wanted *queue.NewSession) (*api.Session, error) {
-	session, err := s.ledger.AcquireSession(ctx, wanted)
+	session, err := s.ledger.Sessions.Acquire(ctx, wanted)
 	if err == nil {
 		session, err = s.syncer.awaitReady(ctx, session)
 	}

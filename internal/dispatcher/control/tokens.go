@@ -6,7 +6,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/auth"
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/bus"
 )
 
 // NATSAccess says how callers reach NATS.
@@ -31,7 +31,7 @@ func (t *Tokens) Me(ctx context.Context, caller *Caller) (*api.Me, error) {
 		who := caller.identity
 		me := &api.Me{
 			Tenant: who.Tenant, Scopes: who.Scopes, TokenID: who.TokenID, ExpiresAt: who.ExpiresAt, Quotas: t.quotas.of(who.Tenant).Quotas(),
-			NATSURL: results.PublicURL(t.nats.URL), NATSAuth: "operator", NATSSubjects: results.TenantSubjects(who.Tenant),
+			NATSURL: bus.PublicURL(t.nats.URL), NATSAuth: "operator", NATSSubjects: bus.TenantSubjects(who.Tenant),
 		}
 		if t.nats.ByToken {
 			me.NATSAuth = "token"
@@ -64,18 +64,18 @@ func (t *Tokens) Revoke(ctx context.Context, caller *Caller, id string) (*api.To
 
 // GrantNATS lets the owner of a token subscribe for a while. NATS offers no way to
 // take a grant back, so its length bounds how long a revoked token still hears.
-func (t *Tokens) GrantNATS(ctx context.Context, token string) (results.Grant, error) {
+func (t *Tokens) GrantNATS(ctx context.Context, token string) (bus.Grant, error) {
 	caller, err := t.access.Authenticate(ctx, token, "")
 	if err != nil {
-		return results.Grant{}, err
+		return bus.Grant{}, err
 	}
 	who := caller.identity
 	if err := who.Need(api.ScopeRead); err != nil {
-		return results.Grant{}, err
+		return bus.Grant{}, err
 	}
 	until := time.Now().Add(t.nats.Grant)
 	if !who.ExpiresAt.IsZero() && who.ExpiresAt.Before(until) {
 		until = who.ExpiresAt
 	}
-	return results.Grant{Tenant: who.Tenant, Name: who.Tenant + "/" + who.TokenID, Until: until}, nil
+	return bus.Grant{Tenant: who.Tenant, Name: who.Tenant + "/" + who.TokenID, Until: until}, nil
 }

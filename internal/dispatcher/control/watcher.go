@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/joboutput"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
@@ -64,7 +65,7 @@ func (w *jobWatcher) fileBytes(ctx context.Context, caller *Caller, record *queu
 func (w *jobWatcher) awaitFinal(
 	ctx context.Context, caller *Caller, ref queue.Ref, view View, change func() (*queue.Record, error),
 ) (record *queue.Record, delivered *api.Job, err error) {
-	var published <-chan *results.Message
+	var published <-chan *bus.Message
 	if view.Wait > 0 {
 		watch := w.results.Watch(ref.Tenant, ref.ID, false)
 		defer watch.Close()
@@ -76,7 +77,7 @@ func (w *jobWatcher) awaitFinal(
 	if change != nil {
 		record, err = change()
 	} else {
-		record, err = w.ledger.Get(ctx, ref)
+		record, err = w.ledger.Jobs.Get(ctx, ref)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -95,7 +96,7 @@ func (w *jobWatcher) awaitFinal(
 			}
 		}
 		// The job was accepted, so an outage of Redis must not turn the reply into an error.
-		if latest, err := w.ledger.Get(ctx, ref); err == nil {
+		if latest, err := w.ledger.Jobs.Get(ctx, ref); err == nil {
 			record = latest
 		}
 	}
@@ -103,7 +104,7 @@ func (w *jobWatcher) awaitFinal(
 }
 
 // fromMessage returns the job if its result message has just what the view needs, and there is memory for it now.
-func (w *jobWatcher) fromMessage(ctx context.Context, caller *Caller, message *results.Message, record *queue.Record, view View) *api.Job {
+func (w *jobWatcher) fromMessage(ctx context.Context, caller *Caller, message *bus.Message, record *queue.Record, view View) *api.Job {
 	if !view.Output || !caller.reply.TryReserve(int64(len(message.Data))) {
 		return nil
 	}
@@ -139,7 +140,7 @@ func (w *jobWatcher) follow(ctx context.Context, caller *Caller, ref queue.Ref, 
 	watch.Confirm(ctx)
 	cursor := w.output.Cursor(from)
 	for {
-		record, err := w.ledger.Get(ctx, ref)
+		record, err := w.ledger.Jobs.Get(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
@@ -149,7 +150,7 @@ func (w *jobWatcher) follow(ctx context.Context, caller *Caller, ref queue.Ref, 
 		if record.Status() == api.StatusRunning {
 			err := passStored(ctx, caller, record, cursor, follower)
 			// During an outage of NATS the result may still come, by the ledger.
-			if err != nil && !errors.Is(err, results.ErrUnavailable) {
+			if err != nil && !errors.Is(err, bus.ErrUnavailable) {
 				return nil, err
 			}
 		}
@@ -161,7 +162,7 @@ func (w *jobWatcher) follow(ctx context.Context, caller *Caller, ref queue.Ref, 
 			return nil, ctx.Err()
 		case <-w.stopping:
 			return nil, api.NewError(api.CodeUnavailable, "this dispatcher is stopping").RetryAfter(time.Second)
-		case <-watch.News:
+		case <-watch.Changed:
 		case <-time.After(ledgerPoll):
 		}
 	}

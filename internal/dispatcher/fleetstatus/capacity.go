@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 // New work is refused well before anything is full, which leaves accepted work
@@ -27,7 +27,7 @@ const (
 type Capacity struct {
 	mu                    sync.Mutex
 	redisUsed, redisLimit int64
-	output, blobs         results.Level
+	output, blobs         bus.Level
 	loads                 map[string]queue.Load
 }
 
@@ -42,7 +42,7 @@ func (c *Capacity) SetRedis(used, limit int64, loads map[string]queue.Load) {
 }
 
 // SetStreams notes a measurement of JetStream.
-func (c *Capacity) SetStreams(output, blobs results.Level) {
+func (c *Capacity) SetStreams(output, blobs bus.Level) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.output, c.blobs = output, blobs
@@ -81,11 +81,11 @@ func (c *Capacity) AdmitBlob(size int64) error {
 	return nil
 }
 
-func tooFull(level results.Level, more int64) bool {
+func tooFull(level bus.Level, more int64) bool {
 	return level.Limit > 0 && float64(level.Used+more) > maxStreamFill*float64(level.Limit)
 }
 
-func streamFull(name string, level results.Level) error {
+func streamFull(name string, level bus.Level) error {
 	return storageFull("JetStream's %s stream holds %d of its %d MiB, and keeps a tenth for accepted jobs", name, level.Used>>20, level.Limit>>20)
 }
 

@@ -3,17 +3,17 @@ package fleetstatus
 import (
 	"testing"
 
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 func TestUploadsAndJobsLeaveATenthOfTheBlobStream(t *testing.T) {
 	var c Capacity
-	c.SetStreams(results.Level{}, results.Level{Used: 500, Limit: 1000})
+	c.SetStreams(bus.Level{}, bus.Level{Used: 500, Limit: 1000})
 	if c.AdmitBlob(401) == nil || c.AdmitBlob(400) != nil || c.AdmitBlob(1) == nil || c.Admit("", 1) != nil {
 		t.Errorf("the uploads left %+v", c.blobs)
 	}
-	c.SetStreams(results.Level{}, results.Level{Used: 901, Limit: 1000})
+	c.SetStreams(bus.Level{}, bus.Level{Used: 901, Limit: 1000})
 	if c.Admit("", 1) == nil {
 		t.Error("a job was admitted above the limit")
 	}

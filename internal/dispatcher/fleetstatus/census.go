@@ -43,7 +43,7 @@ func (c *Census) Status(ctx context.Context) (*api.FleetStatus, error) {
 	shared, err, _ := c.counting.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), countTimeout)
 		defer cancel()
-		status, err := c.ledger.Census(ctx, c.groups())
+		status, err := c.ledger.Fleet.Census(ctx, c.groups())
 		if err == nil {
 			status.Storage = c.capacity.stores()
 		}
@@ -54,7 +54,7 @@ func (c *Census) Status(ctx context.Context) (*api.FleetStatus, error) {
 
 // Sample adds the present load to the history.
 func (c *Census) Sample(ctx context.Context) error {
-	results, err := c.ledger.Results(ctx)
+	results, err := c.ledger.Fleet.ResultCounts(ctx)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (c *Census) History() api.FleetHistory {
 
 // Waiting says why a job has not started.
 func (c *Census) Waiting(ctx context.Context, job queue.Ref) (*api.Waiting, error) {
-	return c.ledger.Waiting(ctx, job)
+	return c.ledger.Fleet.Waiting(ctx, job)
 }
 
 // Stalled says why no job of a group can start, or returns "" if one can.
@@ -86,5 +86,5 @@ func (c *Census) Stalled(ctx context.Context, group string) string {
 	if c.capacity.lastLoads()[group].Slots != 0 {
 		return ""
 	}
-	return c.ledger.Stalled(ctx, group)
+	return c.ledger.Fleet.Stalled(ctx, group)
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 )
@@ -78,7 +79,7 @@ func (c *Cursor) read(ctx context.Context) (*results.Chunk, error) {
 		return c.readInline(), nil
 	}
 	chunk, err := c.replay.NextSealed(ctx, c.end)
-	if errors.Is(err, results.ErrMissing) {
+	if errors.Is(err, bus.ErrMissing) {
 		c.lost = true
 		return nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
 )
@@ -72,7 +73,7 @@ func (r *Reader) AttachReport(ctx context.Context, record *queue.Record, info *a
 	}
 	data, err := r.content(ctx, record.Ref.Tenant, stored)
 	_, damaged := errors.AsType[*blobs.MismatchError](err)
-	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, results.ErrMissing) {
+	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, bus.ErrMissing) {
 		info.OutputLost = true
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/joboutput"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
@@ -18,6 +19,7 @@ const resultsAtOnce = 32
 // Publisher sends to NATS what the ledger has to tell: the results in its outbox, and the events of sessions.
 type Publisher struct {
 	ledger  *queue.Ledger
+	bus     *bus.Conn
 	results *results.Store
 	output  *joboutput.Reader
 	// name tells this dispatcher from the others.
@@ -26,8 +28,8 @@ type Publisher struct {
 }
 
 // NewPublisher returns a publisher that does nothing until its passes run.
-func NewPublisher(ledger *queue.Ledger, results *results.Store, output *joboutput.Reader) *Publisher {
-	return &Publisher{ledger: ledger, results: results, output: output, name: api.NewID(), resultsDue: newTrigger(), eventsDue: newTrigger()}
+func NewPublisher(ledger *queue.Ledger, conn *bus.Conn, results *results.Store, output *joboutput.Reader) *Publisher {
+	return &Publisher{ledger: ledger, bus: conn, results: results, output: output, name: api.NewID(), resultsDue: newTrigger(), eventsDue: newTrigger()}
 }
 
 // Passes returns the publisher's work.
@@ -48,15 +50,15 @@ func (p *Publisher) SessionEventsDue() { p.eventsDue.fire() }
 // a worker did not get onto NATS.
 func (p *Publisher) emptyOutbox(ctx context.Context) error {
 	for {
-		if !p.results.Connected() {
-			return results.ErrUnavailable
+		if !p.bus.Connected() {
+			return bus.ErrUnavailable
 		}
-		records, err := p.ledger.Unpublished(ctx)
+		records, err := p.ledger.Outbox.Lease(ctx)
 		if err != nil || len(records) == 0 {
 			return err
 		}
 		published, err := p.publishAll(ctx, records)
-		if err := errors.Join(err, p.ledger.Published(ctx, published)); err != nil {
+		if err := errors.Join(err, p.ledger.Outbox.Remove(ctx, published)); err != nil {
 			return err
 		}
 	}
@@ -99,12 +101,12 @@ func (p *Publisher) publish(ctx context.Context, record *queue.Record) error {
 }
 
 func (p *Publisher) publishEvents(ctx context.Context) error {
-	return p.ledger.AnnounceSessions(ctx, p.name, func(ctx context.Context, events []queue.SessionEvent) error {
+	return p.ledger.Sessions.PublishEvents(ctx, p.name, func(ctx context.Context, events []queue.SessionEvent) error {
 		for _, e := range events {
 			if err := p.results.AnnounceSession(e.Ref.Tenant, e.Ref.ID, e.State, e.Reason); err != nil {
 				return err
 			}
 		}
-		return p.results.Ping(ctx)
+		return p.bus.Ping(ctx)
 	})
 }

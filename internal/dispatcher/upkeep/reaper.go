@@ -30,18 +30,18 @@ func (r Reaper) Passes() []Pass {
 	deaths.Add(context.Background(), 0) // a rate misses the first event of a series that does not start at 0
 	return []Pass{
 		{What: "look for dead workers", Every: often, Run: func(ctx context.Context) error { return r.reapWorkers(ctx, deaths) }},
-		{What: "expire and retry jobs", Every: often, Run: r.Ledger.ReapTimers},
-		{What: "replace lost tickets", Every: 2 * often, Run: r.Ledger.ReapTickets},
-		{What: "end and pause sessions", Every: often, Run: r.Ledger.ReapSessions},
-		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.ReapOld(ctx, r.Retention) }},
-		{What: "cancel, retry and delete batches", Every: 2 * often, Run: func(ctx context.Context) error { return r.Ledger.ReapBatches(ctx, r.Nudge) }},
+		{What: "expire and retry jobs", Every: often, Run: r.Ledger.Jobs.FireTimers},
+		{What: "replace lost tickets", Every: 2 * often, Run: r.Ledger.Tickets.Repair},
+		{What: "end and pause sessions", Every: often, Run: r.Ledger.Sessions.FireTimers},
+		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.Retention.Sweep(ctx, r.Retention) }},
+		{What: "cancel, retry and delete batches", Every: 2 * often, Run: func(ctx context.Context) error { return r.Ledger.Batches.CompletePendingWork(ctx, r.Nudge) }},
 		{What: "delete unused blobs", Every: time.Second, Run: r.Blobs.EmptyTrash},
 		{What: "delete stray bytes", Every: min(r.Retention, time.Hour), Run: r.Blobs.DeleteStrays},
 	}
 }
 
 func (r Reaper) reapWorkers(ctx context.Context, deaths metric.Int64Counter) error {
-	ids, err := r.Ledger.ReapWorkers(ctx, r.WorkerExpiry, r.SessionGrace)
+	ids, err := r.Ledger.Workers.ReapSilent(ctx, r.WorkerExpiry, r.SessionGrace)
 	for _, id := range ids {
 		r.Log.Warn("declared a worker dead", "worker", id, "silent_for", r.WorkerExpiry)
 		deaths.Add(ctx, 1)

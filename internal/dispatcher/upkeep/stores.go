@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/template"
 )
 
@@ -20,14 +20,14 @@ const maxOutputRetentions = 7
 
 // Stores keeps JetStream's streams in shape, and tells Capacity how full they and Redis are.
 type Stores struct {
-	Ledger   *queue.Ledger
-	Results  *results.Store
-	Catalog  *catalog.Catalog
-	Capacity *fleetstatus.Capacity
-	Log      *slog.Logger
+	Ledger    *queue.Ledger
+	JetStream *bus.JetStream
+	Catalog   *catalog.Catalog
+	Capacity  *fleetstatus.Capacity
+	Log       *slog.Logger
 
 	Retention time.Duration
-	// StorageBytes and Replicas are those of results.Streams.
+	// StorageBytes and Replicas are those of bus.Streams.
 	StorageBytes int64
 	Replicas     int
 }
@@ -43,7 +43,7 @@ func (s Stores) Passes() []Pass {
 
 // EnsureStreams makes the streams, or brings their settings up to date.
 func (s Stores) EnsureStreams(ctx context.Context) error {
-	return s.Results.EnsureStreams(ctx, results.Streams{
+	return s.JetStream.EnsureStreams(ctx, bus.Streams{
 		OutputAge: outputAge(s.Retention, s.Catalog.Templates(), 0), ResultAge: s.Retention, Bytes: s.StorageBytes, Replicas: s.Replicas,
 	})
 }
@@ -57,11 +57,11 @@ func (s Stores) Measure(ctx context.Context) error {
 }
 
 func (s Stores) measureRedis(ctx context.Context) error {
-	used, limit, err := s.Ledger.Memory(ctx)
+	used, limit, err := s.Ledger.Server.Memory(ctx)
 	if err != nil {
 		return err
 	}
-	loads, err := s.Ledger.Loads(ctx)
+	loads, err := s.Ledger.Fleet.Loads(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,8 +70,8 @@ func (s Stores) measureRedis(ctx context.Context) error {
 }
 
 func (s Stores) measureStreams(ctx context.Context) error {
-	output, blobs, err := s.Results.Levels(ctx)
-	if errors.Is(err, results.ErrMissing) {
+	output, blobs, err := s.JetStream.Levels(ctx)
+	if errors.Is(err, bus.ErrMissing) {
 		s.Log.Error("JetStream has lost a stream, so stored output or blobs are gone: making it anew")
 		defer s.Catalog.Recheck()
 		return s.EnsureStreams(ctx)
@@ -84,12 +84,12 @@ func (s Stores) measureStreams(ctx context.Context) error {
 }
 
 func (s Stores) keepOutput(ctx context.Context) error {
-	batch, oldest, err := s.Ledger.OldestBatch(ctx)
+	batch, oldest, err := s.Ledger.Batches.Oldest(ctx)
 	if err != nil {
 		return err
 	}
 	age := outputAge(s.Retention, s.Catalog.Templates(), oldest)
-	if err := s.Results.SetOutputAge(ctx, age); err != nil {
+	if err := s.JetStream.SetOutputAge(ctx, age); err != nil {
 		return err
 	}
 	if oldest > age {

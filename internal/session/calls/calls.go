@@ -20,8 +20,8 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/session/fileapi"
@@ -110,9 +110,9 @@ func explainRepeatable(err error) *api.Error {
 		return refusal
 	}
 	switch {
-	case errors.Is(err, results.ErrFull) || errors.Is(err, queue.ErrFull) || errors.Is(err, unix.ENOSPC):
+	case errors.Is(err, bus.ErrFull) || errors.Is(err, queue.ErrFull) || errors.Is(err, unix.ENOSPC):
 		return api.NewError(api.CodeStorageFull, "there is no room for the data").RetryAfter(5 * time.Second)
-	case backend.Passing(err):
+	case backend.Temporary(err):
 		return api.NewError(api.CodeUnavailable, "the session's worker cannot reach Redis or NATS").RetryAfter(time.Second)
 	}
 	return api.NewError(api.CodeUnavailable, "the session's sandbox did not answer").RetryAfter(time.Second)

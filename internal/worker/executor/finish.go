@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/judge"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
@@ -156,7 +157,7 @@ func (f *Finisher) storeReport(ctx context.Context, job *Job, report api.Report,
 }
 
 func (f *Finisher) putBlob(ctx context.Context, job *Job, digest string, content *io.SectionReader) *api.Error {
-	err := retry.While(ctx, backend.Passing, func() error {
+	err := retry.While(ctx, backend.Temporary, func() error {
 		_, err := f.PutBlob(ctx, job.Ref().Tenant, digest, io.NewSectionReader(content, 0, content.Size()))
 		return err
 	})
@@ -165,7 +166,7 @@ func (f *Finisher) putBlob(ctx context.Context, job *Job, digest string, content
 	}
 	warn(f.Log, job, "could not store a job's files or report", err)
 	failure := api.NewError(api.CodeUnavailable, "the file was collected, but Redis or NATS did not answer in time to store it")
-	if errors.Is(err, results.ErrFull) || errors.Is(err, queue.ErrFull) {
+	if errors.Is(err, bus.ErrFull) || errors.Is(err, queue.ErrFull) {
 		failure = api.NewError(api.CodeStorageFull, "the file was collected, but there is no room to store it")
 	}
 	failure.Retryable = false

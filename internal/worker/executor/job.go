@@ -107,7 +107,7 @@ func (j *Job) beforeDownload(reason api.WaitReason) func() {
 // askLedger repeats a call until it has a clear reply, or until ctx ends. A call that is
 // under way is not cut short by that.
 func (j *Job) askLedger(ctx context.Context, call func(context.Context) error) error {
-	return retry.While(ctx, queue.Passing, func() error { return call(j.reportCtx) })
+	return retry.While(ctx, queue.Temporary, func() error { return call(j.reportCtx) })
 }
 
 func (j *Job) startSpan(tracer trace.Tracer, traceparent string) {

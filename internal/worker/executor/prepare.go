@@ -74,7 +74,7 @@ func (r *readyJob) close(broken bool) {
 // prepare returns a job that is staged and has its slots. [Rejecter.cannotStart] answers its errors.
 func (p *Preparer) prepare(ctx context.Context, job *Job, encodedSpec []byte) (*readyJob, error) {
 	ready := &readyJob{inputs: inputs.NewSet(p.Blobs, job.Ref().Tenant, job.beforeDownload(api.WaitInputs))}
-	err := retry.While(ctx, backend.Passing, func() error { return p.download(ctx, job, ready, encodedSpec) })
+	err := retry.While(ctx, backend.Temporary, func() error { return p.download(ctx, job, ready, encodedSpec) })
 	if err == nil {
 		err = p.acquireAndStage(ctx, job, ready)
 	}

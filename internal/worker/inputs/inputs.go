@@ -11,8 +11,8 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 )
 
 // UnusableError is about an input that no worker could use.
@@ -80,12 +80,12 @@ func (s *Set) Fetch(ctx context.Context, digest string) error {
 }
 
 func explain(digest string, err error) error {
-	if backend.Passing(err) {
+	if backend.Temporary(err) {
 		return err
 	}
 	failure := api.NewError(api.CodeInputUnavailable, "cannot read blob %s: %v", digest, err)
 	_, damaged := errors.AsType[*blobs.MismatchError](err)
-	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, results.ErrMissing) {
+	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, bus.ErrMissing) {
 		return &UnusableError{failure}
 	}
 	return failure

@@ -100,7 +100,7 @@ func (c *Cache) HoldImage(ctx context.Context, revision *template.Revision, own 
 		pinned = pinned.Replace(own)
 	}
 	loaded, release, err := c.cfg.Images.Hold(ctx, pinned, beforeWait)
-	if backend.Passing(err) || errors.Is(err, imagecache.ErrCrowded) {
+	if backend.Temporary(err) || errors.Is(err, imagecache.ErrCrowded) {
 		return HeldImage{}, err
 	}
 	if err != nil {

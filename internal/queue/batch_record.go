@@ -1,0 +1,112 @@
+package queue
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/codec"
+)
+
+// BatchRef names a batch.
+type BatchRef struct{ Tenant, ID string }
+
+func (r BatchRef) String() string { return r.Tenant + ":" + r.ID }
+
+// BatchHead is what a batch was created with.
+type BatchHead struct {
+	Name     string            `json:"name,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Defaults api.BatchDefaults `json:"defaults"`
+}
+
+// Batch is a batch as the ledger has it.
+type Batch struct {
+	Ref    BatchRef
+	Head   BatchHead
+	fields map[string]string
+}
+
+func decodeBatch(ref BatchRef, fields map[string]string) (*Batch, error) {
+	if len(fields) == 0 {
+		return nil, ErrNotFound
+	}
+	if err := codec.CheckVersion("batch "+ref.ID, int(integer(fields["v"])), FormatVersion); err != nil {
+		return nil, err
+	}
+	b := &Batch{Ref: ref, fields: fields}
+	if b.has("expired") {
+		return nil, ErrExpired
+	}
+	if err := codec.Unmarshal([]byte(fields["head"]), &b.Head); err != nil {
+		return nil, fmt.Errorf("read batch %s: %w", ref, err)
+	}
+	return b, nil
+}
+
+func (b *Batch) has(field string) bool { return b.fields[field] != "" }
+
+func (b *Batch) time(field string) time.Time { return time.UnixMicro(integer(b.fields[field])).UTC() }
+
+// Fingerprint returns the one that it was created with.
+func (b *Batch) Fingerprint() string { return b.fields["fingerprint"] }
+
+// State returns where the batch stands.
+func (b *Batch) State() api.BatchState {
+	switch {
+	case !b.has("closed"):
+		return api.BatchOpen
+	case !b.has("rested"):
+		return api.BatchClosed
+	}
+	return api.BatchFinished
+}
+
+// Info returns the batch as callers see it.
+func (b *Batch) Info(retention time.Duration) api.Batch {
+	info := api.Batch{
+		ID: b.Ref.ID, Name: b.Head.Name, Labels: b.Head.Labels, State: b.State(), Canceled: b.has("canceled"),
+		Round: int(integer(b.fields["round"])), Counts: map[api.Status]int64{}, OutputLost: integer(b.fields["output_lost"]),
+		CreatedAt: b.time("created"), ResultSubject: api.ResultSubject(b.Ref.Tenant, b.Ref.ID, "*"),
+	}
+	if info.Labels == nil {
+		info.Labels = map[string]string{}
+	}
+	for _, status := range api.Statuses() {
+		info.Counts[status] = integer(b.fields["jobs:"+string(status)])
+		info.Rows += info.Counts[status]
+	}
+	if b.has("rested") {
+		info.ExpiresAt = new(b.time("rested").Add(retention))
+	}
+	if info.State == api.BatchFinished {
+		info.FinishedAt = new(b.time("rested"))
+	}
+	return info
+}
+
+// Terms are what a row was admitted on. A retry runs it again on the same ones.
+type Terms struct {
+	Template, Revision string
+	// Policy is a hash of the template's policy at the time.
+	Policy string
+	High   bool
+}
+
+func (t Terms) field() string {
+	return strings.Join([]string{"terms", t.Template, t.Revision, t.Policy, strconv.FormatBool(t.High)}, ":")
+}
+
+// Terms returns those of all the batch's rows.
+func (b *Batch) Terms() (all []Terms) {
+	for _, field := range slices.Sorted(maps.Keys(b.fields)) {
+		if parts := strings.Split(field, ":"); len(parts) == 5 && parts[0] == "terms" {
+			all = append(all, Terms{parts[1], parts[2], parts[3], parts[4] == "true"})
+		}
+	}
+	return all
+}

@@ -1,0 +1,49 @@
+package queue
+
+import (
+	"context"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// text returns item i of a reply, or "" if that is absent or nil.
+func text(reply []any, i int) string {
+	if i >= len(reply) {
+		return ""
+	}
+	s, _ := reply[i].(string)
+	return s
+}
+
+// texts returns a reply that is a list of strings.
+func texts(reply any) []string {
+	items, _ := reply.([]any)
+	list := make([]string, len(items))
+	for i := range items {
+		list[i] = text(items, i)
+	}
+	return list
+}
+
+// integer reads a number that Redis wrote, or 0 for one that is absent.
+func integer(s string) int64 {
+	n, _ := strconv.ParseInt(s, 10, 64)
+	return n
+}
+
+// newest reads a page of a sorted set, from its end.
+func newest(ctx context.Context, client *redis.Client, key string, cursor int64, limit int) (members []string, next int64, err error) {
+	before := "+inf"
+	if cursor != 0 {
+		before = "(" + strconv.FormatInt(cursor, 10)
+	}
+	page, err := client.ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
+	if len(page) > limit {
+		page, next = page[:limit], int64(page[limit-1].Score)
+	}
+	for _, entry := range page {
+		members = append(members, entry.Member.(string))
+	}
+	return members, next, classify(err)
+}
