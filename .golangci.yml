@@ -23,9 +23,9 @@ linters:
           deny:
             - {pkg: github.com/hibiken/asynq, desc: only internal/queue/tickets knows asynq}
         nats:
-          files: [$all, "!**/internal/results/**"]
+          files: [$all, "!**/internal/bus/**"]
           deny:
-            - {pkg: github.com/nats-io/nats.go, desc: only internal/results talks to NATS}
+            - {pkg: github.com/nats-io/nats.go, desc: only internal/bus talks to NATS}
         nats-server:
           files: [$all, "!**/internal/devstack/**"]
           deny:
