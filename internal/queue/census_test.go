@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
 )
 
 func (r *rig) census() *api.FleetStatus {
 	r.t.Helper()
-	status, err := r.Fleet.Census(ctx, []string{group})
+	census, err := r.Fleet.Census(ctx, []string{group})
 	r.must(err)
-	return status
+	return fleetstatus.Describe(census)
 }
 
 func (r *rig) wants(when string, workers int) api.GroupStatus {

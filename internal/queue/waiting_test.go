@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
 )
 
 func (r *rig) waits(ref queue.Ref, reason api.WaitReason, ahead int) *api.Waiting {
 	r.t.Helper()
-	waiting, err := r.Fleet.Waiting(ctx, ref)
+	waiting, err := fleetstatus.WhyWaiting(ctx, r.Jobs, r.Workers, ref)
 	r.must(err)
 	r.same(ref.String()+" waits, saying "+waiting.Message, []any{waiting.Reason, waiting.Ahead}, []any{reason, ahead})
 	return waiting
@@ -60,7 +61,7 @@ func TestQueuedJobHasAReasonAtEachStep(t *testing.T) {
 	r.must(r.Shares.Set(ctx, map[string]queue.Share{"a": {Weight: 1, MaxRunning: 2}}))
 	r.waits(r.submit("a:4"), api.WaitTenantCap, 0)
 	r.waits(r.submit("a:5"), api.WaitTenantCap, 1)
-	r.fails(errorOf(r.Fleet.Waiting(ctx, queue.ParseRef("b:1"))), queue.ErrNotFound)
+	r.fails(errorOf(fleetstatus.WhyWaiting(ctx, r.Jobs, r.Workers, queue.ParseRef("b:1"))), queue.ErrNotFound)
 }
 
 func TestJobOfASessionWaitsForItsStartItsTurnAndItsWorker(t *testing.T) {

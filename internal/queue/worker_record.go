@@ -11,9 +11,10 @@ import (
 // WorkerRecord is a live worker as the ledger has it.
 type WorkerRecord struct {
 	api.Worker
-	sessionsFull bool
-	waits        map[string]api.WaitReason
-	pace         Pace
+	// These are from its last heartbeat. Condition and WorkerReport explain them.
+	SessionsFull bool
+	Waits        map[string]api.WaitReason
+	Pace         Pace
 }
 
 func decodeWorker(fields map[string]string, jobs, sessions int) (WorkerRecord, error) {
@@ -39,5 +40,5 @@ func decodeWorker(fields map[string]string, jobs, sessions int) (WorkerRecord, e
 	default:
 		w.State = api.WorkerActive
 	}
-	return WorkerRecord{Worker: w, sessionsFull: fields["sessions_full"] == "1", waits: report.Waits, pace: report.Pace}, nil
+	return WorkerRecord{Worker: w, SessionsFull: fields["sessions_full"] == "1", Waits: report.Waits, Pace: report.Pace}, nil
 }

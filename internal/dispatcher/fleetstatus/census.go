@@ -43,13 +43,18 @@ func (c *Census) Status(ctx context.Context) (*api.FleetStatus, error) {
 	shared, err, _ := c.counting.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), countTimeout)
 		defer cancel()
-		status, err := c.ledger.Fleet.Census(ctx, c.groups())
-		if err == nil {
-			status.Storage = c.capacity.stores()
+		census, err := c.ledger.Fleet.Census(ctx, c.groups())
+		if err != nil {
+			return nil, err
 		}
-		return status, err
+		status := Describe(census)
+		status.Storage = c.capacity.stores()
+		return status, nil
 	})
-	return shared.(*api.FleetStatus), err
+	if err != nil {
+		return nil, err
+	}
+	return shared.(*api.FleetStatus), nil
 }
 
 // Sample adds the present load to the history.
@@ -78,7 +83,7 @@ func (c *Census) History() api.FleetHistory {
 
 // Waiting says why a job has not started.
 func (c *Census) Waiting(ctx context.Context, job queue.Ref) (*api.Waiting, error) {
-	return c.ledger.Fleet.Waiting(ctx, job)
+	return WhyWaiting(ctx, c.ledger.Jobs, c.ledger.Workers, job)
 }
 
 // Stalled says why no job of a group can start, or returns "" if one can.
@@ -86,5 +91,5 @@ func (c *Census) Stalled(ctx context.Context, group string) string {
 	if c.capacity.lastLoads()[group].Slots != 0 {
 		return ""
 	}
-	return c.ledger.Fleet.Stalled(ctx, group)
+	return whyStalled(ctx, c.ledger.Workers, group)
 }
