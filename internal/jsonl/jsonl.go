@@ -31,8 +31,8 @@ type Row struct {
 }
 
 // Rows reads JSON Lines, one JSON array, or indented objects one after another,
-// as jq prints them. The text may be UTF-8 or UTF-16, and gzipped. An error ends
-// the rows, and means that the rest of the file cannot be trusted.
+// as jq prints them. The text may be UTF-8, or UTF-16 with a byte order mark, and
+// gzipped. An error ends the rows, and means that the rest of the file cannot be trusted.
 func Rows(file io.Reader) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		if err := read(file, MaxRowBytes, func(row Row) bool { return yield(row, nil) }); err != nil {

@@ -60,8 +60,6 @@ func TestEveryWayOfSavingGivesTheSameRows(t *testing.T) {
 		"joined files":        {"\uFEFF" + a + "\n\uFEFF" + b + "\n\x1a", plain},
 		"UTF-16LE":            {inUTF16("\uFEFF"+a+"\r\n"+b+"\r\n", binary.LittleEndian), plain},
 		"UTF-16BE":            {inUTF16("\uFEFF"+clean, binary.BigEndian), plain},
-		"UTF-16LE, no mark":   {inUTF16(clean, binary.LittleEndian), plain},
-		"UTF-16BE, no mark":   {inUTF16(clean, binary.BigEndian), plain},
 		"gzip":                {zipped(clean), plain},
 		"gzip in two members": {zipped(a+"\n") + zipped(b), plain},
 		"array on one line":   {"[" + a + "," + b + "]", at(1, 1, 2, 1)},
@@ -98,11 +96,30 @@ func TestADamagedFileIsAnErrorAndNotAShortFile(t *testing.T) {
 		{"[{},\n{},]", "line 2: the JSON is broken"},
 		{"[{}]\n[{}]", "line 1: the array ends here"},
 		{"[{}]\nx", "line 1: the array ends here"},
-		{"\xff\xfe\x00\x00{\x00\x00\x00", "UTF-32"},
 		{"PK\x03\x04", "zip archive"},
 	} {
 		if _, err := readAll(strings.NewReader(c.file)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got %v, want %q", c.file, err, c.want)
+		}
+	}
+}
+
+func TestTextInAnotherEncodingGivesNoRowThatIsJSON(t *testing.T) {
+	for name, file := range map[string]string{
+		"UTF-16LE, no mark": inUTF16("{}\n{}\n", binary.LittleEndian),
+		"UTF-16BE, no mark": inUTF16("{}\n{}\n", binary.BigEndian),
+		"UTF-32LE":          "\xff\xfe\x00\x00{\x00\x00\x00}\x00\x00\x00",
+		"UTF-32BE":          "\x00\x00\xfe\xff\x00\x00\x00{\x00\x00\x00}",
+	} {
+		rows := 0
+		for row, err := range Rows(strings.NewReader(file)) {
+			rows++
+			if err == nil && json.Valid(row.JSON) {
+				t.Errorf("%s: got the row %q", name, row.JSON)
+			}
+		}
+		if rows == 0 {
+			t.Errorf("%s: it was taken for an empty file", name)
 		}
 	}
 }

@@ -1,49 +1,50 @@
 // Package textfile turns text as editors and shells save it into plain UTF-8.
+//
+// A byte order mark says whether the text is UTF-8 or UTF-16, which Windows
+// PowerShell writes, and is dropped. Text without one is passed on as it is, so
+// that its parser can say where it is not valid.
 package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
-	"unicode/utf16"
-	"unicode/utf8"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 var errBrokenUTF16 = errors.New("the text is UTF-16 with a broken character")
 
-// Decode drops a byte order mark and converts UTF-16, which Windows PowerShell
-// writes, to UTF-8. Other text is returned as it is. It never replaces a
-// character: text that cannot be converted is an error.
+// Decode returns the text as UTF-8. It never replaces a character: text that
+// cannot be converted is an error.
 func Decode(data []byte) ([]byte, error) {
-	switch {
-	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
-		return data[3:], nil
-	case bytes.HasPrefix(data, []byte("\xff\xfe")):
-		return fromUTF16(data[2:], binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte("\xfe\xff")):
-		return fromUTF16(data[2:], binary.BigEndian)
+	text, _, err := transform.Bytes(newDecoder(), data)
+	if err != nil {
+		return nil, err
 	}
-	return data, nil
+	return text, nil
 }
 
-func fromUTF16(data []byte, order binary.ByteOrder) ([]byte, error) {
-	out := make([]byte, 0, len(data)/2)
-	for len(data) >= 2 {
-		r := rune(order.Uint16(data))
-		data = data[2:]
-		if utf16.IsSurrogate(r) {
-			if len(data) < 2 {
-				return nil, errBrokenUTF16
-			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(data))); r == utf8.RuneError {
-				return nil, errBrokenUTF16
-			}
-			data = data[2:]
-		}
-		out = utf8.AppendRune(out, r)
+// NewReader is Decode for a stream. It yields the text before a broken character,
+// and then the error.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, newDecoder())
+}
+
+func newDecoder() transform.Transformer {
+	return strictDecoder{unicode.BOMOverride(transform.Nop)}
+}
+
+// strictDecoder fails where a decoder writes U+FFFD, which is all that x/text
+// shows of a broken character. A U+FFFD that was only copied is the file's own.
+type strictDecoder struct{ transform.Transformer }
+
+func (d strictDecoder) Transform(dst, src []byte, atEOF bool) (written, read int, err error) {
+	written, read, err = d.Transformer.Transform(dst, src, atEOF)
+	replaced := bytes.Index(dst[:written], []byte("\uFFFD"))
+	if replaced >= 0 && !bytes.HasSuffix(src[:read], dst[:written]) {
+		return replaced, read, errBrokenUTF16
 	}
-	if len(data) != 0 {
-		return nil, errBrokenUTF16
-	}
-	return out, nil
+	return written, read, err
 }
