@@ -20,7 +20,7 @@ const (
 	regenerate = "go test ./sdk/python -update"
 )
 
-// families must agree with family_of in _errors.py, which serves codes newer than the package. A test in Python checks that.
+// families must agree with family_of in _outcome.py, which serves codes newer than the package. A test in Python checks that.
 var families = map[int]string{
 	0:                                "JobError",
 	http.StatusUnauthorized:          "AuthenticationError",
@@ -84,7 +84,7 @@ func errorsModule() string {
 	fmt.Fprintf(&module, "# Generated from api.Catalogue by: %s\n# ruff: noqa: E501\n", regenerate)
 	module.WriteString("\"\"\"One exception for each code of the error catalogue, and the families that they belong to.\"\"\"\n\n")
 	for _, name := range slices.Compact(bases) {
-		fmt.Fprintf(&module, "from ._errors import %[1]s as %[1]s\n", name)
+		fmt.Fprintf(&module, "from ._outcome import %[1]s as %[1]s\n", name)
 	}
 	for _, entry := range entries {
 		parents := family(entry)

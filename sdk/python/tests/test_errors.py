@@ -11,7 +11,7 @@ import trustme
 from proxy import Answer, Cut, Proxy, refusal
 
 import sandq
-from sandq import _errors, errors
+from sandq import _outcome, errors
 
 MANUAL = Path(__file__).parents[3] / "docs/errors.md"
 
@@ -20,7 +20,7 @@ def test_each_documented_code_is_in_the_family_that_a_newer_code_of_its_status_w
     rows = re.findall(r"`(\w+)` \| (\d*) \|", MANUAL.read_text())
     assert len(rows) > 50
     for code, status in rows:
-        assert issubclass(_errors.BY_CODE[code], _errors.family_of(int(status or 0))), code
+        assert issubclass(_outcome.BY_CODE[code], _outcome.family_of(int(status or 0))), code
 
 
 def test_a_limit_error_has_its_limit_and_survives_pickling(client: sandq.Client) -> None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import _batch, _events, _settings, errors
-from ._encode import JobEncoder, given, upload_blob, with_json
+from . import _batch, _events, _jobs, _settings, errors
+from ._encode import given, upload_blob, with_json
 from ._session import SANDBOX_SLACK, Acquiring, AsyncSession
-from ._transport import LEAST_POLL, LONG_POLL, Request, Transport, new_id, path_of
+from ._transport import Request, Transport, new_id, path_of
 from ._wire import AsyncWire, BlockingWire
 from .models import Job, Output, Progress, SessionInfo, Template
 from .options import BatchDefaults, Content, JobOptions, JobRequest, SessionOptions
@@ -64,11 +62,11 @@ class AsyncClient:
         If sandq could not start the job, lost it or lost some of its output, that error is raised, with the job in its `job`.
         A call that is interrupted cancels its job, unless you chose the `id`.
         """
-        return await self._run({**job, "argv": argv})
+        return await _jobs.run(self._transport, {**job, "argv": argv})
 
     async def submit(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Returns a job as soon as it is accepted."""
-        return await self._submit({**job, "argv": argv})
+        return await _jobs.submit(self._transport, {**job, "argv": argv})
 
     async def get(self, id: str) -> Job:
         """Returns a job as it stands."""
@@ -76,14 +74,7 @@ class AsyncClient:
 
     async def wait(self, id: str, timeout: float | None = None) -> Job:
         """Returns a job once it is final, or as it stands after `timeout` seconds."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        transport = replace(self._transport, deadline=deadline)
-        while True:
-            began = time.monotonic()
-            job = await transport.fetch(Job, Request("GET", path_of("jobs", id), wait=min(LONG_POLL, deadline - began)))
-            if job.final or time.monotonic() >= deadline:
-                return job
-            await self._transport.wire.sleep(min(began + LEAST_POLL, deadline) - time.monotonic())
+        return await _jobs.wait(self._transport, id, timeout)
 
     async def cancel(self, id: str) -> Job:
         """Asks for a job to be stopped. A running one is final once its processes are gone."""
@@ -170,31 +161,6 @@ class AsyncClient:
         if self._open_maps.get(path) == os.getpid():
             await self._transport.clean_up(Request("POST", path + "/cancel"))
             self._open_maps.pop(path, None)
-
-    async def _run(self, fields: dict[str, Any]) -> Job:
-        id = fields.get("id") or new_id()
-        try:
-            job = await self._submit({**fields, "id": id}, LONG_POLL)
-            if not job.final:
-                job = await self.wait(id)
-        except errors.SandqError as error:
-            error.details.setdefault("id", id)
-            raise
-        except BaseException:
-            if not fields.get("id"):
-                await self._transport.clean_up(Request("POST", path_of("jobs", id) + "/cancel"))
-            raise
-        return job.raise_for_error()
-
-    async def _submit(self, fields: dict[str, Any], wait: float = 0) -> Job:
-        job = await JobEncoder(self._transport).encode({**fields, "id": fields.get("id") or new_id()})
-        try:
-            return await self._transport.fetch(Job, with_json("POST", "/v1/jobs", job, wait=wait))
-        except errors.ServerError as error:
-            if self._transport.reached:
-                error.details["id"] = job["id"]
-                error.suggestion += f" To be sure that the job runs only once, send it again with the id {job['id']}."
-            raise
 
     async def _acquire(self, fields: dict[str, Any]) -> AsyncSession:
         id = new_id()

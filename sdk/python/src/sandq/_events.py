@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator
 
-from . import _errors
+from ._outcome import error_from_json
 from ._transport import Patience, Request, Transient, Transport, classify
 from .models import Output
 
@@ -53,7 +53,7 @@ async def follow(transport: Transport, path: str) -> AsyncGenerator[Output, None
                         if name == b"output":
                             yield transport.parse(Output, transport.decode(data))
                         elif name == b"error":
-                            raise classify(_errors.from_json(transport.decode(data).get("error", {}), 500))
+                            raise classify(error_from_json(transport.decode(data).get("error", {}), 500))
                         final = final or name == b"result"
                         if event.get(b"id"):
                             headers["Last-Event-ID"] = event[b"id"].decode()

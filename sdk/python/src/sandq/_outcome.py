@@ -1,12 +1,20 @@
-"""The families of exceptions, and the way from sandq's error object to one."""
+"""How a call ends: with a job, or with an exception.
+
+The two are defined together because each can hold the other, as `Job.error` and `SandqError.job`.
+Callers import them from `sandq.models` and `sandq.errors`.
+"""
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from .models import Job
+from ._reply import Reply, parse_time, read_each_with, read_with
+
+Status = Literal["queued", "running", "succeeded", "failed", "timed_out", "out_of_memory", "canceled", "expired", "error", "lost"]
 
 BY_CODE: dict[str, type[SandqError]] = {}
 
@@ -138,10 +146,127 @@ def family_of(status: int) -> type[SandqError]:
     return _FAMILIES.get(status, ServerError if status >= 500 else RequestError)
 
 
-def from_json(data: Mapping[str, Any], status: int = 0) -> SandqError:
+def error_from_json(data: Mapping[str, Any], status: int = 0) -> SandqError:
     """Makes the exception for an error object. A code that is newer than this package gets its status's family."""
     code = str(data.get("code", ""))
     kind = BY_CODE.get(code) or family_of(status)
     error = kind(data.get("message", ""), data.get("suggestion", ""), retryable=bool(data.get("retryable")), details=data.get("details"))
     error.code, error.docs = code, data.get("docs", "")
     return error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Reply):
+    """The outcome of a program, or of a job's build."""
+
+    status: Status
+    exit_code: int | None = None
+    signal: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+    run_ms: float = 0
+    cpu_ms: float = 0
+    peak_memory_bytes: int = 0
+
+    @property
+    def raw_stdout(self) -> bytes:
+        """The exact bytes. In `stdout`, those that are not UTF-8 appear as U+FFFD."""
+        return self._exact("stdout")
+
+    @property
+    def raw_stderr(self) -> bytes:
+        return self._exact("stderr")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseResult(Step):
+    name: str = ""
+    passed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact(Reply):
+    """A file that a job's `outputs` matched, or why it was not collected. `Client.read_blob` returns its content."""
+
+    blob: str = ""
+    size: int = 0
+    mode: str = ""
+    error: SandqError | None = field(default=None, metadata=read_with(error_from_json))
+
+
+def _read_outputs(outputs: Mapping[str, Any]) -> dict[str, Artifact]:
+    return {path: Artifact.from_json(artifact) for path, artifact in outputs.items()}
+
+
+def _read_figure(figure: Mapping[str, Any]) -> bytes:
+    return base64.b64decode(figure["png"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonException(Reply):
+    """What ended the code of a session's Python job."""
+
+    type: str
+    message: str = ""
+    traceback: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Step):
+    """A job as it stood at the reply. Its output is filled once it is final."""
+
+    id: str
+    name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    template: str = ""
+    session: str | None = None
+    background: bool = False
+    batch: str | None = None
+    line: int | None = None
+    retry_of: str | None = None
+    waiting: str | None = None
+    error: SandqError | None = field(default=None, metadata=read_with(error_from_json))
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    output_lost: bool = False
+    outputs: dict[str, Artifact] = field(default_factory=dict, metadata=read_with(_read_outputs))
+    build: Step | None = field(default=None, metadata=read_with(Step.from_json))
+    cases: list[CaseResult] = field(default_factory=list, metadata=read_each_with(CaseResult.from_json))
+    passed: bool | None = None
+    cases_passed: int | None = None
+    value: str | None = None
+    result: Any = None
+    exception: PythonException | None = field(default=None, metadata=read_with(PythonException.from_json))
+    figures: list[bytes] = field(default_factory=list, repr=False, metadata=read_each_with(_read_figure))
+    state_reset: bool = False
+    warm: bool = False
+    runtime: str = ""
+    isolation: str = ""
+    attempts: int = 0
+    worker: str = ""
+    image_digest: str = ""
+    queue_ms: float = 0
+    created_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    finished_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    result_subject: str = ""
+
+    @property
+    def final(self) -> bool:
+        """Whether the status will never change again."""
+        return self.status not in ("queued", "running")
+
+    @property
+    def has_verdict(self) -> bool:
+        """Whether the status says what the program did, good or bad, and sandq lost none of its output. Score no other job."""
+        return self.status in ("succeeded", "failed", "timed_out", "out_of_memory") and not self.output_lost
+
+    def raise_for_error(self) -> Job:
+        """Raises an error if sandq could not start the job, lost it or lost some of its output, and otherwise returns the job."""
+        if self.error is not None:
+            self.error.job = self
+            raise self.error
+        if self.output_lost:
+            raise OutputLost.of(self)
+        return self

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from . import errors
+from . import _jobs, errors
 from ._encode import with_json
 from ._files import AsyncFiles
-from ._transport import Request, new_id, path_of
+from ._transport import Request, Transport, new_id, path_of
 from .models import Job, SessionInfo
 from .options import JobOptions, Lifetime
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._client import AsyncClient
-
 SANDBOX_SLACK = 600.0  # a worker's time to pull an image, or to copy a session's files
+
+
+class _Connected(Protocol):
+    """What a session needs of the client or the session that it came from."""
+
+    _transport: Transport
 
 
 class AsyncSession:
     """A sandbox that is kept across jobs, with its files, processes and Python state."""
 
-    def __init__(self, client: AsyncClient, info: SessionInfo) -> None:
-        self._client, self._transport, self._path = client, client._transport, path_of("sessions", info.id)
+    def __init__(self, client: _Connected, info: SessionInfo) -> None:
+        self._transport = client._transport
+        self._path = path_of("sessions", info.id)
         self.id = info.id
         self.info = info
         """The session as it stood at the last call about it."""
@@ -38,21 +43,21 @@ class AsyncSession:
         if kind is not None:
             return await self._leave()
         with suppress(errors.GoneError):
-            await self._call(self._farewell())
+            await self._call(self._exit_request())
 
-    def _farewell(self) -> Request:
+    def _exit_request(self) -> Request:
         return Request("POST", self._path + "/release") if self.info.key else Request("DELETE", self._path)
 
     async def _leave(self) -> None:
-        await self._transport.clean_up(self._farewell())
+        await self._transport.clean_up(self._exit_request())
 
     async def run(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Is the client's `run`, after the session's earlier jobs. Jobs with `code` share one Python interpreter."""
-        return await self._client._run({**job, "argv": argv, "session": self.id})
+        return await _jobs.run(self._transport, {**job, "argv": argv, "session": self.id})
 
     async def submit(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Returns a job as soon as it is accepted. With `background`, later jobs do not wait for it."""
-        return await self._client._submit({**job, "argv": argv, "session": self.id})
+        return await _jobs.submit(self._transport, {**job, "argv": argv, "session": self.id})
 
     async def refresh(self) -> SessionInfo:
         """Returns the session as it stands."""
@@ -87,7 +92,7 @@ class AsyncSession:
         """Returns new sessions that have its files, and none of its processes or Python variables."""
         fields = {**lifetime, "id": new_id(), "count": count, "keys": keys}
         reply = await self._transport.json(with_json("POST", self._path + "/fork", fields, slack=SANDBOX_SLACK))
-        return [AsyncSession(self._client, self._transport.parse(SessionInfo, fork)) for fork in reply["sessions"]]
+        return [AsyncSession(self, self._transport.parse(SessionInfo, fork)) for fork in reply["sessions"]]
 
     async def _call(self, request: Request) -> SessionInfo:
         self.info = await self._transport.fetch(SessionInfo, request)

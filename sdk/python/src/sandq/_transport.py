@@ -17,7 +17,8 @@ from urllib.parse import urlencode
 
 import httpx
 
-from . import _errors, errors
+from . import errors
+from ._outcome import error_from_json
 from ._wire import Body, Wire
 from .models import Reply
 
@@ -217,7 +218,7 @@ class Transport:
     def _refusal(self, response: httpx.Response, body: bytes) -> errors.SandqError:
         try:
             data = json.loads(body)["error"]
-            error = _errors.from_json(data, response.status_code) if data["code"] else self._bare_refusal(response)
+            error = error_from_json(data, response.status_code) if data["code"] else self._bare_refusal(response)
         except (ValueError, LookupError, TypeError):
             error = self._bare_refusal(response)
         if (seconds := response.headers.get("Retry-After", "")).isdecimal():

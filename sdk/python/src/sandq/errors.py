@@ -2,18 +2,18 @@
 # ruff: noqa: E501
 """One exception for each code of the error catalogue, and the families that they belong to."""
 
-from ._errors import AuthenticationError as AuthenticationError
-from ._errors import ConflictError as ConflictError
-from ._errors import ForbiddenError as ForbiddenError
-from ._errors import GoneError as GoneError
-from ._errors import JobError as JobError
-from ._errors import LimitError as LimitError
-from ._errors import NotFoundError as NotFoundError
-from ._errors import OutputLost as OutputLost
-from ._errors import RateError as RateError
-from ._errors import RequestError as RequestError
-from ._errors import SandqError as SandqError
-from ._errors import ServerError as ServerError
+from ._outcome import AuthenticationError as AuthenticationError
+from ._outcome import ConflictError as ConflictError
+from ._outcome import ForbiddenError as ForbiddenError
+from ._outcome import GoneError as GoneError
+from ._outcome import JobError as JobError
+from ._outcome import LimitError as LimitError
+from ._outcome import NotFoundError as NotFoundError
+from ._outcome import OutputLost as OutputLost
+from ._outcome import RateError as RateError
+from ._outcome import RequestError as RequestError
+from ._outcome import SandqError as SandqError
+from ._outcome import ServerError as ServerError
 
 
 class BatchClosed(ConflictError, code="batch_closed"):
