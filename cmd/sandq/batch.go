@@ -104,12 +104,16 @@ func batchListCommand() *cobra.Command {
 		rows := [][]string{{"ID", "STATE", "ENDED", "SUCCEEDED", "CREATED", "NAME"}}
 		for _, b := range batches {
 			rows = append(rows, []string{
-				b.ID, stateOf(&b), fmt.Sprintf("%d/%d", ended(&b), b.Rows), strconv.FormatInt(b.Counts[api.StatusSucceeded], 10), localTime(b.CreatedAt), b.Name,
+				b.ID, stateOf(&b), fmt.Sprintf("%d/%d", endedRows(&b), b.Rows), strconv.FormatInt(b.Counts[api.StatusSucceeded], 10), localTime(b.CreatedAt), b.Name,
 			})
 		}
 		return printTable(out.stdout, rows)
 	})
 	return cmd
+}
+
+func endedRows(batch *api.Batch) int64 {
+	return batch.Rows - batch.Counts[api.StatusQueued] - batch.Counts[api.StatusRunning]
 }
 
 func stateOf(batch *api.Batch) string {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client/batchrun"
 )
 
 // The codes of a batch that ran to its end, but not with a verdict for every row.
@@ -19,86 +20,69 @@ const (
 	exitSkipped   exitCode = 3
 )
 
-// summarize reports a finished batch, and returns its exit code.
-func (r *batchRun) summarize() error {
-	var ours, absent, outputLost, truncated []int64
-	verdicts, counts, batch := 0, map[api.Status]int64{}, r.batch
-	for _, row := range r.input.rows {
-		result, logged := r.log.latest[row.Line]
-		switch {
-		case !logged:
-			absent = append(absent, row.Line)
-		case result.hasVerdict:
-			verdicts++
-			counts[result.status]++
-		case result.status.Verdict():
-			outputLost = append(outputLost, row.Line)
-		case result.status != api.StatusCanceled:
-			ours = append(ours, row.Line)
-		}
-		if result.truncated {
-			truncated = append(truncated, row.Line)
-		}
-	}
+// printSummary reports a finished batch, and returns its exit code.
+func printSummary(out *console, s *batchrun.Summary) error {
+	batch, verdicts := s.Batch, s.WithVerdict()
 	took := ""
 	if batch.FinishedAt != nil {
 		took = " in " + batch.FinishedAt.Sub(batch.CreatedAt).Round(100*time.Millisecond).String()
 	}
-	r.out.note("batch %s finished%s: %d of %d rows have a verdict", batch.ID, took, verdicts, len(r.input.rows))
-	r.out.note("  the programs' verdicts: %s", tally(counts, api.StatusSucceeded, api.StatusFailed, api.StatusTimedOut, api.StatusOutOfMemory))
-	if len(ours)+len(outputLost) == 0 {
-		r.out.note("  sandq's own failures: none")
+	out.note("batch %s finished%s: %d of %d rows have a verdict", batch.ID, took, verdicts, s.Rows)
+	out.note("  the programs' verdicts: %s", tally(s.Verdicts, api.StatusSucceeded, api.StatusFailed, api.StatusTimedOut, api.StatusOutOfMemory))
+	if len(s.Unfinished)+len(s.OutputLost) == 0 {
+		out.note("  sandq's own failures: none")
 	}
-	if len(ours) > 0 {
-		r.out.note("  sandq's own failures: %s (%s)", tally(batch.Counts, api.StatusLost, api.StatusError, api.StatusExpired), someLines(ours))
+	if len(s.Unfinished) > 0 {
+		out.note("  sandq's own failures: %s (%s)", tally(batch.Counts, api.StatusLost, api.StatusError, api.StatusExpired), someLines(s.Unfinished))
 	}
-	if len(outputLost) > 0 {
-		r.out.note("  sandq lost some output of %s (%s)", plural(len(outputLost), "row"), someLines(outputLost))
+	if len(s.OutputLost) > 0 {
+		out.note("  sandq lost some output of %s (%s)", plural(len(s.OutputLost), "row"), someLines(s.OutputLost))
 	}
-	if len(truncated) > 0 {
-		r.out.note("  the output of %s was truncated (%s); see --output-bytes before you compare it", plural(len(truncated), "row"), someLines(truncated))
+	if len(s.Truncated) > 0 {
+		out.note("  the output of %s was truncated (%s); see --output-bytes before you compare it", plural(len(s.Truncated), "row"), someLines(s.Truncated))
 	}
 	if n := batch.Counts[api.StatusCanceled]; n > 0 {
-		r.out.note("  canceled: %s", plural(n, "row"))
+		out.note("  canceled: %s", plural(n, "row"))
 	}
-	if len(absent) > 0 {
+	if len(s.Missing) > 0 {
 		why := "skipped as invalid"
 		if batch.Canceled {
 			why = "never submitted"
 		}
-		r.out.note("  %s, and not in the results: %s (%s)", why, plural(len(absent), "row"), someLines(absent))
+		out.note("  %s, and not in the results: %s (%s)", why, plural(len(s.Missing), "row"), someLines(s.Missing))
 	}
 	switch {
-	case verdicts == len(r.input.rows):
+	case verdicts == s.Rows:
 		return nil
 	case batch.Canceled:
-		r.out.note("the batch was canceled; add --fresh to run every row again")
-	case int64(len(outputLost)) > batch.OutputLost:
-		r.out.note("no retry takes a row whose output was lost after its end; add --fresh to run every row again")
-	case len(ours)+len(outputLost) > 0:
-		r.out.note("add --retries %d to give only the rows without a verdict a new job; a lost one may have run already", batch.Round+1)
-	case verdicts+len(absent) == len(r.input.rows):
+		out.note("the batch was canceled; add --fresh to run every row again")
+	case int64(len(s.OutputLost)) > batch.OutputLost:
+		out.note("no retry takes a row whose output was lost after its end; add --fresh to run every row again")
+	case len(s.Unfinished)+len(s.OutputLost) > 0:
+		out.note("add --retries %d to give only the rows without a verdict a new job; a lost one may have run already", batch.Round+1)
+	case verdicts+len(s.Missing) == s.Rows:
 		return exitSkipped
 	}
 	return exitNoVerdict
 }
 
-// stopped says how to go on after a run that did not reach its end.
-func (r *batchRun) stopped(err error) error {
+// printStopped says how to go on after a run that err ended early, and returns the
+// command's error. The summary is nil if the run queued nothing.
+func printStopped(out *console, s *batchrun.Summary, resumable bool, err error) error {
 	interrupted := errors.Is(err, context.Canceled)
-	switch {
-	case r.batch == nil && interrupted:
-		r.out.note("interrupted; this run queued nothing")
-	case r.batch == nil, hasCode(err, api.CodeBatchExpired), hasCode(err, api.CodeBatchNotFound):
-	default:
-		r.out.note("stopped with the results of %d of %d rows of batch %s", len(r.log.latest), len(r.input.rows), r.batch.ID)
-		if r.stream != nil && r.fresh {
-			r.out.note("  to get its results: sandq batch results %s", r.batch.ID)
+	batchGone := hasCode(err, api.CodeBatchExpired) || hasCode(err, api.CodeBatchNotFound)
+	if s == nil && interrupted {
+		out.note("interrupted; this run queued nothing")
+	}
+	if s != nil && !batchGone {
+		out.note("stopped with the results of %d of %d rows of batch %s", s.Results, s.Rows, s.Batch.ID)
+		if resumable {
+			out.note("  to resume: run the same command again")
 		} else {
-			r.out.note("  to resume: run the same command again")
+			out.note("  to get its results: sandq batch results %s", s.Batch.ID)
 		}
-		if r.batch.State != api.BatchFinished {
-			r.out.note("  its jobs run on; to cancel them: sandq batch cancel %s", r.batch.ID)
+		if s.Batch.State != api.BatchFinished {
+			out.note("  its jobs run on; to cancel them: sandq batch cancel %s", s.Batch.ID)
 		}
 	}
 	switch {
@@ -106,6 +90,23 @@ func (r *batchRun) stopped(err error) error {
 		return exitCanceled
 	case errors.Is(err, syscall.EPIPE):
 		return exitBrokenPipe
+	}
+	return withFlagAdvice(err)
+}
+
+// withFlagAdvice adds the flag that gets past a refusal of batchrun.
+func withFlagAdvice(err error) error {
+	switch {
+	case errors.Is(err, batchrun.ErrLocked):
+		return fmt.Errorf("%w. Wait for it, or give another --out", err)
+	case errors.Is(err, batchrun.ErrUnreadableState):
+		return fmt.Errorf("%w. Add --fresh to run them all", err)
+	case errors.Is(err, batchrun.ErrInvalidRows):
+		return fmt.Errorf("%w. Correct the file, or add --skip-invalid", err)
+	case errors.Is(err, batchrun.ErrBatchGone):
+		if refusal, ok := errors.AsType[*api.Error](err); ok {
+			return refusal.Suggest("Nothing was run or written. Add --fresh to run every row again.")
+		}
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
+	"github.com/sandq/sandq/internal/hostfs"
 )
 
 // An input goes inside the job while it and the total so far are this small, and
@@ -136,7 +137,7 @@ func (in *inputs) load(ctx context.Context, r io.Reader) (api.File, error) {
 		in.inlined += len(head)
 		return api.File{Base64: append([]byte{}, head...)}, nil // nil would mean no content
 	}
-	spool, err := namelessFile()
+	spool, err := hostfs.NamelessFile()
 	if err != nil {
 		return api.File{}, err
 	}

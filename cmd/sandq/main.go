@@ -83,6 +83,11 @@ func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return fmt.Errorf("%s. See \"%s --help\"", fmt.Sprintf(format, args...), cmd.CommandPath())
 }
 
+func hasCode(err error, code api.Code) bool {
+	e, ok := errors.AsType[*api.Error](err)
+	return ok && e.Code == code
+}
+
 // explain puts an error's remedy on a line of its own.
 func explain(err error) string {
 	text := strings.TrimSpace(err.Error())

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client/batchrun"
 )
 
 const (
@@ -40,7 +41,8 @@ type sample struct {
 
 func startProgress(out *console, mayDraw bool) *progress {
 	p := &progress{name: "starting"}
-	if terminal := out.stderr; mayDraw && isTerminal(terminal) && os.Getenv("TERM") != "dumb" {
+	terminal := out.stderr
+	if mayDraw && isTerminal(terminal) && os.Getenv("TERM") != "dumb" {
 		bars := mpb.New(mpb.WithOutput(terminal))
 		p.bar = bars.AddBar(0, mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return p.text() })))
 		out.redirect(bars)
@@ -80,39 +82,48 @@ func isTerminal(w io.Writer) bool {
 	return err == nil && width > 0 && height > 0
 }
 
-// phase starts again from nothing, and returns the function that moves it on.
-func (p *progress) phase(name string, total int) func(done int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.name, p.detail, p.done, p.total, p.older = name, "", 0, int64(total), sample{}
-	return func(done int64) {
-		if done%100 == 0 {
-			p.set(done, int64(total), "")
-		}
+func (p *progress) update(e batchrun.Progress) {
+	switch {
+	case e.Batch != nil:
+		p.showBatch(e.Batch, e.Done)
+	case e.Done == 0:
+		p.startPhase(string(e.Phase), e.Total)
+	default:
+		p.set(e.Done, e.Total, "")
 	}
 }
 
-// show follows the batch, and after its end the results that are still to fetch.
-func (p *progress) show(batch *api.Batch, fetched int) {
+// startPhase starts the count and the rate again from nothing.
+func (p *progress) startPhase(name string, total int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.name, p.detail = name, ""
+	p.done, p.total = 0, total
+	p.older = sample{}
+}
+
+// showBatch follows the batch, and after its end the results that are still to fetch.
+func (p *progress) showBatch(batch *api.Batch, fetched int64) {
 	if batch.State == api.BatchFinished {
 		if p.name != "fetching" { // only this goroutine writes it
-			p.phase("fetching", int(batch.Rows))
+			p.startPhase("fetching", batch.Rows)
 		}
-		p.set(int64(fetched), batch.Rows, "")
+		p.set(fetched, batch.Rows, "")
 		return
 	}
 	detail := fmt.Sprintf(", %d succeeded", batch.Counts[api.StatusSucceeded])
 	if n := batch.Retryable(); n > 0 {
 		detail += fmt.Sprintf(", %d without a verdict", n)
 	}
-	p.set(ended(batch), batch.Rows, detail)
+	p.set(endedRows(batch), batch.Rows, detail)
 }
 
 func (p *progress) set(done, total int64, detail string) {
 	p.mu.Lock()
 	p.done, p.total, p.detail = done, total, detail
 	// Rows that had ended before this run looked do not count toward the rate.
-	if now := (sample{time.Now(), done}); p.older.at.IsZero() {
+	now := sample{time.Now(), done}
+	if p.older.at.IsZero() {
 		p.older, p.newer = now, now
 	} else if now.at.Sub(p.newer.at) > rateWindow {
 		p.older, p.newer = p.newer, now

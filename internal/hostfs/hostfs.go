@@ -1,7 +1,7 @@
 //go:build unix
 
-// Package hostfs has the few file operations that daemons need to keep a folder
-// of their own safely.
+// Package hostfs has the few file operations that sandq's programs need to keep
+// files and folders of their own safely.
 package hostfs
 
 import (
@@ -92,4 +92,24 @@ func Tail(path string) string {
 	tail := make([]byte, min(info.Size(), most))
 	n, _ := file.ReadAt(tail, info.Size()-int64(len(tail)))
 	return strings.TrimSpace(string(tail[:n]))
+}
+
+// NamelessFile returns a temporary file that is freed however sandq ends.
+func NamelessFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "sandq-")
+	if err != nil {
+		return nil, fmt.Errorf("%w. Set TMPDIR to a folder that you may write in", err)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// IsAt reports whether a path leads to an open file.
+func IsAt(file *os.File, path string) bool {
+	open, err := file.Stat()
+	named, namedErr := os.Stat(path)
+	return err == nil && namedErr == nil && os.SameFile(open, named)
 }

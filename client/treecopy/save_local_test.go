@@ -1,4 +1,4 @@
-package main
+package treecopy
 
 import (
 	"archive/tar"

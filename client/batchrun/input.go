@@ -1,4 +1,4 @@
-package main
+package batchrun
 
 import (
 	"bufio"
@@ -14,58 +14,66 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/jsonl"
 	"github.com/sandq/sandq/internal/strictjson"
 )
 
-// batchInput is a batch file that has been read to its end. Its jobs wait in a
+// input is a batch file that has been read to its end. Its jobs wait in a
 // temporary file, so what is sent is what was checked, whatever becomes of the file.
-type batchInput struct {
+type input struct {
 	name  string
 	rows  []inputRow
 	spool *os.File
 	// digest is the same for all files that have the same jobs on the same lines,
 	// under the same defaults. Resuming depends on it, so it can never change.
 	digest string
+	// invalid counts the rows that have been rejected. notify hears of each.
+	invalid int
+	notify  func(Event)
 }
 
 type inputRow struct {
 	jsonl.Place
-	// size is that of its job in the spool.
+	// size is the length of its job in the spool.
 	size    int
 	invalid bool
 }
 
-// readBatch calls onInvalid for each row that is wrong whatever its template.
-func readBatch(name string, file io.Reader, defaults api.BatchDefaults, onInvalid func(jsonl.Place, *api.Error)) (_ *batchInput, err error) {
-	in := &batchInput{name: name}
-	if in.spool, err = namelessFile(); err != nil {
+// readInput rejects each row that is wrong whatever its template.
+func readInput(name string, file io.Reader, defaults api.BatchDefaults, notify func(Event)) (*input, error) {
+	spool, err := hostfs.NamelessFile()
+	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = in.spool.Close()
-		}
-	}()
+	in := &input{name: name, spool: spool, notify: notify}
+	if err := in.read(file, defaults); err != nil {
+		_ = spool.Close()
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *input) read(file io.Reader, defaults api.BatchDefaults) error {
 	spool, sum := bufio.NewWriter(in.spool), sha256.New()
 	settings, err := canonical(defaults)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	sum.Write(settings)
 	for row, err := range jsonl.Rows(file) {
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return fmt.Errorf("%s: %w", in.name, err)
 		}
-		job, refusal := parseRow(row.JSON)
-		if refusal != nil {
-			in.rows = append(in.rows, inputRow{Place: row.Place, invalid: true})
-			onInvalid(row.Place, refusal)
+		job, cause := parseRow(row.JSON)
+		if cause != nil {
+			in.rows = append(in.rows, inputRow{Place: row.Place})
+			in.reject(&in.rows[len(in.rows)-1], cause)
 			continue
 		}
 		data, err := canonical(job)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		in.rows = append(in.rows, inputRow{Place: row.Place, size: len(data)})
 		fmt.Fprintf(sum, "\n%d ", row.Line)
@@ -73,16 +81,17 @@ func readBatch(name string, file io.Reader, defaults api.BatchDefaults, onInvali
 		_, _ = spool.Write(data) // Flush has the error
 	}
 	if err := spool.Flush(); err != nil {
-		return nil, fmt.Errorf("copy %s: %w. Set TMPDIR to a folder with more room", name, err)
+		return fmt.Errorf("copy %s: %w. Set TMPDIR to a folder with more room", in.name, err)
 	}
 	in.digest = hex.EncodeToString(sum.Sum(nil))
-	return in, nil
+	return nil
 }
 
 func parseRow(text []byte) (*api.JobRequest, *api.Error) {
 	job := new(api.JobRequest)
 	if err := strictjson.Decode(text, job); err != nil {
-		if err.Code == api.CodeMalformedJSON && err.Suggestion == api.NewError(err.Code, "").Suggestion {
+		hasDefaultSuggestion := err.Suggestion == api.NewError(err.Code, "").Suggestion
+		if err.Code == api.CodeMalformedJSON && hasDefaultSuggestion {
 			err.Suggestion = "Write each job as one JSON object on one line, in UTF-8."
 		}
 		return nil, err
@@ -105,24 +114,18 @@ func canonical(v any) ([]byte, error) {
 	return value, err
 }
 
-// row returns the row of a line, or nil.
-func (in *batchInput) row(line int64) *inputRow {
+// validRow returns the row of a line, or nil if there is none or it has been rejected.
+func (in *input) validRow(line int64) *inputRow {
 	i, found := slices.BinarySearchFunc(in.rows, line, func(row inputRow, line int64) int { return cmp.Compare(row.Line, line) })
-	if !found {
+	if !found || in.rows[i].invalid {
 		return nil
 	}
 	return &in.rows[i]
 }
 
-// namelessFile returns a temporary file that is freed however sandq ends.
-func namelessFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "sandq-")
-	if err != nil {
-		return nil, fmt.Errorf("%w. Set TMPDIR to a folder that you may write in", err)
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
+// reject marks a row as invalid, so that it is not sent.
+func (in *input) reject(row *inputRow, cause *api.Error) {
+	row.invalid = true
+	in.invalid++
+	in.notify(InvalidRow{Line: row.Line, TextLine: row.TextLine, Err: cause})
 }

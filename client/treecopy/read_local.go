@@ -1,4 +1,4 @@
-package main
+package treecopy
 
 import (
 	"archive/tar"
@@ -9,11 +9,9 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
-
-	"github.com/sandq/sandq/api"
 )
 
-// readLocal follows a link at top, and no other.
+// readLocal gives put each entry of a tree on this machine. It follows a link at top, and no other.
 func readLocal(top, exclude string, put putEntry, fail outcomeFunc) error {
 	top, err := filepath.EvalSymlinks(top)
 	if err != nil {
@@ -34,7 +32,7 @@ func readLocal(top, exclude string, put putEntry, fail outcomeFunc) error {
 			header, file, err = openEntry(full, entry)
 		}
 		if err != nil {
-			fail(name, localFailure(full, err))
+			fail(name, localError(full, err))
 			return nil
 		}
 		if file != nil {
@@ -45,9 +43,10 @@ func readLocal(top, exclude string, put putEntry, fail outcomeFunc) error {
 	})
 }
 
-// excluded matches as a session does: a glob without a slash is held against the last name.
+// excluded matches as a session does: a glob without a slash is matched against the last part of the name.
 func excluded(glob, name string) bool {
-	if glob = strings.TrimSuffix(glob, "/"); !strings.Contains(glob, "/") {
+	glob = strings.TrimSuffix(glob, "/")
+	if !strings.Contains(glob, "/") {
 		name = path.Base(name)
 	}
 	return glob != "" && name != "." && doublestar.MatchUnvalidated(strings.TrimPrefix(glob, "./"), name)
@@ -70,11 +69,7 @@ func openEntry(full string, entry fs.DirEntry) (header *tar.Header, file *os.Fil
 		header.Typeflag, header.Size = tar.TypeReg, info.Size()
 		file, err = os.Open(full)
 	default:
-		err = notRegular(full)
+		err = notRegularError(full)
 	}
 	return header, file, err
-}
-
-func notRegular(name string) *api.Error {
-	return api.NewError(api.CodeNotARegularFile, "%s: it is not a regular file", api.Quote(name))
 }

@@ -1,4 +1,4 @@
-package main
+package treecopy
 
 import (
 	"archive/tar"
@@ -13,13 +13,15 @@ import (
 	"github.com/sandq/sandq/client"
 )
 
+// readSession gives put each entry of a tree in a session.
 func readSession(ctx context.Context, files client.Files, name, exclude string, put putEntry, fail outcomeFunc) error {
 	body, err := files.OpenTree(ctx, name, client.TreeOptions{Exclude: exclude, KeepGoing: true})
 	if err != nil {
 		return err
 	}
 	defer body.Close()
-	for archive := tar.NewReader(body); ; {
+	archive := tar.NewReader(body)
+	for {
 		header, err := archive.Next()
 		switch {
 		case errors.Is(err, io.EOF):
@@ -47,22 +49,8 @@ func saveInSession(ctx context.Context, files client.Files, folder string, sourc
 	var sent []string
 	packed := make(chan error, 1)
 	go func() {
-		buffered := bufio.NewWriterSize(w, 64<<10)
-		archive := tar.NewWriter(buffered)
-		err := source(func(header *tar.Header, content io.Reader) error {
-			sent, header.Format = append(sent, header.Name), tar.FormatPAX
-			if err := archive.WriteHeader(header); err != nil || header.Size == 0 {
-				return err
-			}
-			_, err := io.CopyN(archive, content, header.Size)
-			if errors.Is(err, io.EOF) {
-				return fmt.Errorf("%s shrank while it was being read", api.Quote(header.Name))
-			}
-			return err
-		})
-		if err == nil {
-			err = errors.Join(archive.Close(), buffered.Flush())
-		}
+		var err error
+		sent, err = writeArchive(w, source)
 		_ = w.CloseWithError(err)
 		packed <- err
 	}()
@@ -74,8 +62,37 @@ func saveInSession(ctx context.Context, files client.Files, folder string, sourc
 	if err != nil {
 		return fmt.Errorf("the copy stopped, and each file is either whole or as it was: %w", err)
 	}
+	return reportUpload(sent, report, outcome)
+}
+
+// writeArchive writes a tree as a tar archive, and returns the names of its entries.
+func writeArchive(w io.Writer, source treeSource) (names []string, _ error) {
+	buffered := bufio.NewWriterSize(w, 64<<10)
+	archive := tar.NewWriter(buffered)
+	err := source(func(header *tar.Header, content io.Reader) error {
+		names = append(names, header.Name)
+		header.Format = tar.FormatPAX
+		if err := archive.WriteHeader(header); err != nil || header.Size == 0 {
+			return err
+		}
+		_, err := io.CopyN(archive, content, header.Size)
+		if errors.Is(err, io.EOF) {
+			return fmt.Errorf("%s shrank while it was being read", api.Quote(header.Name))
+		}
+		return err
+	})
+	if err != nil {
+		return names, err
+	}
+	return names, errors.Join(archive.Close(), buffered.Flush())
+}
+
+// reportUpload gives each entry that the session tried its outcome. The session's
+// report counts the saved entries, and lists the failed ones in the order of sending.
+func reportUpload(sent []string, report *api.TreeReport, outcome outcomeFunc) error {
 	failed := report.Failed
-	for _, name := range sent[:min(len(sent), max(0, int(report.Saved))+len(failed))] {
+	tried := max(0, int(report.Saved)) + len(failed)
+	for _, name := range sent[:min(len(sent), tried)] {
 		var cause *api.Error
 		if len(failed) > 0 && failed[0].RawPath() == name {
 			cause, failed = failed[0].Error, failed[1:]

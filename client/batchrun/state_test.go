@@ -1,4 +1,4 @@
-package main
+package batchrun
 
 import (
 	"os"
@@ -11,18 +11,18 @@ import (
 func TestBatchStateOfVersion1IsReadAndANewerOneIsRefused(t *testing.T) {
 	const golden = `{"version":1,"input":"sha256:ab","batch":"b","created_at":"2026-01-02T03:04:05Z","fresh":true,"cursor":"7","done":true}`
 	out := filepath.Join(t.TempDir(), "out.jsonl")
-	load := func(text string) (batchState, error) {
+	load := func(text string) (state, error) {
 		if err := os.WriteFile(out+".sandq", []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		state, err := lockState(out, false)
+		locked, err := lockState(out, false)
 		if err != nil {
-			return batchState{}, err
+			return state{}, err
 		}
-		defer state.close()
-		return state.batchState, nil
+		defer locked.close()
+		return locked.state, nil
 	}
-	want := batchState{Version: 1, Input: "sha256:ab", Batch: "b", CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Fresh: true, Cursor: "7", Done: true}
+	want := state{Version: 1, Input: "sha256:ab", Batch: "b", CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Fresh: true, Cursor: "7", Done: true}
 	if got, err := load(golden); err != nil || got != want {
 		t.Errorf("got %+v and %v", got, err)
 	}

@@ -1,4 +1,4 @@
-package main
+package batchrun
 
 import (
 	"bufio"
@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/jsonl"
 )
 
@@ -26,8 +26,8 @@ type resultLog struct {
 	size int64
 	// latest has the last result of each line.
 	latest map[int64]loggedResult
-	// untidy says that the file is out of order, or has a result that was replaced.
-	untidy   bool
+	// unsorted says that the file is out of order, or has a result that was replaced.
+	unsorted bool
 	lastLine int64
 }
 
@@ -43,7 +43,7 @@ func newResultLog(file *os.File) *resultLog {
 	return &resultLog{file: file, latest: map[int64]loggedResult{}}
 }
 
-// openResultLog takes up the results in a file, and drops a last line that was cut short.
+// openResultLog indexes the results in a file, and drops a last line that was cut short.
 func openResultLog(path, batch string) (*resultLog, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
@@ -58,10 +58,11 @@ func openResultLog(path, batch string) (*resultLog, error) {
 }
 
 func (l *resultLog) scan(batch string) error {
-	for text := bufio.NewReader(l.file); ; {
+	text := bufio.NewReader(l.file)
+	for {
 		line, err := text.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
-			if start := []byte(`{"id":"`); !bytes.HasPrefix(line, start[:min(len(start), len(line))]) {
+			if !startsLikeResult(line) {
 				return errForeignLine
 			}
 			return l.file.Truncate(l.size)
@@ -77,6 +78,13 @@ func (l *resultLog) scan(batch string) error {
 	}
 }
 
+// startsLikeResult reports whether text could be a result that was cut short, at any byte.
+func startsLikeResult(text []byte) bool {
+	start := []byte(`{"id":"`)
+	return bytes.HasPrefix(text, start) || bytes.HasPrefix(start, text)
+}
+
+// add appends a result, unless the log has it already.
 func (l *resultLog) add(job *api.Job) error {
 	if l.latest[job.Line].id == job.ID {
 		return nil
@@ -93,12 +101,18 @@ func (l *resultLog) add(job *api.Job) error {
 }
 
 func (l *resultLog) index(job *api.JobInfo, size int) {
-	l.latest[job.Line] = loggedResult{l.size, int64(size), job.ID, job.Status, job.HasVerdict(), job.StdoutTruncated || job.StderrTruncated}
+	l.latest[job.Line] = loggedResult{
+		offset: l.size, size: int64(size), id: job.ID, status: job.Status,
+		hasVerdict: job.HasVerdict(), truncated: job.StdoutTruncated || job.StderrTruncated,
+	}
 	l.size += int64(size)
-	l.untidy, l.lastLine = l.untidy || job.Line <= l.lastLine, job.Line
+	if job.Line <= l.lastLine {
+		l.unsorted = true
+	}
+	l.lastLine = job.Line
 }
 
-// matches reports whether the log has what a finished batch says that there is.
+// matches reports whether the log has as many results of each status as a finished batch counts.
 func (l *resultLog) matches(batch *api.Batch) bool {
 	counts := map[api.Status]int64{}
 	for _, result := range l.latest {
@@ -120,11 +134,11 @@ func (l *resultLog) copyTo(w io.Writer, lines []int64) error {
 	return buffered.Flush()
 }
 
-// tidy leaves one result for each line at path, in order, whole or not at all.
+// sortInto leaves one result for each line at path, in order, whole or not at all.
 // The log takes no result after it.
-func (l *resultLog) tidy(path string) error {
+func (l *resultLog) sortInto(path string) error {
 	// A file that was deleted or replaced during the run is written again.
-	if !l.untidy && isAt(l.file, path) {
+	if !l.unsorted && hostfs.IsAt(l.file, path) {
 		return l.file.Sync()
 	}
 	info, err := l.file.Stat()
@@ -139,24 +153,9 @@ func (l *resultLog) tidy(path string) error {
 		return err
 	}
 	defer os.Remove(name)
-	if err := errors.Join(l.copyTo(sorted, slices.Sorted(maps.Keys(l.latest))), sorted.Chmod(info.Mode().Perm()), sorted.Sync(), sorted.Close()); err != nil {
+	lines := slices.Sorted(maps.Keys(l.latest))
+	if err := errors.Join(l.copyTo(sorted, lines), sorted.Chmod(info.Mode().Perm()), sorted.Sync(), sorted.Close()); err != nil {
 		return fmt.Errorf("put %s in order: %w", path, err)
 	}
 	return os.Rename(name, path)
-}
-
-// setAside gives a file that has content the first free name of the form
-// PATH.~N~, and returns that name.
-func setAside(path string) (string, error) {
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return "", nil
-	}
-	for n := 1; err == nil; n++ {
-		name := fmt.Sprintf("%s.~%d~", path, n)
-		if _, err = os.Lstat(name); errors.Is(err, fs.ErrNotExist) {
-			return name, os.Rename(path, name)
-		}
-	}
-	return "", err
 }

@@ -1,4 +1,4 @@
-package main
+package batchrun
 
 import (
 	"encoding/json"
@@ -16,27 +16,27 @@ const (
 	stateVersion = 1
 )
 
-// batchState ties OUT to a batch. It is first saved before any row is sent, so it
+// state ties a file of results to a batch. It is first saved before any row is sent, so it
 // shows that rows may have run, even once the dispatcher has forgotten them.
-type batchState struct {
+type state struct {
 	Version int `json:"version"`
 	// Input is the digest of the rows and defaults.
 	Input string `json:"input"`
 	Batch string `json:"batch"`
 	// CreatedAt tells the batch from a later one with its id.
 	CreatedAt time.Time `json:"created_at"`
-	// Fresh says that --fresh began the batch.
+	// Fresh says that Options.Fresh began the batch.
 	Fresh bool `json:"fresh"`
-	// Cursor spares a resumed run the results that OUT has. It is only a hint.
+	// Cursor spares a resumed run the results that the file has. It is only a hint.
 	Cursor string `json:"cursor"`
 	// Done says that a run saw the batch to its end.
 	Done bool `json:"done"`
 }
 
-// stateFile holds the state, and is the lock on OUT. With no file, as for a
+// stateFile holds the state, and is the lock on the results. With no file, as for a
 // stream, the state lasts as long as the run.
 type stateFile struct {
-	batchState
+	state
 	file *os.File
 }
 
@@ -44,14 +44,19 @@ type stateFile struct {
 func lockState(out string, replace bool) (*stateFile, error) {
 	path := out + stateSuffix
 	file, err := hostfs.TryLock(path)
-	if errors.Is(err, hostfs.ErrLocked) || err == nil && !isAt(file, path) {
-		return nil, fmt.Errorf("another \"sandq batch run\" is writing %s. Wait for it, or give another --out", out)
+	if err == nil && !hostfs.IsAt(file, path) {
+		// Another run removed the file as it gave up the lock.
+		_ = file.Close()
+		err = hostfs.ErrLocked
+	}
+	if errors.Is(err, hostfs.ErrLocked) {
+		return nil, refusal{ErrLocked, fmt.Errorf("another \"sandq batch run\" is writing %s", out)}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot write beside %s: %w", out, err)
 	}
 	s := &stateFile{file: file}
-	err = json.NewDecoder(file).Decode(&s.batchState)
+	err = json.NewDecoder(file).Decode(&s.state)
 	if errors.Is(err, io.EOF) || err == nil && s.Version == stateVersion {
 		return s, nil
 	}
@@ -59,14 +64,8 @@ func lockState(out string, replace bool) (*stateFile, error) {
 		return &stateFile{file: file}, nil
 	}
 	_ = file.Close()
-	return nil, fmt.Errorf("%s is damaged or from another version of sandq, so there is no telling which rows have run. Add --fresh to run them all", path)
-}
-
-// isAt reports whether a path leads to an open file.
-func isAt(file *os.File, path string) bool {
-	open, err := file.Stat()
-	named, namedErr := os.Stat(path)
-	return err == nil && namedErr == nil && os.SameFile(open, named)
+	detail := fmt.Errorf("%s is damaged or from another version of sandq, so there is no telling which rows have run", path)
+	return nil, refusal{ErrUnreadableState, detail}
 }
 
 // save writes in place, as a rename would lose the lock. One small write is
@@ -76,7 +75,7 @@ func (s *stateFile) save() error {
 		return nil
 	}
 	s.Version = stateVersion
-	data, err := json.Marshal(s.batchState)
+	data, err := json.Marshal(s.state)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,98 @@
+package batchrun
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
+)
+
+// checkpointEvery is how often the state's cursor is saved.
+const checkpointEvery = 5 * time.Second
+
+// collector fetches a batch's results into a log.
+type collector struct {
+	client *client.Client
+	// batch is as it last stood.
+	batch   *api.Batch
+	log     *resultLog
+	output  output
+	state   *stateFile
+	retries int
+	notify  func(Event)
+}
+
+// collect writes results until the batch has finished and has had its retries.
+func (c *collector) collect(ctx context.Context) error {
+	for {
+		if len(c.log.latest) == 0 {
+			c.state.Cursor = ""
+		}
+		fromStart := c.state.Cursor == ""
+		err := c.follow(ctx)
+		batch := c.batch
+		switch {
+		case hasCode(err, api.CodeInvalidRequest) && !fromStart:
+			c.state.Cursor = "" // the dispatcher refused the saved cursor
+		case err != nil:
+			return err
+		case !c.log.matches(batch) && fromStart:
+			return fmt.Errorf("the results of batch %s do not add up to its counts", batch.ID)
+		case !c.log.matches(batch):
+			c.state.Cursor = "" // the file has lost lines since the cursor was saved
+		case batch.Round < c.retries && !batch.Canceled && batch.Retryable() > 0:
+			c.notify(Retrying{Round: batch.Round + 1, Rows: batch.Retryable()})
+			if _, err := c.client.RetryBatch(ctx, batch.ID, batch.Round+1); err != nil {
+				return err
+			}
+		default:
+			return c.output.flush(c.log, true)
+		}
+	}
+}
+
+// follow takes results in the order in which they finish, so that no slow row holds up others.
+func (c *collector) follow(ctx context.Context) error {
+	c.notify(Progress{Phase: Running, Total: c.batch.Rows})
+	savedAt := time.Now()
+	for page, err := range c.client.BatchPages(ctx, c.batch.ID, client.ResultOptions{Cursor: c.state.Cursor, Limit: api.MaxBatchRows}) {
+		if err != nil {
+			return err
+		}
+		for i := range page.Jobs {
+			if err := c.log.add(&page.Jobs[i]); err != nil {
+				return err
+			}
+		}
+		c.batch = &page.Batch
+		c.state.Cursor = page.Next
+		c.notify(Progress{Phase: Running, Done: int64(len(c.log.latest)), Total: c.batch.Rows, Batch: c.batch})
+		if len(page.Jobs) == 0 && c.batch.Counts[api.StatusRunning] == 0 && !page.Done {
+			c.reportWaiting(ctx)
+		}
+		if err := c.output.flush(c.log, false); err != nil {
+			return err
+		}
+		if time.Since(savedAt) > checkpointEvery {
+			if err := c.state.save(); err != nil {
+				return err
+			}
+			savedAt = time.Now()
+		}
+	}
+	return nil
+}
+
+// reportWaiting says why nothing runs, if the cause is not just a busy fleet.
+func (c *collector) reportWaiting(ctx context.Context) {
+	queued, err := c.client.List(ctx, client.ListOptions{Status: api.StatusQueued, Limit: 1})
+	if err != nil || len(queued.Jobs) == 0 || queued.Jobs[0].Batch != c.batch.ID {
+		return // the next page reports a fault that lasts
+	}
+	job, err := c.client.Info(ctx, queued.Jobs[0].ID)
+	if err == nil && job.Waiting != "" {
+		c.notify(Waiting{Reason: job.Waiting})
+	}
+}
