@@ -85,9 +85,27 @@ linters:
           deny:
             - {pkg: github.com/sandq/sandq, desc: api imports nothing else of sandq}
         client:
-          files: ["${config-path}/client/**"]
+          files: ["${config-path}/client/*.go"]
           list-mode: strict
           allow: [$gostd, github.com/sandq/sandq/api, github.com/coder/websocket]
+        # These reach sandq only through the public client, and know no command line.
+        client-engines:
+          files: ["${config-path}/client/*/**"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/bmatcuk/doublestar/v4
+            - github.com/go-json-experiment/json
+            - github.com/sandq/sandq/api
+            - github.com/sandq/sandq/client
+            - github.com/sandq/sandq/internal/hostfs
+            - github.com/sandq/sandq/internal/jsonl
+            - github.com/sandq/sandq/internal/strictjson
+            - golang.org/x/text/unicode/norm
+        text-decoding:
+          files: [$all, "!**/internal/textfile/**"]
+          deny:
+            - {pkg: golang.org/x/text/encoding, desc: "use internal/textfile, which refuses broken characters"}
   exclusions:
     rules:
       - linters: [depguard]
