@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/testenv"
 )
@@ -51,6 +53,26 @@ func sessionEvents(t *testing.T, id string) func(want ...string) {
 			}
 		}
 	}
+}
+
+// awaitIdleTimeout returns once an idle timeout that starts now has paused another
+// session. Timers fire in order, so any of that length that was running has fired too.
+func awaitIdleTimeout(t *testing.T, seconds float64) {
+	t.Helper()
+	other := converse(t, fmt.Sprintf(`{"idle_timeout_s": %v}`, seconds))
+	testenv.Eventually(t, "another session has idled", func() bool {
+		return decode[api.Session](t, other.ask("GET ", "")).State == api.SessionPaused
+	})
+}
+
+// outlastsIdleTimeout runs a job that waits until an idle timeout has passed, and then runs script.
+func (c conversation) outlastsIdleTimeout(seconds float64, script, stdout string) {
+	c.t.Helper()
+	id := c.start(c.t, c.in(within(60, shell("until [ -e go ]; do sleep 0.01; done; "+script))))
+	awaitIdleTimeout(c.t, seconds)
+	_, err := c.Files(c.id).WriteFile(c.t.Context(), "go", nil, client.WriteOptions{})
+	testenv.Must(c.t, err)
+	expect(c.t, c.wait(c.t, id), api.StatusSucceeded, stdout)
 }
 
 func TestLifetimeKeyGivesOneSessionUntilItIsDead(t *testing.T) {
@@ -102,7 +124,7 @@ func TestLifetimeIdlePausesAJobWakesAndTheTTLEnds(t *testing.T) {
 	c.becomes("POST /resume", "", api.SessionActive)
 	c.ask("PATCH ", `{"idle_timeout_s": 0.05}`)
 	next("active/created", "paused/requested", "active/requested", "paused/idle")
-	c.prints(shell("sleep 0.4; pgrep -c sleep"), "1\n")
+	c.outlastsIdleTimeout(0.05, "pgrep -fc '^sleep 300'", "1\n")
 	next("active/used", "paused/idle")
 	c.becomes("PATCH ", `{"ttl_s": 0.05}`, api.SessionPaused)
 	next("ended/ttl")
@@ -116,7 +138,8 @@ func TestLifetimeBackgroundJobKeepsASessionFromIdling(t *testing.T) {
 	c.becomes("PATCH ", `{"idle_timeout_s": 0.01}`, api.SessionActive)
 	c.ask("POST /pause", "").refusal(t, api.CodeSessionBusy)
 	expect(t, c.do(shell("sleep 300")), api.StatusTimedOut, "")
-	c.prints(within(60, shell("sleep 0.4; echo done")), "done\n")
+	awaitIdleTimeout(t, 0.01)
+	c.prints(within(60, shell("echo done")), "done\n")
 	if running := decode[api.JobList](t, c.ask("GET /jobs?status=running", "")).Jobs; len(running) != 1 || running[0].ID != server {
 		t.Errorf("the running jobs are %+v", running)
 	}

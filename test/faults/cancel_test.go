@@ -5,7 +5,6 @@ package faults_test
 import (
 	"math"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -37,7 +36,7 @@ var waitingStates = []waitingState{
 		return s.reaches(s.Submit(job), func() bool { return true })
 	}},
 	{"ticketed", 2, 0, func(s scene, job api.JobRequest) bool {
-		return s.reaches(s.Submit(job), func() bool { return s.listed("sandq:ticketed:default.normal", job.ID) })
+		return s.reaches(s.Submit(job), func() bool { return listed(s.Fleet, "sandq:ticketed:default.normal", job.ID) })
 	}},
 	{"in line on a worker", 1, 0, func(s scene, job api.JobRequest) bool {
 		return s.reaches(s.Submit(wide(job)), func() bool { return s.worker.Held() == 2 })
@@ -55,14 +54,10 @@ var waitingStates = []waitingState{
 		s.Dispatchers[0].Freeze()
 		defer s.Dispatchers[0].Thaw()
 		s.worker.KillSandbox(sandbox)
-		s.Eventually("the job backs off", func() bool { return s.listed("sandq:delayed", job.ID) })
+		s.Eventually("the job backs off", func() bool { return listed(s.Fleet, "sandq:delayed", job.ID) })
 		testenv.Must(s.t, s.Ledger.ZAddXX(s.Context(), "sandq:delayed", redis.Z{Score: math.Inf(1), Member: "default:" + job.ID}).Err())
 		return true
 	}},
-}
-
-func (s scene) listed(key, id string) bool {
-	return s.Ledger.ZScore(s.Context(), key, "default:"+id).Err() == nil
 }
 
 func (s scene) reaches(id string, there func() bool) (reached bool) {
@@ -164,7 +159,7 @@ func TestCancelOfAJobThatHasStarted(t *testing.T) {
 	w.Restart()
 	f.Wait(orphan)
 
-	time.Sleep(backOffLonger)
+	awaitRetries(t, f)
 	expect(t, f, nudged, canceled)
 	expect(t, f, unnudged, canceled)
 	expect(t, f, finished.ID, succeeded("ok\n"))
@@ -172,13 +167,16 @@ func TestCancelOfAJobThatHasStarted(t *testing.T) {
 }
 
 func TestStartWithinSparesAJobThatHasStarted(t *testing.T) {
-	f := start(t, fleet.Config{Workers: 1})
+	f := start(t, fleet.Config{Workers: 1, Templates: []string{"unserved: {<<: *actor, group: nobody}"}})
 	s := scene{Fleet: f, t: t}
 	expectService(t, f)
 	for within := 1.0; ; within *= 2 {
 		job := f.Job("hold", "print spared")
 		if job.StartWithinS = within; s.reaches(f.Submit(job), func() bool { return f.Starts(job.ID) == 1 }) {
-			time.Sleep(api.Seconds(within + 1))
+			// Deadlines are dealt with in order, so the job's has passed once a later one has.
+			later := f.Job()
+			later.Template, later.StartWithinS = "unserved", within
+			expect(t, f, f.Submit(later), ending{status: api.StatusExpired, code: api.CodeStartExpired})
 			f.Release(job.ID)
 			expect(t, f, job.ID, succeeded("spared\n"))
 			return

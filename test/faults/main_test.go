@@ -12,7 +12,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -138,5 +137,35 @@ func upload(t *testing.T, f *fleet.Fleet, content string) string {
 	return blob.Digest
 }
 
-// backOffLonger is longer than the pause before any second attempt.
-const backOffLonger = 1500 * time.Millisecond
+// listed reports whether one of the ledger's sorted sets has a job.
+func listed(f *fleet.Fleet, key, id string) bool {
+	return f.Ledger.ZScore(f.Context(), key, "default:"+id).Err() == nil
+}
+
+// awaitRetries returns once any job that was to be tried again has had its turn:
+// no back-off is left, and a job that came later has run.
+func awaitRetries(t *testing.T, f *fleet.Fleet) {
+	t.Helper()
+	f.Eventually("no job backs off", func() bool {
+		delayed, err := f.Ledger.ZCard(f.Context(), "sandq:delayed").Result()
+		return err == nil && delayed == 0
+	})
+	expectService(t, f)
+}
+
+// expectSpared waits until a worker has found itself faulty and a job is back in the
+// queue, where it must stay as the worker takes no more. The fault must not have
+// counted as one of the job's tries.
+func expectSpared(t *testing.T, f *fleet.Fleet, w *fleet.Worker, id string) {
+	t.Helper()
+	f.Eventually("the worker stops taking jobs", func() bool { return strings.Contains(w.Log(), "this worker is faulty") })
+	f.Eventually("the job waits for another worker", func() bool {
+		return listed(f, "sandq:ticketed:default.normal", id) || f.Get(id).Status.Final()
+	})
+	if job := f.Get(id); job.Status != api.StatusQueued {
+		t.Fatalf("the job is %s: %v", job.Status, job.Error)
+	}
+	if strings.Contains(w.Log(), "a job could not start") {
+		t.Fatalf("the worker's fault was held against the job:\n%s", w.Log())
+	}
+}

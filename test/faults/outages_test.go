@@ -44,7 +44,7 @@ func TestRunningJobsOutlastAnOutageOfAMinute(t *testing.T) {
 
 			begin(t, f)
 			f.Release(during)
-			time.Sleep(time.Minute)
+			time.Sleep(time.Minute) // the length of the outage is what is tested
 			if name == "NATS killed" && f.Get(queued).Status != api.StatusSucceeded {
 				t.Error("a job with little output waited for NATS")
 			}

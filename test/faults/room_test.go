@@ -43,13 +43,33 @@ func TestFullRedisRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
 	// With no room at all Redis refuses heartbeats, which must not count as a death.
 	limit(1)
 	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "Redis")
-	time.Sleep(queue.DefaultWorkerExpiry + time.Second)
+	awaitLookForDeadWorkers(t, f, queue.DefaultWorkerExpiry)
 	f.Release(last)
 	expectPublished(t, f, expect(t, f, last, succeeded("last\n")))
 
 	limit(0)
 	testenv.Must(t, f.Ledger.Del(f.Context(), "filler").Err())
 	expectService(t, f)
+}
+
+// awaitLookForDeadWorkers returns once a dispatcher has looked for dead workers at a
+// time when the fleet's one worker had been silent for longer than expiry.
+func awaitLookForDeadWorkers(t *testing.T, f *fleet.Fleet, expiry time.Duration) {
+	// Each look reads sandq:watch, and Redis tells when a key was last read, to a second or so.
+	const precision = 2 * time.Second
+	f.Eventually("a dispatcher has looked for dead workers", func() bool {
+		heartbeats, err := f.Ledger.ZRangeWithScores(f.Context(), "sandq:workers", 0, 0).Result()
+		testenv.Must(t, err)
+		if len(heartbeats) == 0 {
+			t.Fatal("the worker was declared dead")
+		}
+		now, err := f.Ledger.Time(f.Context()).Result()
+		testenv.Must(t, err)
+		sinceLook, err := f.Ledger.ObjectIdleTime(f.Context(), "sandq:watch").Result()
+		testenv.Must(t, err)
+		silence := now.Sub(time.UnixMicro(int64(heartbeats[0].Score)))
+		return silence-sinceLook > expiry+precision
+	})
 }
 
 func TestFullStreamRefusesNewWorkAndFlagsWhatDidNotFit(t *testing.T) {
@@ -106,10 +126,7 @@ func TestFullDiskRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
 	f.Release(queued)
 	expect(t, f, second, succeeded("second\n"))
 	expect(t, f, queued, succeeded("queued\n"))
-	time.Sleep(2 * backOffLonger)
-	if job := f.Get(stuck); job.Status != api.StatusQueued {
-		t.Fatalf("the job is %s: %v", job.Status, job.Error)
-	}
+	expectSpared(t, f, w, stuck)
 	testenv.Must(t, filler.Truncate(0))
 	expect(t, f, stuck, succeeded("waited\n"))
 	expectService(t, f)

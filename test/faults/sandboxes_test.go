@@ -104,15 +104,12 @@ func TestContainerdRestartIsSurvived(t *testing.T) {
 	f.Release(short)
 	expect(t, f, short, succeeded("during\n"))
 
-	// This one needs a new sandbox. The outage outlasts all tries that a bad job gets.
+	// This one needs a new sandbox.
 	job := f.Job("print waited")
 	job.Template = "cold"
 	f.Submit(job)
 	f.Eventually("the worker gives the job back", func() bool { return strings.Contains(w.Log(), "giving a job back") })
-	time.Sleep(2 * backOffLonger)
-	if got := f.Get(job.ID); got.Status != api.StatusQueued {
-		t.Fatalf("the job is %s: %v", got.Status, got.Error)
-	}
+	expectSpared(t, f, w, job.ID)
 	f.Containerd.Restart()
 	expect(t, f, job.ID, succeeded("waited\n"))
 	f.Release(long)

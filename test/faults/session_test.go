@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -220,7 +219,10 @@ func TestIdleTimeoutCutsNoTransfer(t *testing.T) {
 	_, err = f.Client.SetLifetime(f.Context(), session.ID, api.Lifetime{IdleTimeoutS: new(0.01), OnIdle: api.OnIdleKill})
 	testenv.Must(t, err)
 	awaitSession(t, f, session, api.SessionEnded, api.ReasonIdle)
-	time.Sleep(2 * queue.HeartbeatInterval) // the worker has heard by now
+	f.Eventually("the worker has heard of the end", func() bool {
+		unheard, err := f.Ledger.SIsMember(f.Context(), "sandq:dirty:"+f.Workers[0].ID, "default:"+session.ID).Result()
+		return err == nil && !unheard
+	})
 	_, err = feed.Write(half)
 	testenv.Must(t, errors.Join(err, feed.Close(), <-uploaded))
 	if file.Size != 64<<20 {

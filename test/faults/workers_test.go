@@ -176,10 +176,10 @@ func TestClaimWhoseReplyIsDroppedStartsTheJobOnce(t *testing.T) {
 	awaitHeld(f, w, 1)
 	expectService(t, f) // and by now the reply to the take
 
-	w.ToRedis.DropRepliesFrom("evalsha", id)
+	gaveUp := w.ToRedis.DropRepliesFrom("evalsha", id)
 	registry.open()
 	f.Eventually("the ledger grants the claim", func() bool { return f.Get(id).Status == api.StatusRunning })
-	time.Sleep(backOffLonger)
+	f.Eventually("the worker stops waiting for that reply", gaveUp)
 	if f.Starts(id) != 0 {
 		t.Fatal("the job started without a reply to its claim")
 	}

@@ -134,7 +134,7 @@ func (f *Fleet) Published() map[string][]api.ResultMessage {
 	stream, published := f.stream("SANDQ_RESULTS"), map[string][]api.ResultMessage{}
 	state := stream.CachedInfo().State
 	for sequence := max(state.FirstSeq, 1); sequence <= state.LastSeq; sequence++ {
-		stored := insist(f, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return stream.GetMsg(ctx, sequence) })
+		stored := retryJetStream(f, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return stream.GetMsg(ctx, sequence) })
 		var result api.ResultMessage
 		f.must(codec.Unmarshal(stored.Data, &result))
 		published[result.ID] = append(published[result.ID], result)
@@ -146,11 +146,11 @@ func (f *Fleet) stream(name string) jetstream.Stream {
 	f.t.Helper()
 	js, err := jetstream.New(f.Bus)
 	f.must(err)
-	return insist(f, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, name) })
+	return retryJetStream(f, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, name) })
 }
 
-// insist repeats a request to JetStream, which drops any that comes during an election.
-func insist[T any](f *Fleet, request func(context.Context) (T, error)) T {
+// retryJetStream repeats a request to JetStream, which drops any that comes during an election.
+func retryJetStream[T any](f *Fleet, request func(context.Context) (T, error)) T {
 	f.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)

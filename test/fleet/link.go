@@ -66,13 +66,20 @@ func (l *Link) Stall() {
 func (l *Link) DropReplies() { l.replies.set(dropping) }
 
 // DropRepliesFrom is DropReplies from the first request on that has all of these words.
-func (l *Link) DropRepliesFrom(words ...string) {
-	l.requests.onData.Store(new(func(data []byte) {
+// gaveUp reports whether the client has closed the connection that carried that request.
+func (l *Link) DropRepliesFrom(words ...string) (gaveUp func() bool) {
+	var carrier atomic.Pointer[connection]
+	l.requests.onData.Store(new(func(conn *connection, data []byte) {
 		if hasAll(data, words) {
 			l.requests.onData.Store(nil)
+			carrier.Store(conn)
 			l.DropReplies()
 		}
 	}))
+	return func() bool {
+		conn := carrier.Load()
+		return conn != nil && conn.closed.Load()
+	}
 }
 
 // DelayTakes keeps back every request with which a worker takes a job, until deliver
@@ -80,7 +87,7 @@ func (l *Link) DropRepliesFrom(words ...string) {
 func (l *Link) DelayTakes() (caught *atomic.Int64, deliver func()) {
 	caught = new(atomic.Int64)
 	due := make(chan struct{})
-	l.requests.onData.Store(new(func(data []byte) {
+	l.requests.onData.Store(new(func(_ *connection, data []byte) {
 		// Of a worker's scripts about a job, only a take, with or without the claim, has four arguments.
 		if hasAll(data, []string{"*7\r\n$7\r\nevalsha", "default:"}) {
 			caught.Add(1)
@@ -130,8 +137,11 @@ type valve struct {
 	flow    flow
 	changed chan struct{}
 	// onData sees what is about to pass.
-	onData atomic.Pointer[func([]byte)]
+	onData atomic.Pointer[func(*connection, []byte)]
 }
+
+// connection is one direction of one connection through a valve.
+type connection struct{ closed atomic.Bool }
 
 func init() { toxics.Register("valve", new(valve)) }
 
@@ -152,9 +162,11 @@ func (v *valve) get() (flow, <-chan struct{}) {
 
 // Pipe is part of toxics.Toxic.
 func (v *valve) Pipe(stub *toxics.ToxicStub) {
+	conn := new(connection)
+	defer conn.closed.Store(true)
 	for chunk := range stub.Input {
 		if see := v.onData.Load(); see != nil {
-			(*see)(chunk.Data)
+			(*see)(conn, chunk.Data)
 		}
 		now, changed := v.get()
 		spoiled := now == dropping

@@ -3,10 +3,12 @@
 package tenants_test
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"strings"
 	"sync"
@@ -74,11 +76,13 @@ func TestJobWhoseAcceptanceIsUnclearIsAudited(t *testing.T) {
 }
 
 // stall sends the start of a body of unknown length, and no more until the connection is closed.
-func (c caller) stall(line string, size int) net.Conn {
+// Each of the headers is written as "Name: value".
+func (c caller) stall(line string, size int, headers ...string) net.Conn {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(c.url, "http://")))(c.t)
+	headers = append(headers, "Host: x", "Authorization: Bearer "+c.token, "Transfer-Encoding: chunked")
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n", line, c.token, size, strings.Repeat(" ", size))
+		fmt.Fprintf(conn, "%s HTTP/1.1\r\n%s\r\n\r\n%x\r\n%s\r\n", line, strings.Join(headers, "\r\n"), size, strings.Repeat(" ", size))
 	})
 	c.t.Cleanup(func() {
 		_ = conn.Close()
@@ -89,14 +93,28 @@ func (c caller) stall(line string, size int) net.Conn {
 
 func TestStalledBodiesHoldUpOnlyTheirOwnTenant(t *testing.T) {
 	slow, other := member(t, "slow"), member(t, "neighbour")
+	var stalled []net.Conn
 	for range 8 {
-		slow.stall("POST /v1/jobs", 300<<10)
+		conn := slow.stall("POST /v1/jobs", 300<<10, "Expect: 100-continue")
+		// The dispatcher answers so when it starts to read the body.
+		const reading = "HTTP/1.1 100 Continue\r\n\r\n"
+		if got := must(io.ReadAll(io.LimitReader(conn, int64(len(reading)))))(t); string(got) != reading {
+			t.Fatalf("the dispatcher answered %q", got)
+		}
+		stalled = append(stalled, conn)
 	}
-	large := `{"rows": []` + strings.Repeat(" ", 300<<10) + `}`
-	// The stalled ones are cut off only after two minutes.
-	for start := time.Now(); time.Since(start) < 500*time.Millisecond; {
-		if other.accepted("POST /v1/batches/check", large); time.Since(start) > 100*time.Second {
-			t.Error("the neighbour had to wait for them")
+	other.accepted("POST /v1/batches/check", `{"rows": []`+strings.Repeat(" ", 300<<10)+`}`)
+	// Had the neighbour waited for one of them, that one would have been cut off, and could not be completed.
+	for _, conn := range stalled {
+		// The start is in one Write, which holds the connection's lock until it is done.
+		must(io.WriteString(conn, "2\r\n[]\r\n0\r\n\r\n"))(t)
+	}
+	for _, conn := range stalled {
+		reply := must(http.ReadResponse(bufio.NewReader(conn), nil))(t)
+		body := must(io.ReadAll(reply.Body))(t)
+		testenv.Must(t, reply.Body.Close())
+		if !strings.Contains(string(body), "a JSON object starts with {") {
+			t.Errorf("a stalled body was not read to its end: %s", body)
 		}
 	}
 }
