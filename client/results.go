@@ -62,7 +62,8 @@ func (c *Client) BatchPages(ctx context.Context, id string, options ResultOption
 			if len(page.Jobs) == 0 && wait > 0 {
 				pause = leastPoll
 			}
-			if options.Cursor = page.Next; !options.NoWait {
+			options.Cursor = page.Next
+			if !options.NoWait {
 				wait = longPoll
 			}
 			if err := sleep(ctx, pause-time.Since(began)); err != nil {

@@ -38,7 +38,8 @@ func (c *Client) Feed(ctx context.Context, id string, source io.Reader, end bool
 	}
 	for buffer := make([]byte, feedBytes); err == nil; {
 		var n int
-		if n, err = source.Read(buffer); n > 0 {
+		n, err = source.Read(buffer)
+		if n > 0 {
 			if err := send(buffer[:n], nil); err != nil {
 				return fed, err
 			}

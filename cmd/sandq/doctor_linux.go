@@ -65,7 +65,8 @@ func fleetChecks(ctx context.Context) []devstack.Check {
 	checks := []devstack.Check{dispatcher, {Name: "workers", Found: fmt.Sprintf("%d alive", len(workers))}}
 	if hasCode(err, api.CodeScopeMissing) {
 		checks = checks[:1] // only an admin sees them
-	} else if dispatcher.Problem = err; err != nil {
+	} else if err != nil {
+		dispatcher.Problem = err
 		return []devstack.Check{dispatcher}
 	} else if len(workers) == 0 {
 		return []devstack.Check{dispatcher, {Name: "workers", Problem: errors.New("none is alive: start one, or read its log")}}

@@ -77,7 +77,8 @@ func rereadable(source io.Reader) (_ *io.SectionReader, done func(), err error) 
 	}
 	unlinked := os.Remove(spool.Name()) == nil // Windows refuses that while it is open
 	done = func() {
-		if _ = spool.Close(); !unlinked {
+		_ = spool.Close()
+		if !unlinked {
 			_ = os.Remove(spool.Name())
 		}
 	}

@@ -16,8 +16,8 @@ const (
 	RefreshInterval = 500 * time.Millisecond
 	// maxStaleness is how long stored tokens work while Redis cannot say whether they were revoked.
 	maxStaleness = time.Minute
-	// lookPause bounds what unknown tokens cost Redis, however many there are.
-	lookPause = 50 * time.Millisecond
+	// reloadPause bounds what unknown tokens cost Redis, however many there are.
+	reloadPause = 50 * time.Millisecond
 )
 
 // Keyring has the fixed tokens, and a copy in memory of all that are stored.
@@ -27,11 +27,11 @@ type Keyring struct {
 	now   func() time.Time
 	table atomic.Pointer[table]
 
-	// turn has one slot. Its holder may read Redis, and use the fields below.
-	turn chan struct{}
-	// looked is when the last look at Redis began, and failure is how it ended.
-	looked  time.Time
-	failure error
+	// lock is a mutex that a context can give up on. Its holder may read Redis, and use the fields below.
+	lock chan struct{}
+	// reloadedAt is when the last reload began, and failure is how it ended.
+	reloadedAt time.Time
+	failure    error
 }
 
 // table is the stored tokens as they were at one time. It never changes.
@@ -43,7 +43,8 @@ type table struct {
 	unreadable error
 }
 
-// key is a stored token. Calls that are under way end with its life.
+// key is a stored token. Its context, life, is canceled when it stops working, which
+// ends the calls that are under way.
 type key struct {
 	record
 	life context.Context
@@ -52,7 +53,7 @@ type key struct {
 
 // NewKeyring returns a keyring that needs a Refresh now, and every RefreshInterval.
 func NewKeyring(fixed *Tokens, store *queue.Tokens, now func() time.Time) *Keyring {
-	k := &Keyring{fixed: fixed, store: store, now: now, turn: make(chan struct{}, 1)}
+	k := &Keyring{fixed: fixed, store: store, now: now, lock: make(chan struct{}, 1)}
 	k.table.Store(new(table))
 	return k
 }
@@ -65,7 +66,7 @@ func (k *Keyring) Identify(ctx context.Context, token string) (Identity, error) 
 	}
 	sum, t := hashOf(token), k.table.Load()
 	if t.keys[sum] == nil && tokenForm.MatchString(token) {
-		if err := k.catchUp(ctx, lookPause); err != nil {
+		if err := k.catchUp(ctx, reloadPause); err != nil {
 			return Identity{}, err
 		}
 		t = k.table.Load()
@@ -87,35 +88,35 @@ func (t *table) refusal(k *key, now time.Time) error {
 	return api.NewError(api.CodeUnavailable, "Redis does not answer, so the token cannot be checked").RetryAfter(time.Second)
 }
 
-// Refresh takes up the changes of other dispatchers, and ends the lives of the
+// Refresh loads the changes of other dispatchers, and cancels the contexts of the
 // tokens that have stopped working.
 func (k *Keyring) Refresh(ctx context.Context) error { return k.catchUp(ctx, 0) }
 
 // Unreadable tells of stored tokens that do not work because this release cannot read them.
 func (k *Keyring) Unreadable() error { return k.table.Load().unreadable }
 
-// catchUp returns the outcome of a look that began after it was called, and at
+// catchUp returns the outcome of a reload that began after it was called, and at
 // least a pause after the one before. Callers that wait together share one.
 func (k *Keyring) catchUp(ctx context.Context, pause time.Duration) error {
 	asked := time.Now()
 	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
+	case k.lock <- struct{}{}:
+		defer func() { <-k.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if !k.looked.After(asked) {
-		time.Sleep(time.Until(k.looked.Add(pause)))
+	if !k.reloadedAt.After(asked) {
+		time.Sleep(time.Until(k.reloadedAt.Add(pause)))
 		if pause > 0 {
-			ctx = context.WithoutCancel(ctx) // a stranger who hangs up must not fail the others
+			ctx = context.WithoutCancel(ctx) // a caller who disconnects must not fail the others
 		}
-		k.looked = time.Now()
-		k.failure = k.look(ctx)
+		k.reloadedAt = time.Now()
+		k.failure = k.reload(ctx)
 	}
 	return k.failure
 }
 
-func (k *Keyring) look(ctx context.Context) error {
+func (k *Keyring) reload(ctx context.Context) error {
 	before := k.table.Load()
 	t, err := k.read(ctx, before)
 	if err != nil {
@@ -132,7 +133,7 @@ func (k *Keyring) look(ctx context.Context) error {
 		} else if refusal := t.refusal(latest, now); refusal != nil {
 			old.end(refusal)
 			if t == before && old.refusal(now) == nil {
-				k.table.Store(&table{keys: t.keys, at: t.at}) // without an edition, so that the next read gives new lives
+				k.table.Store(&table{keys: t.keys, at: t.at}) // without an edition, so that the next read makes new contexts
 			}
 		}
 	}
@@ -142,7 +143,8 @@ func (k *Keyring) look(ctx context.Context) error {
 func (k *Keyring) read(ctx context.Context, before *table) (*table, error) {
 	t := *before
 	edition, err := k.store.Edition(ctx)
-	if t.at = k.now(); err != nil || edition == before.edition && edition != "" {
+	t.at = k.now()
+	if err != nil || edition == before.edition && edition != "" {
 		return &t, err
 	}
 	records, err := k.store.All(ctx)

@@ -56,7 +56,8 @@ func (c *Command) Prepare() *api.Error {
 			if !slices.Contains(c.used(word), name) {
 				continue
 			}
-			if uses++; word != "{"+name+"}" && (arg.List || arg.Flag != "") {
+			uses++
+			if word != "{"+name+"}" && (arg.List || arg.Flag != "") {
 				return api.Invalid(field, "is a list or has a flag, but is only a part of the word %s", api.Quote(word)).Suggest(`Give "{%s}" a word of its own.`, name)
 			}
 		}
@@ -107,7 +108,8 @@ func (c *Command) Argv(given map[string]any) ([]string, *api.Error) {
 	values := map[string][]string{}
 	for _, name := range names {
 		var refusal *api.Error
-		if values[name], refusal = c.Args[name].values("args."+name, given[name]); refusal != nil {
+		values[name], refusal = c.Args[name].values("args."+name, given[name])
+		if refusal != nil {
 			return nil, refusal
 		}
 	}

@@ -30,7 +30,8 @@ func (s *Stack) startServers(ctx context.Context, own *identity) error {
 		return err
 	}
 	s.onStop(stop)
-	if s.RedisURL, s.NATSURL = redis.URL(), nats.URL(); s.cfg.Backend == worker.BackendProcess {
+	s.RedisURL, s.NATSURL = redis.URL(), nats.URL()
+	if s.cfg.Backend == worker.BackendProcess {
 		return nil
 	}
 	containerd := Containerd{Dir: s.path("containerd")}

@@ -295,7 +295,7 @@ func TestConnectionsAreBoundedAndEndWithTheCell(t *testing.T) {
 	_, last := r.send("GET http://a.test/never HTTP/1.1\r\nHost: a\r\n\r\n")
 	must(t, first.Close())
 	if path := <-arrived; path != "/next" {
-		t.Errorf("%s got the seat", path)
+		t.Errorf("%s got the slot", path)
 	}
 	r.stop()
 	for range egress.MaxCellConnections + 1 {

@@ -44,8 +44,8 @@ func Host() Outside {
 type refusal struct {
 	status int
 	text   string
-	// private is for the worker's log, if that may know more.
-	private string
+	// logText replaces text in the worker's log, which may say more than a job is told.
+	logText string
 }
 
 func (r *refusal) Error() string { return r.text }
@@ -70,11 +70,11 @@ func (g guard) connect(ctx context.Context, target string) (net.Conn, error) {
 		return nil, err
 	}
 	for i, address := range addresses {
-		patience := addressTimeout
+		timeout := addressTimeout
 		if i == len(addresses)-1 {
-			patience = dialTimeout
+			timeout = dialTimeout
 		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
+		attempt, cancel := context.WithTimeout(ctx, timeout)
 		var conn net.Conn
 		conn, err = g.Dial(attempt, address)
 		cancel()
@@ -98,7 +98,7 @@ func (g guard) permitted(ctx context.Context, target string) (permitted []netip.
 	switch {
 	case !validPort || literal.Zone() != "" || isName && !validName(name):
 		return nil, refuse(http.StatusBadRequest, "%+.300q is not a host and a port", target)
-	case isName && !g.allowsName(name, port), !isName && !g.allowsAddress(plain(literal), port):
+	case isName && !g.allowsName(name, port), !isName && !g.allowsAddress(unwrapIPv4(literal), port):
 		return nil, refuse(http.StatusForbidden, "%s matches no rule of the template's allow-list (%s). Use a host and port that are listed, or have the operator add it",
 			target, g.listed())
 	case isName:
@@ -113,7 +113,7 @@ func (g guard) permitted(ctx context.Context, target string) (permitted []netip.
 	}
 	var kind string
 	for _, address := range found {
-		if s := classify(plain(address), own); s.IsValid() && !g.lists(plain(address), port, s.Prefix) {
+		if s := classify(unwrapIPv4(address), own); s.IsValid() && !g.lists(unwrapIPv4(address), port, s.Prefix) {
 			kind = s.kind
 		} else if address.IsValid() {
 			permitted = append(permitted, netip.AddrPortFrom(address.Unmap(), port))
@@ -122,8 +122,9 @@ func (g guard) permitted(ctx context.Context, target string) (permitted []netip.
 	if permitted == nil && isName { // one answer, or a job could learn which internal names exist
 		r := refuse(http.StatusForbidden, "%s has no public address: either the name is unknown, or it leads only to addresses that must be listed. "+
 			"Check its spelling, or have the operator add its address to the template's allow-list", target)
-		if r.private = target + " has no address"; kind != "" {
-			r.private = target + " leads to an address that is " + kind
+		r.logText = target + " has no address"
+		if kind != "" {
+			r.logText = target + " leads to an address that is " + kind
 		}
 		return nil, r
 	}

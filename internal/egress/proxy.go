@@ -26,16 +26,16 @@ const (
 
 // Gateway serves the proxies of one worker's cells.
 type Gateway struct {
-	outside Outside
-	seats   chan struct{}
+	outside     Outside
+	sharedSlots chan struct{}
 }
 
 // NewGateway returns a gateway to a network.
 func NewGateway(outside Outside) *Gateway {
-	return &Gateway{outside: outside, seats: make(chan struct{}, MaxWorkerConnections)}
+	return &Gateway{outside: outside, sharedSlots: make(chan struct{}, MaxWorkerConnections)}
 }
 
-// proxy is one cell's.
+// proxy serves one cell.
 type proxy struct {
 	guard
 	log      *slog.Logger
@@ -47,7 +47,7 @@ type proxy struct {
 func (g *Gateway) Serve(listener net.Listener, rules Rules, log *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &proxy{guard: guard{rules, g.outside}, log: log}
-	silent := slog.NewLogLogger(slog.DiscardHandler, slog.LevelError) // a job's bad manners are not the worker's errors
+	silent := slog.NewLogLogger(slog.DiscardHandler, slog.LevelError) // a job's malformed requests are not the worker's errors
 	transport := &http.Transport{
 		// A transport's dial outlives its request, but must not outlive the cell.
 		DialContext:        func(_ context.Context, _, target string) (net.Conn, error) { return p.connect(ctx, target) },
@@ -55,7 +55,7 @@ func (g *Gateway) Serve(listener net.Listener, rules Rules, log *slog.Logger) (s
 		MaxIdleConns: maxIdleConns, MaxIdleConnsPerHost: maxIdleConns,
 	}
 	dials := make(chan struct{}, MaxCellConnections)
-	transport.DialContext = bounded(dials, transport.DialContext)
+	transport.DialContext = limitDials(dials, transport.DialContext)
 	forward := &httputil.ReverseProxy{
 		Transport: transport, ErrorLog: silent, FlushInterval: -1,
 		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
@@ -75,25 +75,26 @@ func (g *Gateway) Serve(listener net.Listener, rules Rules, log *slog.Logger) (s
 			}
 		}),
 	}
-	door := &door{
-		Listener: listener, ctx: ctx, seats: make(chan struct{}, MaxCellConnections), own: make(chan struct{}, ownConnections), shared: g.seats,
-		full: sync.OnceFunc(func() {
-			log.Warn("a connection waits, because the worker's shared connections are all in use", "limit", cap(g.seats))
+	limited := &limitedListener{
+		Listener: listener, ctx: ctx,
+		cell: make(chan struct{}, MaxCellConnections), reserved: make(chan struct{}, ownConnections), shared: g.sharedSlots,
+		onFull: sync.OnceFunc(func() {
+			log.Warn("a connection waits, because the worker's shared connections are all in use", "limit", cap(g.sharedSlots))
 		}),
 	}
-	door.open.Go(func() { _ = server.Serve(door) })
+	limited.open.Go(func() { _ = server.Serve(limited) })
 	return sync.OnceFunc(func() {
 		cancel()
 		_ = listener.Close()
-		door.open.Wait()
+		limited.open.Wait()
 		transport.CloseIdleConnections()
 	})
 }
 
 type dialer = func(ctx context.Context, network, target string) (net.Conn, error)
 
-// bounded keeps a job that gives up on its requests from piling up their dials.
-func bounded(dials chan struct{}, dial dialer) dialer {
+// limitDials keeps a job that gives up on its requests from piling up their dials.
+func limitDials(dials chan struct{}, dial dialer) dialer {
 	return func(ctx context.Context, network, target string) (net.Conn, error) {
 		select {
 		case dials <- struct{}{}:
@@ -106,30 +107,33 @@ func bounded(dials chan struct{}, dial dialer) dialer {
 }
 
 func (p *proxy) tunnel(ctx context.Context, w http.ResponseWriter, target string) {
-	far, err := p.connect(ctx, target)
+	server, err := p.connect(ctx, target)
 	if err != nil {
 		p.refuse(w, err)
 		return
 	}
-	near, buffered, err := http.NewResponseController(w).Hijack()
+	job, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		_ = far.Close()
+		_ = server.Close()
 		return
 	}
-	defer near.Close()
-	defer far.Close()
-	defer context.AfterFunc(ctx, func() { _ = far.Close() })()
-	if _, err := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+	defer job.Close()
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if _, err := io.WriteString(job, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
 		return
 	}
 	var outward sync.WaitGroup
-	outward.Go(func() { pour(far, io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), near)) })
-	pour(near, far)
+	outward.Go(func() {
+		relay(server, io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), job))
+	})
+	relay(job, server)
 	outward.Wait()
 }
 
-// pour passes on the end of a stream too, and leaves the other direction time to finish.
-func pour(to net.Conn, from io.Reader) {
+// relay copies one direction of a tunnel. It passes on the end of the stream too,
+// and leaves the other direction time to finish.
+func relay(to net.Conn, from io.Reader) {
 	if _, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}); err != nil { // splicing would take two more descriptors
 		_ = to.SetDeadline(time.Now())
 		return
@@ -152,7 +156,7 @@ func (p *proxy) refuse(w http.ResponseWriter, cause error) {
 		r = refuse(http.StatusBadGateway, "the server broke off, or its answer is not HTTP")
 	}
 	if r.status == http.StatusForbidden && p.refusals.Add(1) <= loggedRefusals {
-		p.log.Info("refused a connection", "reason", cmp.Or(r.private, r.text))
+		p.log.Info("refused a connection", "reason", cmp.Or(r.logText, r.text))
 	}
 	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {

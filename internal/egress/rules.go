@@ -82,7 +82,8 @@ func parseRule(text string) (rule, error) {
 		}
 		return r, nil
 	}
-	switch r.name = canonical(host); {
+	r.name = canonical(host)
+	switch {
 	case r.name == "localhost":
 		return r, errors.New("is the sandbox itself; for the worker's loopback, give 127.0.0.1")
 	case r.name != wildcard && !validName(strings.TrimPrefix(r.name, "*.")):

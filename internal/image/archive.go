@@ -124,7 +124,8 @@ func (a *archive) add(name string, size int64, content io.Reader) error {
 	var document bytes.Buffer
 	sum := sha256.New()
 	a.large[name] = size > maxDocumentBytes
-	if content = io.TeeReader(content, sum); !a.large[name] {
+	content = io.TeeReader(content, sum)
+	if !a.large[name] {
 		content = io.TeeReader(content, &document)
 	}
 	if _, err := io.Copy(io.Discard, content); err != nil {
@@ -133,10 +134,12 @@ func (a *archive) add(name string, size int64, content io.Reader) error {
 	if want, isBlob := strings.CutPrefix(name, "blobs/sha256/"); isBlob && size > 0 && want != fmt.Sprintf("%x", sum.Sum(nil)) {
 		return fmt.Errorf("%.100q is damaged", name)
 	}
-	if a.files[name] = nil; json.Valid(document.Bytes()) {
+	a.files[name] = nil
+	if json.Valid(document.Bytes()) {
 		a.files[name] = document.Bytes()
 	}
-	if a.held += len(name) + len(a.files[name]); a.held > maxHeldBytes {
+	a.held += len(name) + len(a.files[name])
+	if a.held > maxHeldBytes {
 		return exceeded(maxHeldBytes, "bytes of JSON and names")
 	}
 	if len(a.files) > maxArchiveFiles {
@@ -210,7 +213,8 @@ func (a *archive) ociConfigs(name string) (configs []string, err error) {
 		if name != ocispec.ImageIndexFile && a.need(blobPath(child)) != nil {
 			continue
 		}
-		if a.manifests++; a.manifests > maxManifests {
+		a.manifests++
+		if a.manifests > maxManifests {
 			return nil, exceeded(maxManifests, "manifests")
 		}
 		more, err := a.ociConfigs(blobPath(child))

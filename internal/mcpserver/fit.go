@@ -35,7 +35,8 @@ func fit(content []mcp.Content, room int) []mcp.Content {
 		case *mcp.TextContent:
 			part.Text, size = fitText(part.Text, room)
 		case *mcp.ImageContent:
-			if size = base64.StdEncoding.EncodedLen(len(part.Data)); size > room {
+			size = base64.StdEncoding.EncodedLen(len(part.Data))
+			if size > room {
 				imagesLeftOut++
 				continue
 			}

@@ -49,7 +49,8 @@ func (w *workspace) open(ctx context.Context) (box sandbox, notice string, err e
 		if err != nil {
 			return box, "", err
 		}
-		if w.id = session.ID; session.Created && session.Replaced != "" {
+		w.id = session.ID
+		if session.Created && session.Replaced != "" {
 			notice = "This sandbox is new: the files and variables of the earlier one are gone."
 		}
 	}

@@ -83,7 +83,7 @@ func (r *Rules) See(full string, folder bool) error {
 	if err := r.Named(full, false); err != nil {
 		return err
 	}
-	leads := func(pattern string) bool { return anywhere(pattern) || r.leadsTo(pattern, full) }
+	leads := func(pattern string) bool { return matchesAnywhere(pattern) || r.leadsTo(pattern, full) }
 	if len(r.Allow) > 0 && r.covering(r.Allow, full) == "" && (!folder || !slices.ContainsFunc(r.Allow, leads)) {
 		return r.notAllowed()
 	}
@@ -104,7 +104,7 @@ func (r *Rules) Put(full string, f File) error {
 		return err
 	}
 	// With a link for one of its folders, a protected path would show a file of the caller's.
-	leads := func(pattern string) bool { return !anywhere(pattern) && r.leadsTo(pattern, full) }
+	leads := func(pattern string) bool { return !matchesAnywhere(pattern) && r.leadsTo(pattern, full) }
 	switch {
 	case r.NoLinks:
 		return deny(RuleLinks, "links cannot be made")
@@ -124,7 +124,7 @@ func (r *Rules) Take(full string, f File) error {
 	switch {
 	case r.NoOverwrite && !f.Folder:
 		return deny(RuleOverwrite, "a file that exists cannot be changed, moved or removed")
-	case len(r.Allow) > 0 && r.covering(r.Allow, full) == "" && !slices.ContainsFunc(r.Allow, anywhere):
+	case len(r.Allow) > 0 && r.covering(r.Allow, full) == "" && !slices.ContainsFunc(r.Allow, matchesAnywhere):
 		return r.notAllowed() // a folder that is only on the way
 	}
 	return nil
@@ -151,18 +151,19 @@ func within(dir, name string) bool {
 	return dir == name || dir == "/" || strings.HasPrefix(name, dir+"/")
 }
 
-// anywhere reports whether a pattern is held against single names.
-func anywhere(pattern string) bool {
-	return !strings.Contains(bare(pattern), "/") && bare(pattern) != "."
+// matchesAnywhere reports whether a pattern is matched against each single name of a path.
+func matchesAnywhere(pattern string) bool {
+	return !strings.Contains(trimPattern(pattern), "/") && trimPattern(pattern) != "."
 }
 
-// bare drops what changes nothing, since a pattern covers all below what it matches.
-func bare(pattern string) string {
+// trimPattern drops what changes nothing, since a pattern covers all below what it matches.
+func trimPattern(pattern string) string {
 	if pattern == "/" || pattern == "/**" {
 		return "/"
 	}
 	if name, found := strings.CutPrefix(pattern, "**/"); found {
-		if name = strings.TrimSuffix(strings.TrimSuffix(name, "/**"), "/"); !strings.Contains(name, "/") {
+		name = strings.TrimSuffix(strings.TrimSuffix(name, "/**"), "/")
+		if !strings.Contains(name, "/") {
 			return name
 		}
 	}
@@ -172,7 +173,8 @@ func bare(pattern string) string {
 var escaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`)
 
 func (r *Rules) absolute(pattern string) string {
-	if pattern = bare(pattern); !path.IsAbs(pattern) {
+	pattern = trimPattern(pattern)
+	if !path.IsAbs(pattern) {
 		pattern = path.Join(escaper.Replace(r.Workdir), pattern)
 	}
 	return path.Clean(pattern)
@@ -182,8 +184,8 @@ func (r *Rules) absolute(pattern string) string {
 func (r *Rules) covering(patterns []string, full string) string {
 	for _, pattern := range patterns {
 		glob, part := r.absolute(pattern), path.Clean
-		if anywhere(pattern) {
-			glob, part = bare(pattern), path.Base
+		if matchesAnywhere(pattern) {
+			glob, part = trimPattern(pattern), path.Base
 		}
 		for name := full; ; name = path.Dir(name) {
 			if doublestar.MatchUnvalidated(glob, part(name)) {
@@ -204,7 +206,7 @@ func (r *Rules) leadsTo(pattern, dir string) bool {
 		switch {
 		case i == len(globs):
 			return false
-		case strings.Contains(globs[i], "**") || !doublestar.ValidatePattern(globs[i]): // braces round a slash
+		case strings.Contains(globs[i], "**") || !doublestar.ValidatePattern(globs[i]): // braces around a slash
 			return true
 		case !doublestar.MatchUnvalidated(globs[i], name):
 			return false

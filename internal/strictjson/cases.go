@@ -7,22 +7,22 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
-// gapError is a value that stands for missing data where a job's answers belong.
+// missingAnswerError is a value that stands for missing data where a job's answers belong.
 // Elsewhere null is the same as leaving a field out. Here that would pass any output.
-type gapError struct {
+type missingAnswerError struct {
 	// member is the field at fault within the value that was read, if it is not that value itself.
 	member  string
 	written string
 	remedy  string
 }
 
-func (g *gapError) Error() string { return "a gap in the answers" }
+func (e *missingAnswerError) Error() string { return "an answer is missing" }
 
-func (g *gapError) refusal(field string) *api.Error {
-	if g.member != "" {
-		field += "." + g.member
+func (e *missingAnswerError) refusal(field string) *api.Error {
+	if e.member != "" {
+		field += "." + e.member
 	}
-	return api.Invalid(field, "is %s, so any output would pass", g.written).Suggest("%s", g.remedy)
+	return api.Invalid(field, "is %s, so any output would pass", e.written).Suggest("%s", e.remedy)
 }
 
 // readCase refuses a case that names an answer and has none. One of the two fields
@@ -32,7 +32,7 @@ func readCase(dec *jsontext.Decoder, into *api.Case) error {
 		if _, err := dec.ReadToken(); err != nil {
 			return err
 		}
-		return &gapError{written: "null", remedy: "Give the case as an object, or remove it."}
+		return &missingAnswerError{written: "null", remedy: "Give the case as an object, or remove it."}
 	}
 	var read struct {
 		api.Case
@@ -52,11 +52,11 @@ func readCase(dec *jsontext.Decoder, into *api.Case) error {
 	case into.Expected != nil || into.ExpectedBlob != "":
 		return nil
 	case read.Expected.present:
-		return &gapError{"expected", "null", remedy}
+		return &missingAnswerError{"expected", "null", remedy}
 	case read.ExpectedBlob.text != nil:
-		return &gapError{"expected_blob", "empty", remedy}
+		return &missingAnswerError{"expected_blob", "empty", remedy}
 	case read.ExpectedBlob.present:
-		return &gapError{"expected_blob", "null", remedy}
+		return &missingAnswerError{"expected_blob", "null", remedy}
 	}
 	return nil
 }

@@ -13,7 +13,8 @@ import (
 func locate(t reflect.Type, pointer jsontext.Pointer) (string, reflect.Type) {
 	field := ""
 	for token := range pointer.Tokens() {
-		switch t = plain(t); {
+		t = dereference(t)
+		switch {
 		case t == nil || t.Kind() != reflect.Map && t.Kind() != reflect.Slice && t.Kind() != reflect.Struct:
 			return strings.TrimPrefix(field, "."), t // the caller may nest to any depth here
 		case t.Kind() == reflect.Map:
@@ -24,10 +25,10 @@ func locate(t reflect.Type, pointer jsontext.Pointer) (string, reflect.Type) {
 			field, t = field+"."+strings.ToValidUTF8(token[:min(len(token), 120)], ""), member(t, token)
 		}
 	}
-	return strings.TrimPrefix(field, "."), plain(t)
+	return strings.TrimPrefix(field, "."), dereference(t)
 }
 
-func plain(t reflect.Type) reflect.Type {
+func dereference(t reflect.Type) reflect.Type {
 	for t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -81,9 +82,9 @@ func describe(t reflect.Type) string {
 		if t.Elem().Kind() == reflect.Uint8 {
 			return "a string in standard base64, with padding and without line breaks"
 		}
-		return "a list in which each item is " + describe(plain(t.Elem()))
+		return "a list in which each item is " + describe(dereference(t.Elem()))
 	case reflect.Map:
-		return "an object in which each value is " + describe(plain(t.Elem()))
+		return "an object in which each value is " + describe(dereference(t.Elem()))
 	default:
 		return "an object with fields from " + strings.Join(fieldNames(t), ", ")
 	}

@@ -111,8 +111,8 @@ func explain(err error, data []byte, root reflect.Type) *api.Error {
 		return api.NewError(api.CodeMalformedJSON, "%v", err)
 	}
 	field, want := locate(root, semantic.JSONPointer)
-	if gap, ok := errors.AsType[*gapError](err); ok {
-		return gap.refusal(field)
+	if missing, ok := errors.AsType[*missingAnswerError](err); ok {
+		return missing.refusal(field)
 	}
 	switch {
 	case errors.Is(err, json.ErrUnknownName):

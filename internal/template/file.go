@@ -183,12 +183,14 @@ func (f file) resolve(dir string, positions lines) (*File, error) {
 	resolved := &File{Templates: map[string]Template{}, Tenants: map[string]Tenant{}}
 	var fault *api.Error
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		if resolved.Templates[name], fault = entries[name].resolve(name, dir); fault != nil {
+		resolved.Templates[name], fault = entries[name].resolve(name, dir)
+		if fault != nil {
 			return nil, explain("template", name, fault)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(f.Tenants)) {
-		if resolved.Tenants[name], fault = f.Tenants[name].or(f.Tenants[AnyTenant]).resolve(name); fault != nil {
+		resolved.Tenants[name], fault = f.Tenants[name].or(f.Tenants[AnyTenant]).resolve(name)
+		if fault != nil {
 			return nil, explain("tenant", name, fault)
 		}
 	}

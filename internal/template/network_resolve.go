@@ -15,7 +15,8 @@ func (e entry) resolveNetwork(t *Template) (err *api.Error) {
 	if err := e.resolveSetup(t); err != nil {
 		return err
 	}
-	if t.Env = withProxy(t.Env, t.Network); t.Network != nil {
+	t.Env = withProxy(t.Env, t.Network)
+	if t.Network != nil {
 		t.Source.addPackages("ca-certificates")
 	}
 	return nil
@@ -30,7 +31,8 @@ func (e entry) resolveSetup(t *Template) (err *api.Error) {
 		return err
 	}
 	s.Limits = s.Limits.Or(api.Limits{TimeoutS: 1800, CPUs: 1, MemoryMB: 2048, DiskMB: 16384, PIDs: 1024, OutputBytes: 64 << 10})
-	if t.Source.Setup = s; s.Network != nil {
+	t.Source.Setup = s
+	if s.Network != nil {
 		t.Source.addPackages("ca-certificates")
 	}
 	if len(s.PythonPackages) > 0 {

@@ -99,7 +99,8 @@ func (e entry) resolvePaths(t *Template) *api.Error {
 			return api.Invalid(list.field, "is empty, so no file could be reached").Suggest("List something, or leave files out of capabilities.")
 		}
 		for _, pattern := range list.patterns {
-			if size += len(pattern) + 1; size > maxRuleBytes {
+			size += len(pattern) + 1
+			if size > maxRuleBytes {
 				return api.Exceeded("paths", maxRuleBytes, "takes more than the limit of %d bytes", maxRuleBytes).Suggest("Cover several paths with one pattern.")
 			}
 			if list.field == pathrule.RuleExtensions && (len(pattern) < 2 || pattern[0] != '.' || strings.ContainsAny(pattern, "/*")) {

@@ -153,7 +153,8 @@ func (e *imageEntry) login(dir string) (image.Login, *api.Error) {
 		return login, api.Invalid("image", "has an incomplete login").
 			Suggest("Give a reference, a username, and one of password_env and password_file.")
 	case e.PasswordEnv != "":
-		if login.Password = os.Getenv(e.PasswordEnv); login.Password == "" {
+		login.Password = os.Getenv(e.PasswordEnv)
+		if login.Password == "" {
 			return login, api.Invalid("image.password_env", "names %s, which is not set", api.Quote(e.PasswordEnv)).
 				Suggest("Set it in the dispatcher's environment.")
 		}
@@ -165,7 +166,8 @@ func (e *imageEntry) login(dir string) (image.Login, *api.Error) {
 		if err != nil {
 			return login, api.Invalid("image.password_file", "cannot be read: %v", err).Suggest("Give a file that the dispatcher can read.")
 		}
-		if login.Password = strings.TrimRight(string(password), "\r\n"); login.Password == "" {
+		login.Password = strings.TrimRight(string(password), "\r\n")
+		if login.Password == "" {
 			return login, api.Invalid("image.password_file", "is empty").Suggest("Put the password in it.")
 		}
 	}

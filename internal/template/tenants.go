@@ -75,7 +75,8 @@ func (e tenantEntry) resolve(name string) (Tenant, *api.Error) {
 		if quota.given == nil {
 			continue
 		}
-		if *quota.into = *quota.given; *quota.into < 1 || *quota.into > most {
+		*quota.into = *quota.given
+		if *quota.into < 1 || *quota.into > most {
 			return t, api.Invalid(quota.name, "is %d", *quota.into).Suggest("Give 1 to %d, or leave it out.", most)
 		}
 	}

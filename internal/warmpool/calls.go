@@ -16,9 +16,9 @@ const (
 	destroyTimeout = time.Minute
 )
 
-// maxStillborn keeps a lease from going round for ever on a kind whose
+// maxFailedChecks keeps a lease from trying for ever with a kind whose
 // sandboxes start and then die.
-const maxStillborn = 3
+const maxFailedChecks = 3
 
 // backOff returns the pause after so many failures in a row.
 func backOff(failures int) time.Duration {
@@ -48,14 +48,14 @@ func (p *Pool[S]) start(kind Kind[S], w *waiter[S]) {
 	p.entries = append(p.entries, e)
 	p.call(e, starting, startTimeout, sandbox.Start, func(err error) {
 		e.startedAt, e.startEvent = time.Now(), p.nextEvent()
-		if !e.doomed {
+		if !e.retiring {
 			p.noteStart(kind.Key, err)
-			// A waiter who only counted on a refill gets a try of its own.
+			// A waiter who was only waiting for a refill gets a Start of its own.
 			if err != nil && w != nil && e.waiter != nil {
 				p.answer(e.waiter, nil, err)
 			}
 		}
-		failed := err != nil && !e.doomed
+		failed := err != nil && !e.retiring
 		p.becomeIdle(e, err)
 		if failed && p.config.OnNoSandbox != nil && p.count(starting)+p.count(destroying) == len(p.entries) {
 			p.config.OnNoSandbox()
@@ -64,7 +64,7 @@ func (p *Pool[S]) start(kind Kind[S], w *waiter[S]) {
 }
 
 func (p *Pool[S]) reset(e *entry[S]) {
-	if e.doomed || e.spent(time.Now()) {
+	if e.retiring || e.expired(time.Now()) {
 		p.destroy(e)
 		return
 	}
@@ -72,7 +72,7 @@ func (p *Pool[S]) reset(e *entry[S]) {
 }
 
 func (p *Pool[S]) becomeIdle(e *entry[S], err error) {
-	if err != nil || e.doomed {
+	if err != nil || e.retiring {
 		p.destroy(e)
 		return
 	}
@@ -93,13 +93,14 @@ func (p *Pool[S]) check(e *entry[S], w *waiter[S]) {
 			w.offered = false
 		}
 		switch {
-		case e.doomed:
+		case e.retiring:
 			p.destroy(e)
 		case err != nil:
 			p.destroy(e)
-			if waiting && e.newTo(w) {
-				if w.stillborn++; w.stillborn == maxStillborn {
-					p.answer(w, nil, fmt.Errorf("%d new sandboxes failed their health check: %w", maxStillborn, err))
+			if waiting && e.startedAfter(w) {
+				w.failedChecks++
+				if w.failedChecks == maxFailedChecks {
+					p.answer(w, nil, fmt.Errorf("%d new sandboxes failed their health check: %w", maxFailedChecks, err))
 				}
 			}
 		case waiting:
@@ -110,9 +111,9 @@ func (p *Pool[S]) check(e *entry[S], w *waiter[S]) {
 	})
 }
 
-// doom has a sandbox destroyed as soon as nothing uses it.
-func (p *Pool[S]) doom(e *entry[S]) {
-	e.doomed = true
+// retire has a sandbox destroyed as soon as nothing uses it.
+func (p *Pool[S]) retire(e *entry[S]) {
+	e.retiring = true
 	e.cancelCall()
 	if e.state == ready {
 		p.destroy(e)
@@ -121,7 +122,7 @@ func (p *Pool[S]) doom(e *entry[S]) {
 
 // destroy never gives up. The sandbox counts against the cap until it is gone.
 func (p *Pool[S]) destroy(e *entry[S]) {
-	e.doomed = true
+	e.retiring = true
 	e.enter(destroying)
 	p.calls.Go(func() {
 		for failures := 1; ; failures++ {

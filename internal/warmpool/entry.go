@@ -36,13 +36,13 @@ type entry[S Sandbox] struct {
 	startedAt, idleSince time.Time
 	// startEvent is when Start returned, and idleEvent when the last Start or Reset did.
 	startEvent, idleEvent uint64
-	// waiter is who counts on this sandbox, while it is on its way or being checked.
+	// waiter is who expects this sandbox, while it is being started, reset or checked.
 	waiter *waiter[S]
-	// line counts all who wait for its lease to end.
-	line int
+	// leaseWaiters counts all who wait for its lease to end.
+	leaseWaiters int
 
-	// doomed means that the sandbox is destroyed once its present call or lease ends.
-	doomed     bool
+	// retiring means that the sandbox is destroyed once its present call or lease ends.
+	retiring   bool
 	cancelCall context.CancelFunc
 	destroyErr error
 	gone       chan struct{}
@@ -53,13 +53,14 @@ func (e *entry[S]) enter(s state) { e.state, e.since = s, time.Now() }
 func (e *entry[S]) spare() bool { return e.jobs == 0 }
 
 func (e *entry[S]) suits(w *waiter[S]) bool {
-	return !e.doomed && e.kind.Key == w.kind.Key && (e.spare() || e.tenant == w.tenant)
+	return !e.retiring && e.kind.Key == w.kind.Key && (e.spare() || e.tenant == w.tenant)
 }
 
-// newTo reports whether w had to wait for e's Start.
-func (e *entry[S]) newTo(w *waiter[S]) bool { return e.spare() && e.startEvent > w.arrival }
+// startedAfter reports whether w had to wait for e's Start.
+func (e *entry[S]) startedAfter(w *waiter[S]) bool { return e.spare() && e.startEvent > w.arrival }
 
-func (e *entry[S]) spent(now time.Time) bool {
+// expired reports whether e has reached MaxJobs or MaxAge.
+func (e *entry[S]) expired(now time.Time) bool {
 	return e.kind.MaxJobs > 0 && e.jobs >= e.kind.MaxJobs || e.kind.MaxAge > 0 && now.Sub(e.startedAt) >= e.kind.MaxAge
 }
 

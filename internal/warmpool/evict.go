@@ -2,11 +2,11 @@ package warmpool
 
 import "slices"
 
-// ghostsPerPlace is how many evictions the pool remembers for each place under its cap.
-const ghostsPerPlace = 8
+// evictionsPerSandbox is how many evictions the pool remembers for each sandbox that its cap allows.
+const evictionsPerSandbox = 8
 
-// ghost is the memory of an evicted sandbox.
-type ghost struct {
+// eviction records whose sandbox was evicted.
+type eviction struct {
 	key, tenant string
 	idleEvent   uint64
 }
@@ -20,15 +20,17 @@ func (s *pass[S]) evict(w *waiter[S]) {
 	s.destroy(victim)
 	s.reached(s.now.Add(destroyGrace))
 	if !victim.spare() {
-		s.ghosts = append(s.ghosts[max(0, len(s.ghosts)+1-ghostsPerPlace*s.config.Cap):], ghost{victim.kind.Key, victim.tenant, victim.idleEvent})
+		forgotten := max(0, len(s.evictions)+1-evictionsPerSandbox*s.config.Cap)
+		s.evictions = append(s.evictions[forgotten:], eviction{victim.kind.Key, victim.tenant, victim.idleEvent})
 	} else if r := s.refillOf(victim.kind.Key); r != nil {
 		r.pause(evictionPause)
 	}
 }
 
-// victim is the sandbox that has been idle longest, unless even that has been used
-// since w's own was. More are then in use than fit, and if they take turns, the one
-// idle longest is needed next. So the least used goes, and the others keep their places.
+// victim returns the sandbox that has been idle longest, with one exception. If even
+// that one has been used since the sandbox that w's tenant lost to an eviction, more
+// sandboxes are in use than fit. If they are used in rotation, the one idle longest is
+// needed next, so the least used is evicted instead and the others stay warm.
 func (s *pass[S]) victim(w *waiter[S]) *entry[S] {
 	var oldest, leastUsed *entry[S]
 	for _, e := range s.entries {
@@ -42,9 +44,9 @@ func (s *pass[S]) victim(w *waiter[S]) *entry[S] {
 			leastUsed = e
 		}
 	}
-	for _, g := range slices.Backward(s.ghosts) {
-		if g.key == w.kind.Key && g.tenant == w.tenant {
-			if oldest != nil && oldest.idleEvent > g.idleEvent && !s.has(w) {
+	for _, past := range slices.Backward(s.evictions) {
+		if past.key == w.kind.Key && past.tenant == w.tenant {
+			if oldest != nil && oldest.idleEvent > past.idleEvent && !s.tenantHasSandbox(w) {
 				return leastUsed
 			}
 			break
@@ -53,7 +55,7 @@ func (s *pass[S]) victim(w *waiter[S]) *entry[S] {
 	return oldest
 }
 
-// has reports whether w's tenant has a sandbox of its kind.
-func (s *pass[S]) has(w *waiter[S]) bool {
+// tenantHasSandbox reports whether w's tenant has a sandbox of its kind.
+func (s *pass[S]) tenantHasSandbox(w *waiter[S]) bool {
 	return slices.ContainsFunc(s.entries, func(e *entry[S]) bool { return !e.spare() && e.suits(w) })
 }

@@ -25,8 +25,8 @@ type waiter[S Sandbox] struct {
 	arrival uint64
 	// offered says that a sandbox is being checked for this waiter.
 	offered bool
-	// stillborn counts the sandboxes that started during the wait and then failed their check.
-	stillborn int
+	// failedChecks counts the sandboxes that started during the wait and then failed their check.
+	failedChecks int
 
 	answered chan struct{}
 	lease    *Lease[S]
@@ -34,8 +34,9 @@ type waiter[S Sandbox] struct {
 }
 
 // Lease returns a healthy sandbox: the tenant's most recently used, else a
-// spare, else the first to be reset or started, in order of arrival. Amid other
-// tenants, it first waits briefly for one that its tenant is using. If the Start that it waits for fails, it returns that error.
+// spare, else the first to be reset or started, in order of arrival. If other
+// tenants hold most leases, it first waits briefly for one that its tenant is using.
+// If the Start that it waits for fails, it returns that error.
 func (p *Pool[S]) Lease(ctx context.Context, kind Kind[S], tenant string) (*Lease[S], error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func (p *Pool[S]) answer(w *waiter[S], lease *Lease[S], err error) {
 }
 
 func (p *Pool[S]) grant(w *waiter[S], e *entry[S]) {
-	hit := !e.newTo(w)
+	hit := !e.startedAfter(w)
 	if hit {
 		p.hits++
 	} else {
@@ -99,7 +100,8 @@ func (l *Lease[S]) Detach() { l.end(l.pool.forget) }
 func (l *Lease[S]) end(next func(*entry[S])) {
 	l.pool.update(func() {
 		if !l.ended {
-			l.ended, l.entry.brief = true, time.Since(l.entry.leasedAt) < briefLease
+			l.ended = true
+			l.entry.brief = time.Since(l.entry.leasedAt) < briefLease
 			next(l.entry)
 		}
 	})

@@ -16,9 +16,9 @@ const (
 	destroyGrace = 2 * time.Second
 	// briefLease is about what a Start takes.
 	briefLease = 100 * time.Millisecond
-	// maxLine is how many waiters may count on one busy sandbox.
-	maxLine      = 2
-	longestSleep = time.Hour
+	// maxWaitersPerSandbox is how many waiters may count on one busy sandbox.
+	maxWaitersPerSandbox = 2
+	longestSleep         = time.Hour
 )
 
 // pass is one round of decisions, made under the lock.
@@ -27,12 +27,12 @@ type pass[S Sandbox] struct {
 	now time.Time
 	// wake is the first moment at which time alone changes a decision.
 	wake time.Time
-	// room is the space under the cap that no waiter has spoken for, and
+	// room is the space under the cap that no waiter has reserved, and
 	// freeing the same for space that is about to appear.
 	room, freeing int
 }
 
-// plan serves the waiters in order, tends the idle sandboxes, and refills with
+// plan serves the waiters in order, maintains the idle sandboxes, and refills with
 // what room is left.
 func (p *Pool[S]) plan() {
 	if p.closed {
@@ -42,7 +42,8 @@ func (p *Pool[S]) plan() {
 	now := time.Now()
 	s := pass[S]{Pool: p, now: now, wake: now.Add(longestSleep), room: p.config.Cap - len(p.entries)}
 	for _, e := range p.entries {
-		if e.line = 0; e.waiter != nil && (e.state != checking || !e.waiter.offered) {
+		e.leaseWaiters = 0
+		if e.waiter != nil && (e.state != checking || !e.waiter.offered) {
 			e.waiter = nil
 		}
 		if e.state == destroying && e.destroyErr == nil && !s.reached(e.since.Add(destroyGrace)) {
@@ -56,7 +57,7 @@ func (p *Pool[S]) plan() {
 	}
 	for _, e := range p.entries {
 		if e.state == ready {
-			s.tend(e)
+			s.maintain(e)
 		}
 	}
 	s.refill()
@@ -78,7 +79,8 @@ func (s *pass[S]) serve(w *waiter[S]) {
 	best := s.bestReady(w)
 	if best == nil || best.spare() {
 		if e := s.soonFree(w); e != nil {
-			e.waiter, e.line = cmp.Or(e.waiter, w), e.line+1
+			e.waiter = cmp.Or(e.waiter, w)
+			e.leaseWaiters++
 			return
 		}
 	}
@@ -86,7 +88,7 @@ func (s *pass[S]) serve(w *waiter[S]) {
 		s.check(best, w)
 		return
 	}
-	if e := s.onItsWay(w); e != nil {
+	if e := s.upcoming(w); e != nil {
 		e.waiter = w
 		return
 	}
@@ -109,7 +111,7 @@ func (s *pass[S]) bestReady(w *waiter[S]) *entry[S] {
 	var best *entry[S]
 	for _, e := range s.entries {
 		// However short MaxAge is, a sandbox may serve the waiter that saw it start.
-		if e.state != ready || !e.suits(w) || e.spent(s.now) && !e.newTo(w) {
+		if e.state != ready || !e.suits(w) || e.expired(s.now) && !e.startedAfter(w) {
 			continue
 		}
 		if best == nil || best.spare() && !e.spare() || best.spare() == e.spare() && e.idleEvent > best.idleEvent {
@@ -131,7 +133,7 @@ func (s *pass[S]) soonFree(w *waiter[S]) (soonest *entry[S]) {
 		} else if e.state == leased {
 			others++
 		}
-		if mine && e.brief && e.line < maxLine && !e.spent(s.now) && (soonest == nil || e.leasedAt.Before(soonest.leasedAt)) && !s.reached(e.leasedAt.Add(briefLease)) {
+		if mine && e.brief && e.leaseWaiters < maxWaitersPerSandbox && !e.expired(s.now) && (soonest == nil || e.leasedAt.Before(soonest.leasedAt)) && !s.reached(e.leasedAt.Add(briefLease)) {
 			soonest = e
 		}
 	}
@@ -141,9 +143,9 @@ func (s *pass[S]) soonFree(w *waiter[S]) (soonest *entry[S]) {
 	return soonest
 }
 
-// onItsWay returns a sandbox that will soon suit w and that no earlier waiter
+// upcoming returns a sandbox that will soon suit w and that no earlier waiter
 // counts on. The order is the one in which they are likely to be ready.
-func (s *pass[S]) onItsWay(w *waiter[S]) *entry[S] {
+func (s *pass[S]) upcoming(w *waiter[S]) *entry[S] {
 	var oldestStart *entry[S]
 	for _, e := range s.entries {
 		switch {
@@ -157,8 +159,8 @@ func (s *pass[S]) onItsWay(w *waiter[S]) *entry[S] {
 	return oldestStart
 }
 
-// tend ages, reaps or checks an idle sandbox, when its time has come.
-func (s *pass[S]) tend(e *entry[S]) {
+// maintain destroys an idle sandbox that is too old or no longer needed, or checks it when that is due.
+func (s *pass[S]) maintain(e *entry[S]) {
 	switch idle := s.config.IdleTimeout; {
 	case e.kind.MaxAge > 0 && s.reached(e.startedAt.Add(e.kind.MaxAge)):
 		s.destroy(e)

@@ -76,7 +76,7 @@ type Pool[S Sandbox] struct {
 	entries      []*entry[S]
 	waiters      []*waiter[S]
 	refills      []*refill[S]
-	ghosts       []ghost
+	evictions    []eviction
 	timer        *time.Timer
 	closed       bool
 	hits, misses int64
@@ -111,34 +111,34 @@ func (p *Pool[S]) nextEvent() uint64 {
 // Retire destroys the sandboxes of a kind that are not leased, and waits until
 // they are gone. If the kind still has a minimum, new spares replace them.
 func (p *Pool[S]) Retire(ctx context.Context, key string) error {
-	var doomed []*entry[S]
+	var retiring []*entry[S]
 	p.update(func() {
 		for _, e := range p.entries {
 			if e.kind.Key == key && e.state != leased {
-				p.doom(e)
-				doomed = append(doomed, e)
+				p.retire(e)
+				retiring = append(retiring, e)
 			}
 		}
 	})
-	return p.awaitGone(ctx, doomed)
+	return p.awaitGone(ctx, retiring)
 }
 
 // Close refuses new leases, and waits until those in hand have ended and every
 // sandbox is destroyed. If ctx ends first, the error lists what is left and the
 // work goes on. Close is safe to repeat.
 func (p *Pool[S]) Close(ctx context.Context) error {
-	var doomed []*entry[S]
+	var retiring []*entry[S]
 	p.update(func() {
 		p.closed = true
 		for len(p.waiters) > 0 {
 			p.answer(p.waiters[0], nil, ErrClosed)
 		}
-		doomed = slices.Clone(p.entries)
-		for _, e := range doomed {
-			p.doom(e)
+		retiring = slices.Clone(p.entries)
+		for _, e := range retiring {
+			p.retire(e)
 		}
 	})
-	if err := p.awaitGone(ctx, doomed); err != nil {
+	if err := p.awaitGone(ctx, retiring); err != nil {
 		return err
 	}
 	p.calls.Wait()

@@ -165,7 +165,7 @@ func TestLeaseFailsWhenNoSandboxBecomesReady(t *testing.T) {
 	}{
 		"Start fails":       {when(nil, "Start", time.Second, errBroken), errBroken, 1},
 		"Start hangs":       {when(nil, "Start", 24*time.Hour, nil), context.DeadlineExceeded, 1},
-		"each dies at once": {when(nil, "Check", 0, errBroken), errBroken, maxStillborn},
+		"each dies at once": {when(nil, "Check", 0, errBroken), errBroken, maxFailedChecks},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, roomy, func(t *testing.T, w *world) {

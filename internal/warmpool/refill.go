@@ -88,7 +88,7 @@ func (p *Pool[S]) needed(e *entry[S]) bool {
 func (p *Pool[S]) spares(key string) (idle, coming int) {
 	for _, e := range p.entries {
 		switch {
-		case e.kind.Key != key || !e.spare() || e.doomed || e.waiter != nil:
+		case e.kind.Key != key || !e.spare() || e.retiring || e.waiter != nil:
 		case e.state == starting:
 			coming++
 		default:

@@ -135,7 +135,8 @@ func agrees(got, want string, whole bool) bool {
 
 func describe(info *api.JobInfo) string {
 	plain := *info
-	if plain.CreatedAt = plain.CreatedAt.UTC(); plain.FinishedAt != nil {
+	plain.CreatedAt = plain.CreatedAt.UTC()
+	if plain.FinishedAt != nil {
 		plain.FinishedAt = new(plain.FinishedAt.UTC())
 	}
 	text, _ := json.Marshal(plain)

@@ -44,7 +44,8 @@ func (r *run) direct() {
 		all.Go(func() {
 			for j := range d.orders {
 				d.taken.Add(1)
-				if j.err = j.call(ctx, r.fleet.Client); j.err != nil {
+				j.err = j.call(ctx, r.fleet.Client)
+				if j.err != nil {
 					stop() // the rest would each wait as long
 				}
 				finished.Add(1)

@@ -100,7 +100,8 @@ func (j *job) call(ctx context.Context, c *client.Client) error {
 	defer cancel()
 	note := func(result *api.Job, err error) error {
 		if err == nil && result.Status.Final() {
-			if j.seen = append(j.seen, result); len(j.seen) == 1 {
+			j.seen = append(j.seen, result)
+			if len(j.seen) == 1 {
 				j.heard = time.Now()
 			}
 		}

@@ -140,7 +140,8 @@ func (p *tab) await(what string, condition func() bool) {
 		}
 	}()
 	testenv.Eventually(p.t, what, func() bool {
-		if met = condition(); !met {
+		met = condition()
+		if !met {
 			time.Sleep(50 * time.Millisecond)
 		}
 		return met

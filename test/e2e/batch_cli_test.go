@@ -133,7 +133,8 @@ func (d *batchDesk) killAfter(args, pathEnd string) {
 		return nil
 	}))
 	process <- cmd.Process
-	if _ = cmd.Wait(); cmd.ProcessState.Exited() {
+	_ = cmd.Wait()
+	if cmd.ProcessState.Exited() {
 		d.t.Fatalf("the run ended by itself before %s: %v", pathEnd, cmd.ProcessState)
 	}
 }
@@ -158,10 +159,12 @@ func TestBatchRunResumesAfterAKillAtEachStep(t *testing.T) {
 
 	lines := slices.Collect(strings.Lines(first))
 	for _, left := range []string{first, lines[2] + lines[0][:30], lines[0] + lines[3], ""} {
-		if d.write("out", left); left == "" {
+		d.write("out", left)
+		if left == "" {
 			testenv.Must(t, os.Remove(filepath.Join(d.folder, "out")))
 		}
-		if d.ends(d.cli(run), 0); d.read("out") != first {
+		d.ends(d.cli(run), 0)
+		if d.read("out") != first {
 			t.Fatalf("from\n%s\ncame\n%s\nand not\n%s", left, d.read("out"), first)
 		}
 	}
@@ -197,7 +200,8 @@ func TestBatchRunStartsAnewOnlyWhenAskedOrChanged(t *testing.T) {
 	isNew("batch run in -o out --timeout 60", true)
 	d.write("in", d.file(randomRow+`, "stdin": "changed"`))
 	isNew("batch run in -o out --timeout 60", true)
-	if d.expectStarts(5); d.read("out.~1~") != "my notes" {
+	d.expectStarts(5)
+	if d.read("out.~1~") != "my notes" {
 		t.Errorf("the notes became %q", d.read("out.~1~"))
 	}
 }
@@ -224,7 +228,8 @@ func TestBatchRunReportsBadRowsBeforeItQueuesAny(t *testing.T) {
 	d.ends(d.cli("batch run in -o out --skip-invalid"), 3, "2 of 4 rows have a verdict", "skipped as invalid, and not in the results: 2 rows (lines 2, 3)")
 	d.ends(d.cli("batch run in -o out"), 125, problems...)
 	jobs := d.results(d.read("out"), "1:succeeded", "4:succeeded")
-	if expect(t, &jobs[0], api.StatusSucceeded, "a\u0085\u2028\xff"); strings.ContainsAny(d.read("out"), "\u0085\u2028") {
+	expect(t, &jobs[0], api.StatusSucceeded, "a\u0085\u2028\xff")
+	if strings.ContainsAny(d.read("out"), "\u0085\u2028") {
 		t.Error("the results have a character that ends a line for Python")
 	}
 }

@@ -126,7 +126,8 @@ func TestBatchRowsTakeDefaultsAndAreOrdinaryJobs(t *testing.T) {
 		testenv.Must(t, err)
 		var result api.ResultMessage
 		testenv.Must(t, codec.Unmarshal(msg.Data, &result))
-		if heard[result.Line] = true; msg.Subject != page.Jobs[result.Line-1].ResultSubject {
+		heard[result.Line] = true
+		if msg.Subject != page.Jobs[result.Line-1].ResultSubject {
 			t.Errorf("line %d came on %s", result.Line, msg.Subject)
 		}
 	}

@@ -108,7 +108,8 @@ func TestDrainsAndResumesInABurstLoseNoJob(t *testing.T) {
 	}
 	for _, id := range ids {
 		job := s.wait(t, id)
-		if expect(t, job, api.StatusSucceeded, "once\n"); job.Attempts != 1 {
+		expect(t, job, api.StatusSucceeded, "once\n")
+		if job.Attempts != 1 {
 			t.Errorf("job %s had %d attempts", id, job.Attempts)
 		}
 	}

@@ -26,7 +26,8 @@ func TestOneIDIsOneJobHoweverOftenItIsSent(t *testing.T) {
 	}
 	for _, change := range [][2]string{{`"1"`, `"3"`}, {"cat", "wc"}, {"normal", "low"}, {`"id"`, `"name": "x", "id"`}} {
 		r := s.call(t, "POST /v1/jobs", strings.Replace(respelled, change[0], change[1], 1))
-		if r.refusal(t, api.CodeIDConflict); r.status != 409 {
+		r.refusal(t, api.CodeIDConflict)
+		if r.status != 409 {
 			t.Errorf("%v: got HTTP %d", change, r.status)
 		}
 	}
@@ -68,7 +69,8 @@ func TestListPagesThroughJobsNewestFirst(t *testing.T) {
 	var all, failed []string
 	for _, command := range []string{"false", "true", "false", "true", "true"} {
 		id := s.other.run(t, api.JobRequest{Argv: []string{command}}).ID
-		if all = slices.Insert(all, 0, id); command == "false" {
+		all = slices.Insert(all, 0, id)
+		if command == "false" {
 			failed = slices.Insert(failed, 0, id)
 		}
 	}
@@ -80,7 +82,8 @@ func TestListPagesThroughJobsNewestFirst(t *testing.T) {
 			for _, job := range page.Jobs {
 				got = append(got, job.ID)
 			}
-			if options.Cursor = page.Next; page.Next == "" {
+			options.Cursor = page.Next
+			if page.Next == "" {
 				break
 			}
 		}

@@ -37,7 +37,8 @@ func TestExpectedBlobMayHave64MiB(t *testing.T) {
 		t.Errorf("at the limit: %s, %v, %+v", job.Status, job.Error, job.Cases)
 	}
 	job := run(limit + 1)
-	if statesLimit(t, job.Error, api.CodeLimitExceeded, limit); job.Status != api.StatusError || len(job.Cases) != 0 {
+	statesLimit(t, job.Error, api.CodeLimitExceeded, limit)
+	if job.Status != api.StatusError || len(job.Cases) != 0 {
 		t.Errorf("past the limit: %s, %+v", job.Status, job.Cases)
 	}
 }

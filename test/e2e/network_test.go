@@ -139,7 +139,8 @@ print([r.urlopen(url).status for url in (f"http://localhost:{own.server_port}", 
 		c.prints(shell(allowed.get("/adopted")), "/adopted\n")
 		fork := conversation{s, t, decode[api.SessionList](t, c.ask("POST /fork", `{"keys": ["fork"]}`)).Sessions[0].ID}
 		fork.prints(shell(hold), "/hold\n")
-		if fork.prints(shell(other.get("/")+" 2>&1 | grep -c 'Error 403'"), "1\n"); allowed.held.Load() != 1 {
+		fork.prints(shell(other.get("/")+" 2>&1 | grep -c 'Error 403'"), "1\n")
+		if allowed.held.Load() != 1 {
 			t.Error("a session's connection did not outlive its job")
 		}
 		c.becomes("DELETE ", "", api.SessionEnded)

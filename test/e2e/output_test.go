@@ -85,7 +85,8 @@ func TestFloodOfOutputIsCutAndNeverHeld(t *testing.T) {
 		if *job.ExitCode != 4 || !job.StdoutTruncated || job.Stderr != "end\n" || job.StderrTruncated || job.OutputLost {
 			t.Errorf("got %+v", job.JobInfo)
 		}
-		if t.Logf("keep %s: %d bytes allocated", keep, cost); cost > flood/4 {
+		t.Logf("keep %s: %d bytes allocated", keep, cost)
+		if cost > flood/4 {
 			t.Errorf("%d bytes of output cost %d bytes of allocations", flood, cost)
 		}
 	}

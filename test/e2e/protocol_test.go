@@ -128,7 +128,8 @@ func TestAnImageWithASlashIsImportedBehindAProxyThatDecodesIt(t *testing.T) {
 		imported, err := far.ImportImage(t.Context(), name, bytes.NewReader(archive), int64(len(archive)))
 		testenv.Must(t, err)
 		removed, err := far.RemoveImage(t.Context(), name)
-		if testenv.Must(t, err); imported.Name != "sandq.local/"+name || removed.Name != imported.Name {
+		testenv.Must(t, err)
+		if imported.Name != "sandq.local/"+name || removed.Name != imported.Name {
 			t.Errorf("%s was imported as %s, and removed as %s", name, imported.Name, removed.Name)
 		}
 	}

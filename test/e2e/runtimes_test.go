@@ -94,12 +94,14 @@ func TestDevWithTheProcessBackEndNeedsNoRootAndSaysSo(t *testing.T) {
 	if err := json.Unmarshal([]byte(got.stdout), &job); err != nil || !strings.Contains(got.stderr, "NO ISOLATION") {
 		t.Fatalf("got %+v", got)
 	}
-	if expect(t, &job, api.StatusSucceeded, "65534\nunset\n"); job.Isolation != api.IsolationNone || job.Runtime != api.RuntimeProcess || job.ImageDigest != "" {
+	expect(t, &job, api.StatusSucceeded, "65534\nunset\n")
+	if job.Isolation != api.IsolationNone || job.Runtime != api.RuntimeProcess || job.ImageDigest != "" {
 		t.Errorf("got %+v", job)
 	}
 
 	// A template that expects isolation is refused at the start, or by the worker if it is sent there.
-	if got = dev("templates: {default: {limits: {timeout_s: 9}}}", "true"); got.code == 0 || !strings.Contains(got.stderr, "runtime: process") {
+	got = dev("templates: {default: {limits: {timeout_s: 9}}}", "true")
+	if got.code == 0 || !strings.Contains(got.stderr, "runtime: process") {
 		t.Errorf("got %+v", got)
 	}
 	got = dev("templates: {default: {runtime: process}, isolated: {group: process, image: {tarball: config.yaml}, pool: {min: 0}}}",

@@ -149,7 +149,8 @@ func TestRunCodeAnswers504OnlyBeforeTheStart(t *testing.T) {
 		}()
 		testenv.Eventually(t, "the job runs", func() bool {
 			page, err := s.List(t.Context(), client.ListOptions{Limit: 1})
-			if testenv.Must(t, err); len(page.Jobs) == 1 && page.Jobs[0].Status == api.StatusRunning {
+			testenv.Must(t, err)
+			if len(page.Jobs) == 1 && page.Jobs[0].Status == api.StatusRunning {
 				id = page.Jobs[0].ID
 			}
 			return id != ""

@@ -152,7 +152,8 @@ func TestDownloadOfAFileThatShrinksDoesNotLookWhole(t *testing.T) {
 		response := f.open(t, f.line(line), nil)
 		f.sh(t, ": > big")
 		n, err := io.Copy(io.Discard, response.Body)
-		if _ = response.Body.Close(); response.StatusCode != 200 || err == nil {
+		_ = response.Body.Close()
+		if response.StatusCode != 200 || err == nil {
 			t.Errorf("%s: HTTP %d, and %d bytes ended with %v", line, response.StatusCode, n, err)
 		}
 	}

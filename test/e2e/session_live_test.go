@@ -54,7 +54,8 @@ func (l liveSession) awaitOutput(id, text string) {
 	var printed string
 	found := errors.New("found")
 	job, err := l.Stream(l.t.Context(), id, func(e api.OutputEvent) error {
-		if printed += e.Data; strings.Contains(printed, text) {
+		printed += e.Data
+		if strings.Contains(printed, text) {
 			return found
 		}
 		return nil

@@ -170,7 +170,8 @@ func TestCasesTogetherStayWithinTheCeilingsOfTimeAndOutput(t *testing.T) {
 	job = s.run(t, api.JobRequest{Shell: new("yes | head -c 1000000; yes | head -c 1000000 >&2"), Cases: make([]api.Case, 12)})
 	kept := 0
 	for _, c := range job.Cases {
-		if kept += len(c.Stdout) + len(c.Stderr); !c.StdoutTruncated || c.Stdout == "" {
+		kept += len(c.Stdout) + len(c.Stderr)
+		if !c.StdoutTruncated || c.Stdout == "" {
 			t.Errorf("a case kept %d bytes, truncated: %v", len(c.Stdout), c.StdoutTruncated)
 		}
 	}
@@ -223,7 +224,8 @@ func artifacts(t *testing.T, s *stack, job *api.Job) map[string]string {
 		content, err := io.ReadAll(response.Body)
 		testenv.Must(t, err)
 		testenv.Must(t, response.Body.Close())
-		if got[path] = file.Mode + " " + string(content); *file.Size != int64(len(content)) {
+		got[path] = file.Mode + " " + string(content)
+		if *file.Size != int64(len(content)) {
 			t.Errorf("%s has %d bytes, but says %d", path, len(content), *file.Size)
 		}
 	}

@@ -170,7 +170,8 @@ func TestToolchainsSetupThatFailedIsTriedAgain(t *testing.T) {
 	s := private(t, fmt.Sprintf("templates:\n  default: {image: {tarball: %q}, setup_network: {allow: [%q]}, setup: [%q], pool: {min: 0}}",
 		tarball, source.address, source.get("/")+"; echo done > /state"))
 	s.failure(t, "default", api.CodeSetupFailed)
-	if s.failure(t, "default", api.CodeSetupFailed); tries.Load() != 1 {
+	s.failure(t, "default", api.CodeSetupFailed)
+	if tries.Load() != 1 {
 		t.Fatalf("%d tries came without a pause", tries.Load())
 	}
 	for deadline := time.Now().Add(5 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {

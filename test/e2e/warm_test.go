@@ -31,7 +31,8 @@ func TestPythonJobsAreForksUnlessThatWouldShow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			job := s.run(t, c.request)
-			if expect(t, job, api.StatusSucceeded, c.stdout); job.Warm != (c.stdout != "False False\n") {
+			expect(t, job, api.StatusSucceeded, c.stdout)
+			if job.Warm != (c.stdout != "False False\n") {
 				t.Errorf("warm is %v", job.Warm)
 			}
 		})
@@ -41,7 +42,8 @@ func TestPythonJobsAreForksUnlessThatWouldShow(t *testing.T) {
 			Code:  new("import os, random\nprint(input(), os.path.exists('f'), hasattr(random, 'x'))\nrandom.x = open('f', 'w')"),
 			Cases: []api.Case{expecting("a\n", "a False False"), expecting("b\n", "b False False")},
 		})
-		if expectCases(t, job, api.StatusSucceeded, 2, "succeeded:true succeeded:true"); !job.Warm {
+		expectCases(t, job, api.StatusSucceeded, 2, "succeeded:true succeeded:true")
+		if !job.Warm {
 			t.Error("the cases were no forks")
 		}
 	})

@@ -123,7 +123,8 @@ func TestStartWithinEndsAJobWhereverItWaits(t *testing.T) {
 		}
 		for within := 1.0; ; within *= 2 {
 			job := idempotent(s.Job("hold"))
-			if job.StartWithinS = within; state.enter(s, job) {
+			job.StartWithinS = within
+			if state.enter(s, job) {
 				if final := s.Wait(job.ID); final.FinishedAt.Sub(final.CreatedAt) < api.Seconds(within) {
 					t.Errorf("the job expired early: %+v", final.JobInfo)
 				}
@@ -140,7 +141,8 @@ func TestCancelOfAJobThatHasStarted(t *testing.T) {
 	cancel := func() string {
 		id := f.Hold(idempotent(f.Job("print so far", "hold")))
 		f.Cancel(id)
-		if expect(t, f, id, canceled); f.Alive(id) {
+		expect(t, f, id, canceled)
+		if f.Alive(id) {
 			t.Error("the job outlived its result")
 		}
 		return id
@@ -172,7 +174,8 @@ func TestStartWithinSparesAJobThatHasStarted(t *testing.T) {
 	expectService(t, f)
 	for within := 1.0; ; within *= 2 {
 		job := f.Job("hold", "print spared")
-		if job.StartWithinS = within; s.reaches(f.Submit(job), func() bool { return f.Starts(job.ID) == 1 }) {
+		job.StartWithinS = within
+		if s.reaches(f.Submit(job), func() bool { return f.Starts(job.ID) == 1 }) {
 			// Deadlines are dealt with in order, so the job's has passed once a later one has.
 			later := f.Job()
 			later.Template, later.StartWithinS = "unserved", within

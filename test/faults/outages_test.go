@@ -155,7 +155,8 @@ func TestDaemonsRefuseARedisThatCanForget(t *testing.T) {
 	}
 	for _, d := range append(daemons, &f.Dispatchers[0].Daemon) {
 		d.Flags = append(d.Flags, "--allow-unsafe-redis")
-		if d.Restart(); !strings.Contains(d.Log(), "level=WARN msg=\"Redis can forget") {
+		d.Restart()
+		if !strings.Contains(d.Log(), "level=WARN msg=\"Redis can forget") {
 			t.Errorf("%s did not warn", d)
 		}
 	}

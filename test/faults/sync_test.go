@@ -24,7 +24,8 @@ func BenchmarkSyncAlways(b *testing.B) {
 					began := time.Now()
 					job, err := f.Client.Run(b.Context(), f.Job(step))
 					times[i] = append(times[i], time.Since(began))
-					if testenv.Must(b, err); job.Status != api.StatusSucceeded || job.OutputLost {
+					testenv.Must(b, err)
+					if job.Status != api.StatusSucceeded || job.OutputLost {
 						b.Fatalf("the job is %+v", job.JobInfo)
 					}
 				}

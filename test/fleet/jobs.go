@@ -155,7 +155,8 @@ func retryJetStream[T any](f *Fleet, request func(context.Context) (T, error)) T
 	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		reply, err := request(ctx)
-		if cancel(); err == nil || time.Now().After(deadline) {
+		cancel()
+		if err == nil || time.Now().After(deadline) {
 			f.must(err)
 			return reply
 		}

@@ -202,7 +202,8 @@ func (f *Fleet) Heal() {
 		l.Heal()
 	}
 	for _, p := range f.Processes() {
-		if p.Thaw(); !p.Running() {
+		p.Thaw()
+		if !p.Running() {
 			p.Launch()
 		}
 	}

@@ -106,9 +106,11 @@ func (f *Fleet) reviewLogs() {
 func (f *Fleet) reclaim(w *Worker, guest string) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	if f.Containerd.Thaw(); !f.Containerd.Running() {
+	f.Containerd.Thaw()
+	if !f.Containerd.Running() {
 		started, err := f.Containerd.launch()
-		if f.report(err); err != nil {
+		f.report(err)
+		if err != nil {
 			return
 		}
 		f.Containerd.mu.Lock()

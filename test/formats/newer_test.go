@@ -74,7 +74,8 @@ func TestNewerFormatsAreRefusedByName(t *testing.T) {
 		return func() {
 			for _, p := range daemons {
 				before := len(p.Log())
-				if p.Launch(); !strings.Contains(p.AwaitEnd(), "exit status 1") || !strings.Contains(p.Log()[before:], refusal) {
+				p.Launch()
+				if !strings.Contains(p.AwaitEnd(), "exit status 1") || !strings.Contains(p.Log()[before:], refusal) {
 					t.Error(p.Ending())
 				}
 			}

@@ -47,7 +47,8 @@ func (f capped) waitAll(t *testing.T, count int, fields string, meanwhile func()
 func (f capped) testRequestsAtOnce(t *testing.T) {
 	f.waitAll(t, maxRequests, "", func() {
 		r := f.send(t, "GET /v1/jobs", "")
-		if mustState(t, &r.Error, maxRequests); r.status != http.StatusTooManyRequests || !r.Retryable {
+		mustState(t, &r.Error, maxRequests)
+		if r.status != http.StatusTooManyRequests || !r.Retryable {
 			t.Errorf("got %d: %s", r.status, r.body)
 		}
 		mustState(t, new(f.send(t, "DELETE /v1/sessions/a/files?path=a", "").Error), maxRequests)

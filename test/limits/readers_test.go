@@ -199,7 +199,8 @@ func (f crowd) watch(t *testing.T, path string, content []byte) (check func()) {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", f.dispatcher.PID()))
 		testenv.Must(t, err)
 		kB, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-		if t.Logf("the dispatcher's memory peaked at %d MiB", kB>>10); kB<<10 > readersMemory {
+		t.Logf("the dispatcher's memory peaked at %d MiB", kB>>10)
+		if kB<<10 > readersMemory {
 			t.Errorf("that is above %d MiB", readersMemory>>20)
 		}
 	}
@@ -276,7 +277,8 @@ func (f crowd) readAll(t *testing.T, count int, path string, check func(digest) 
 		return len(open)+int(ended.Load()) >= count
 	})
 	meanwhile()
-	if all.Wait(); failed.Load() > 0 {
+	all.Wait()
+	if failed.Load() > 0 {
 		t.Errorf("%d of %d readers failed", failed.Load(), count)
 	}
 }

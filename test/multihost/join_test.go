@@ -32,7 +32,8 @@ func TestThePrintedCommandsJoinAnotherMachineToADevStack(t *testing.T) {
 	start := func(name, ready string, cmd *exec.Cmd) (log []byte) {
 		path := filepath.Join(dir, name+".log")
 		p, err := devstack.StartProcess(t.Context(), cmd, path, func(context.Context) error {
-			if log, _ = os.ReadFile(path); !strings.Contains(string(log), ready) {
+			log, _ = os.ReadFile(path)
+			if !strings.Contains(string(log), ready) {
 				return os.ErrNotExist
 			}
 			return nil

@@ -151,7 +151,8 @@ func TestALinkThatIsSwappedInDuringACallLeadsNowhere(t *testing.T) {
 	files, seen := c.Files(id), map[string]int{}
 	for round := 0; round < 150 || seen["ok"] == 0 || seen["path_denied paths.deny"] == 0; round++ {
 		content, err := files.ReadFile(ctx, "d/f", api.FileRange{})
-		if seen[verdict(nil, err)]++; strings.Contains(string(content), "TOP") || round > 20_000 {
+		seen[verdict(nil, err)]++
+		if strings.Contains(string(content), "TOP") || round > 20_000 {
 			t.Fatalf("read %q after %v", content, seen)
 		}
 		_, _ = files.Append(ctx, "d/f", []byte("x"))

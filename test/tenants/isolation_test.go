@@ -69,7 +69,8 @@ func TestEachRouteNeedsItsScope(t *testing.T) {
 			}
 		}
 	}
-	if slices.Sort(public); strings.Join(public, ", ") != "GET /healthz, GET /metrics, GET /openapi.json, GET /readyz, GET /v1/ping" {
+	slices.Sort(public)
+	if strings.Join(public, ", ") != "GET /healthz, GET /metrics, GET /openapi.json, GET /readyz, GET /v1/ping" {
 		t.Errorf("the public routes are %v", public)
 	}
 	callers[api.ScopeJobs].refused(api.CodeScopeMissing, "POST /v1/jobs", `{"session": "x", "shell": "true"}`)

@@ -144,7 +144,8 @@ func TestBusyTenantsShareTheFleetByWeight(t *testing.T) {
 	slices.SortFunc(jobs, func(a, b *api.Job) int { return a.FinishedAt.Compare(*b.FinishedAt) })
 	// The light tenant came first, and so has the few tickets that were free. Equal weights would give 30.
 	share := len(slices.DeleteFunc(jobs[:60], func(job *api.Job) bool { return job.Batch != later }))
-	if t.Logf("the heavy tenant had %d of the first 60 jobs", share); share < 38 || share > 49 {
+	t.Logf("the heavy tenant had %d of the first 60 jobs", share)
+	if share < 38 || share > 49 {
 		t.Error("want about 45")
 	}
 }

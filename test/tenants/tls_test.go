@@ -146,7 +146,8 @@ func TestOperatorsFleetSpeaksTLSOnEverySide(t *testing.T) {
 	if name := served(); name != "first" {
 		t.Errorf("with a broken file it serves %q", name)
 	}
-	if ca.issue("api", "renewed"); served() != "renewed" {
+	ca.issue("api", "renewed")
+	if served() != "renewed" {
 		t.Errorf("after the renewal it serves %q", served())
 	}
 

@@ -46,7 +46,8 @@ class Real { ` + right + " }"},
 			files: map[string]string{"Main.java": "public class Main { " + javaMain("System.out.println(Solution.word);") + " }"}},
 	}
 	for i := range programs {
-		if programs[i].stdout = "right\n"; programs[i].only == nil {
+		programs[i].stdout = "right\n"
+		if programs[i].only == nil {
 			programs[i].only = once
 		}
 	}

@@ -82,7 +82,7 @@ def _is_missing(value: object) -> bool:
     return value is None or isinstance(value, float) and math.isnan(value)
 
 
-def _gap(field: str, value: object, remedy: str) -> errors.InvalidRequest:
+def _missing_answer(field: str, value: object, remedy: str) -> errors.InvalidRequest:
     """Elsewhere None is the same as leaving a field out. Among a job's answers, that would pass any output."""
     return errors.InvalidRequest(f"{field} is {value!r:.40}, which gives no answer to check", remedy, details={"field": field})
 
@@ -96,7 +96,7 @@ class JobEncoder:
     async def encode(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         job = given(fields)
         if not isinstance(job.get("cases", []), Iterable):
-            raise _gap("cases", job["cases"], "Give a list of cases, or leave cases out to run the program without a check.")
+            raise _missing_answer("cases", job["cases"], "Give a list of cases, or leave cases out to run the program without a check.")
         if isinstance(job.get("argv"), str):
             raise errors.InvalidRequest(
                 "argv is a string", "Give a list of arguments, or pass the script as shell=.", details={"field": "argv"}
@@ -113,10 +113,11 @@ class JobEncoder:
 
     async def _case(self, field: str, case: object) -> dict[str, Any]:
         if not isinstance(case, Mapping):
-            raise _gap(field, case, "Give the case as a dict, or remove it.")
+            raise _missing_answer(field, case, "Give the case as a dict, or remove it.")
         answers = [name for name in ("expected", "expected_blob") if name in case]
         if answers and _is_missing(case.get("expected")) and (_is_missing(case.get("expected_blob")) or case["expected_blob"] == ""):
-            raise _gap(f"{field}.{answers[0]}", case[answers[0]], "Give the answer, or leave the field out to pass on exit code 0 alone.")
+            remedy = "Give the answer, or leave the field out to pass on exit code 0 alone."
+            raise _missing_answer(f"{field}.{answers[0]}", case[answers[0]], remedy)
         # A table with a column for each of the two has a gap in one of them.
         present = {name: value for name, value in given(case).items() if not (name in answers and _is_missing(value))}
         return await self._inputs(present, field + ".")

@@ -17,7 +17,7 @@ func (l lines) Write(line []byte) (int, error) {
 }
 
 func TestFullWorkerShutsNoCellOut(t *testing.T) {
-	g, logged := &Gateway{seats: make(chan struct{}, 2)}, make(lines, 2)
+	g, logged := &Gateway{sharedSlots: make(chan struct{}, 2)}, make(lines, 2)
 	// fill opens a cell and idle connections to it, and then one with a request that the proxy answers itself.
 	fill := func(idle int) (first, last net.Conn) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -46,9 +46,9 @@ func TestFullWorkerShutsNoCellOut(t *testing.T) {
 		}
 	}
 
-	first, waiting := fill(ownConnections + cap(g.seats))
-	if line := <-logged; !strings.Contains(line, "all in use") || len(g.seats) != cap(g.seats) {
-		t.Fatalf("logged %q with %d seats taken", line, len(g.seats))
+	first, waiting := fill(ownConnections + cap(g.sharedSlots))
+	if line := <-logged; !strings.Contains(line, "all in use") || len(g.sharedSlots) != cap(g.sharedSlots) {
+		t.Fatalf("logged %q with %d slots taken", line, len(g.sharedSlots))
 	}
 	_, other := fill(ownConnections - 1)
 	served(other)
