@@ -14,7 +14,7 @@ FAULTS ?= 200
 # sudo drops the usual home of Go from PATH.
 export PATH := $(PATH):/usr/local/go/bin
 
-.PHONY: build setup setup-tests demo test test-go test-python python-tools test-toolchains chaos lint tools bench clean
+.PHONY: build setup setup-tests demo test test-unit test-go test-python python-tools test-toolchains chaos lint tools bench clean
 .PHONY: dist test-dist test-deployments test-cgroup2 test-mcp
 .NOTPARALLEL:
 
@@ -32,6 +32,13 @@ demo: setup build
 	bin/sandq dev -- bin/sandq run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)'
 
 test: test-go test-python test-mcp
+
+# Every package that has tests, unless it has a file named needs_root_test.go. Of the
+# servers, they need only redis-server. -short gives property tests fewer rounds. Many
+# of these tests wait more than they compute, so more packages run at once than usual.
+test-unit:
+	@packages=$$(go list -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}' $(PACKAGES)) && \
+	go test -short -count=1 -p 6 $$(echo "$$packages" | awk '/_test\.go/ && !/needs_root_test\.go/ { print $$1 }')
 
 # Tests build and run programs that Go's test cache cannot see, hence -count=1.
 # The images come first, because compressing one under the race detector takes minutes.
