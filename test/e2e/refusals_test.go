@@ -90,7 +90,11 @@ func TestBadRequestLineOrHeaderIsRefused(t *testing.T) {
 		{"GET /v1/jobs/a/events", "Last-Event-ID: 7", api.CodeInvalidRequest},
 		{"PUT /v1/blobs/md5:00", "", api.CodeInvalidRequest},
 	} {
-		s.call(t, c.line, `{"argv": ["true"]}`, c.header).refusal(t, c.code)
+		body := `{"argv": ["true"]}`
+		if strings.HasPrefix(c.line, "GET ") {
+			body = "" // or the body would be what is refused
+		}
+		s.call(t, c.line, body, c.header).refusal(t, c.code)
 	}
 }
 
