@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sandq/sandq/internal/runtimetune"
 	"github.com/sandq/sandq/internal/telemetry"
-	"github.com/sandq/sandq/internal/thrift"
 	"github.com/sandq/sandq/internal/version"
 )
 
@@ -36,7 +36,7 @@ func Main(name, summary string, declare func(*pflag.FlagSet), run Run) {
 			if err != nil {
 				return err
 			}
-			thrift.Apply()
+			runtimetune.Apply()
 			ctx, hurry, stop := Signals(cmd.Context())
 			defer stop()
 			t, err := telemetry.New(ctx, "sandq-"+name, log)

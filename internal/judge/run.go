@@ -15,7 +15,8 @@ import (
 
 const restageTimeout = 5 * time.Minute
 
-// Cell is where a job's steps run. The plan's first step is staged in it.
+// Cell is where a job's steps run. The plan's first step is staged in it, which
+// means that its files and limits are in place and it has not started.
 type Cell interface {
 	// Restage stages a later step, which gets the files that the first one left.
 	Restage(context.Context, *runner.Job) error
@@ -24,7 +25,7 @@ type Cell interface {
 	RunProgram(context.Context, runner.Streams) (runner.Outcome, error)
 }
 
-// Result is what a job's steps came to.
+// Result combines the outcomes of a job's steps.
 type Result struct {
 	// Outcome has the status and exit of the step that decides the job, and what all
 	// runs of the program used.
@@ -120,7 +121,7 @@ func (r *run) runCases(ctx context.Context) error {
 	for i := range spec.Cases {
 		c, casesLeft := &spec.Cases[i], int64(len(spec.Cases)-i)
 		limits := c.Limits.Or(r.plan.Limits())
-		// Many cases must not be a way round the template's ceiling.
+		// All cases together get the template's longest timeout.
 		secondsLeft := r.plan.Template.MaxLimits.TimeoutS - total.Wall.Seconds()
 		limits.TimeoutS = max(min(limits.TimeoutS, secondsLeft), 0.001)
 		output := newStepOutput(limits.OutputBytes, outputLeft/casesLeft, spec.Keep)

@@ -34,7 +34,7 @@ const (
 type Attempt struct {
 	Tenant, ID string
 	Number     int
-	// Token is the claim's, from NewToken, and names the stored output.
+	// Token is the claim token, from NewToken. It names the stored output.
 	Token string
 }
 
@@ -107,7 +107,7 @@ func (w streamWriter) Write(p []byte) (int, error) {
 }
 
 // Close is called after the last write. It waits until all output is stored, or
-// until ctx ends, which makes the rest lost.
+// until ctx ends. What is not stored by then is marked as lost.
 func (r *Recorder) Close(ctx context.Context) Recording {
 	defer r.abort()
 	defer context.AfterFunc(ctx, r.abort)()

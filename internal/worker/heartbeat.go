@@ -33,7 +33,7 @@ type heartbeat struct {
 // run beats for as long as there may be results to report. An outage of Redis changes
 // nothing here: only the ledger can declare the worker dead.
 func (h *heartbeat) run() {
-	ctx := h.life.reports.ctx
+	ctx := h.life.deliveries.ctx
 	nudges, stop := h.nudges(h.incarnation)
 	defer stop()
 	ticker := time.NewTicker(queue.HeartbeatInterval)

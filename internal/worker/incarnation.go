@@ -34,14 +34,14 @@ func newPhase(parent context.Context) phase {
 // lifetime has the phases of an incarnation. The end of one also ends those before it.
 type lifetime struct {
 	// Jobs may start, sessions' jobs may start, jobs may run, and results may be reported.
-	starts, sessionStarts, runs, reports phase
+	starts, sessionStarts, runs, deliveries phase
 }
 
 func newLifetime() *lifetime {
-	reports := newPhase(context.Background())
-	runs := newPhase(reports.ctx)
+	deliveries := newPhase(context.Background())
+	runs := newPhase(deliveries.ctx)
 	sessionStarts := newPhase(runs.ctx)
-	return &lifetime{starts: newPhase(sessionStarts.ctx), sessionStarts: sessionStarts, runs: runs, reports: reports}
+	return &lifetime{starts: newPhase(sessionStarts.ctx), sessionStarts: sessionStarts, runs: runs, deliveries: deliveries}
 }
 
 // incarnation is one registration of the worker in the ledger. A worker that the ledger
@@ -61,14 +61,14 @@ type incarnation struct {
 
 // run returns when the worker has stopped, or the ledger has declared it dead.
 func (in *incarnation) run(ctx context.Context, hurry <-chan struct{}) error {
-	defer in.life.reports.end(nil)
+	defer in.life.deliveries.end(nil)
 	if err := retry.While(ctx, queue.Temporary, in.register); err != nil {
 		return daemon.UnlessStopped(ctx, err)
 	}
 	var loops sync.WaitGroup
 	loops.Go(in.heartbeat.run)
 	loops.Go(func() { in.sweeper.dropCanceled(in.life.sessionStarts.ctx) })
-	loops.Go(func() { in.sweeper.endForgotten(in.life.reports.ctx) })
+	loops.Go(func() { in.sweeper.endForgotten(in.life.deliveries.ctx) })
 	defer loops.Wait()
 	defer in.deregister()
 
@@ -86,14 +86,14 @@ func (in *incarnation) run(ctx context.Context, hurry <-chan struct{}) error {
 }
 
 func (in *incarnation) register() error {
-	err := in.ledger.Workers.Register(in.life.reports.ctx, queue.Registration{
+	err := in.ledger.Workers.Register(in.life.deliveries.ctx, queue.Registration{
 		Incarnation: in.id, ID: in.cfg.ID, Group: in.cfg.Group, Slots: in.cfg.Slots, MaxSessions: in.cfg.MaxSessions,
 		MemoryMB: in.cfg.MemoryMB, Version: version.String(),
 	})
 	if err != nil {
 		return err
 	}
-	return in.sessions.Reconcile(in.life.reports.ctx)
+	return in.sessions.Reconcile(in.life.deliveries.ctx)
 }
 
 // stop lets jobs finish until the drain timeout, and then kills them. It returns when
@@ -117,7 +117,7 @@ func (in *incarnation) stop(hurry <-chan struct{}) (err error) {
 	case <-time.After(in.cfg.DrainTimeout):
 	}
 	in.life.runs.end(errStopped)
-	overdue := time.AfterFunc(executor.ReportTimeout, func() { in.life.reports.end(nil) })
+	overdue := time.AfterFunc(executor.DeliveryTimeout, func() { in.life.deliveries.end(nil) })
 	defer overdue.Stop()
 	<-idle
 	return err
@@ -135,13 +135,13 @@ func (in *incarnation) endSessions() {
 	if in.cfg.SessionsOnStop == KeepSessions || errors.Is(context.Cause(in.life.runs.ctx), queue.ErrFenced) {
 		return
 	}
-	if err := in.sessions.Drain(in.life.reports.ctx); err != nil {
+	if err := in.sessions.Drain(in.life.deliveries.ctx); err != nil {
 		in.log.Warn("could not end the sessions in the ledger, which will find them lost instead", "error", err)
 	}
 }
 
 func (in *incarnation) deregister() {
-	in.life.reports.end(nil)
+	in.life.deliveries.end(nil)
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if err := in.ledger.Workers.Deregister(ctx, in.id); err != nil {

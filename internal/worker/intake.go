@@ -25,14 +25,14 @@ type intake struct {
 	executor    *executor.Executor
 	log         *slog.Logger
 
-	ofSessions   *tickets.Intake
-	groupStopped chan error
-	executing    sync.WaitGroup
+	sessionIntake *tickets.Intake
+	groupStopped  chan error
+	executing     sync.WaitGroup
 }
 
-// start needs an awaitGroupStopped and then a stop, unless it fails.
+// start begins to fetch tickets. If it succeeds, call awaitGroupStopped and then stop.
 func (in *intake) start() (err error) {
-	if in.ofSessions, err = in.ledger.Tickets.StartSessionIntake(in.cfg.ID, sessionTickets{in}, in.log); err != nil {
+	if in.sessionIntake, err = in.ledger.Tickets.StartSessionIntake(in.cfg.ID, sessionTickets{in}, in.log); err != nil {
 		return err
 	}
 	in.groupStopped = make(chan error, 1)
@@ -51,12 +51,12 @@ func (in *intake) fetchForGroup() error {
 		if !open {
 			return nil
 		}
-		ofGroup, err := in.ledger.Tickets.StartIntake(in.cfg.Group, groupTickets{in, acceptCtx}, in.log)
+		groupIntake, err := in.ledger.Tickets.StartIntake(in.cfg.Group, groupTickets{in, acceptCtx}, in.log)
 		if err != nil {
 			return err
 		}
 		<-acceptCtx.Done()
-		ofGroup.Stop()
+		groupIntake.Stop()
 	}
 }
 
@@ -64,13 +64,13 @@ func (in *intake) awaitGroupStopped() error { return <-in.groupStopped }
 
 // stop returns once the worker has let go of every job.
 func (in *intake) stop() {
-	in.ofSessions.Stop()
+	in.sessionIntake.Stop()
 	in.executing.Wait()
 }
 
 // execute does not block. The job may start for as long as startCtx lasts.
 func (in *intake) execute(startCtx context.Context, ticket queue.Ticket, reservation *slots.Reservation) {
-	job := executor.NewJob(ticket, in.incarnation, reservation, executor.Lifetime{Start: startCtx, Run: in.life.runs.ctx, Report: in.life.reports.ctx})
+	job := executor.NewJob(ticket, in.incarnation, reservation, executor.Lifetime{Start: startCtx, Run: in.life.runs.ctx, Deliver: in.life.deliveries.ctx})
 	in.jobs.add(job)
 	in.executing.Go(func() {
 		defer in.jobs.remove(job)
@@ -95,7 +95,7 @@ func (t groupTickets) AwaitWantsHigh(ctx context.Context) bool {
 }
 
 func (t groupTickets) Accept(ticket queue.Ticket) {
-	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Admit(ticket.High))
+	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Reserve(ticket.High))
 }
 
 // sessionTickets is the queue.Consumer of the tickets of this worker's sessions. There is
@@ -105,5 +105,5 @@ type sessionTickets struct{ intake *intake }
 func (t sessionTickets) AwaitRoom(context.Context) int { return max(t.intake.cfg.MaxSessions, 1) }
 
 func (t sessionTickets) Accept(ticket queue.Ticket) {
-	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.AdmitInSession())
+	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.ReserveInSession())
 }

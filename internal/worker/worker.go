@@ -143,7 +143,7 @@ func (w *Worker) openTemplates(ctx context.Context) error {
 
 func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *executor.Executor {
 	cfg, holds, store := &w.cfg, w.backend.Ledger.Holds, w.backend.Results
-	reporter := &executor.Reporter{Publish: store.PublishOutcome, Published: w.published.add, Count: w.metrics.count, Tracer: tracer, Log: w.log}
+	deliverer := &executor.Deliverer{Publish: store.PublishOutcome, RemoveFromOutbox: w.published.add, Count: w.metrics.count, Tracer: tracer, Log: w.log}
 	return &executor.Executor{
 		Ledger: holds, Tracer: tracer,
 		Preparer: &executor.Preparer{
@@ -152,13 +152,13 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 			Sessions: &executor.SessionStager{Sessions: w.sessions},
 		},
 		Finisher: &executor.Finisher{
-			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, PutBlob: w.backend.Blobs.Put, Reporter: reporter, Log: w.log,
+			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, PutBlob: w.backend.Blobs.Put, Deliverer: deliverer, Log: w.log,
 			Record: func(attempt results.Attempt, limit int64, keep api.Keep) executor.Recorder {
 				return store.Record(attempt, limit, keep)
 			},
 		},
 		Rejecter: &executor.Rejecter{
-			WorkerID: cfg.ID, Ledger: holds, Reporter: reporter, Diagnose: w.health.Diagnose, Log: w.log,
+			WorkerID: cfg.ID, Ledger: holds, Deliverer: deliverer, Diagnose: w.health.Diagnose, Log: w.log,
 			RuntimeStartedAfter: func(t time.Time) bool { return socketMadeAfter(cfg.Socket, t) },
 		},
 	}

@@ -217,7 +217,7 @@ func TestJobsImagesAreCachedWithinABudget(t *testing.T) {
 		r.gates[r.layers["slow"]] = gate
 		r.mu.Unlock()
 		var waiting []string
-		for range 50 { // more than the worker has seats
+		for range 50 { // more than the worker can hold
 			waiting = append(waiting, r.submit(t, r.job("slow", "/name")))
 		}
 		testenv.Eventually(t, "the pull begins", func() bool { return r.pullsOf("slow") > 0 })

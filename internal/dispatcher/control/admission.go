@@ -15,8 +15,8 @@ import (
 	"github.com/sandq/sandq/internal/template"
 )
 
-// admission decides whether the fleet takes new work: by the template's policy, then by the
-// tenant's quotas, then by the free space. It turns a request into the record for the ledger.
+// admission decides whether the fleet takes new work, by the template's policy, the tenant's
+// quotas, and the free space in Redis and NATS. It turns a request into the record for the ledger.
 type admission struct {
 	policy   policy
 	catalog  *catalog.Catalog
@@ -61,7 +61,8 @@ func (a *admission) admitJob(ctx context.Context, caller *Caller, ref queue.Ref,
 		return nil, err
 	}
 	job.Ref = ref
-	if err := a.quotas.allowNewWork(ctx, caller, len(large)+len(request.Outputs) > 0); err != nil {
+	needsStorage := len(large)+len(request.Outputs) > 0
+	if err := a.quotas.allowNewWork(ctx, caller, needsStorage); err != nil {
 		return nil, err
 	}
 	if err := a.capacity.Admit(job.Group, job.Bytes()+fleetstatus.RecordBytes); err != nil {
@@ -73,7 +74,7 @@ func (a *admission) admitJob(ctx context.Context, caller *Caller, ref queue.Ref,
 // admittedRows is what the ledger needs to append rows to a batch.
 type admittedRows struct {
 	rows []queue.NewRow
-	// terms are what the rows were admitted on, which a retry checks again.
+	// terms are the templates, policies and priorities that the rows were admitted under. A retry checks them again.
 	terms map[queue.Terms]bool
 }
 
@@ -143,7 +144,7 @@ func (a *admission) admitRetry(ctx context.Context, tenant string, allTerms []qu
 	return a.capacity.Admit("", rows*fleetstatus.RecordBytes)
 }
 
-// admitSession allows a new session, and completes wanted.
+// admitSession allows a new session, and fills in wanted from its template.
 func (a *admission) admitSession(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest, from origin) error {
 	if err := a.quotas.allowNewWork(ctx, caller, false); err != nil {
 		return err

@@ -40,8 +40,8 @@ type View struct {
 	Wait   time.Duration
 	Output bool
 	// FileBytes, unless nil, says how many bytes of a final job's output files will be in the
-	// reply too. They are reserved together with its output, so that a request never holds
-	// the one in memory while it waits for the other.
+	// reply too. They are reserved together with its output, so that a request holds
+	// no memory while it waits for more.
 	FileBytes func(outputs map[string]api.Artifact) int64
 }
 
@@ -50,11 +50,11 @@ type SubmitOptions struct {
 	View
 	// Buffered says that the submitter will not watch the output live.
 	Buffered bool
-	// Stored, unless nil, is called before the wait, once the request is no longer in use.
+	// Stored, unless nil, is called before the wait, once the job has been stored or refused. The request is then no longer in use.
 	Stored func()
 }
 
-// Submit accepts a job, or finds the same one from before, and returns it.
+// Submit accepts a job and returns it. If the same job has this id already, it returns that one.
 func (j *Jobs) Submit(ctx context.Context, caller *Caller, request *api.JobRequest, options SubmitOptions) (*api.Job, error) {
 	return perform(ctx, j.access, caller, SubmitJob, nil, func() (job *api.Job, err error) {
 		if err := checkSubmission(caller, request); err != nil {
@@ -64,6 +64,7 @@ func (j *Jobs) Submit(ctx context.Context, caller *Caller, request *api.JobReque
 		ctx, span := j.tracer.Start(ctx, "submit", trace.WithSpanKind(trace.SpanKindServer), telemetry.Job(ref.Tenant, ref.ID))
 		defer func() { telemetry.End(span, err) }()
 
+		// The watcher subscribes to the result first, and then has the job accepted.
 		job, err = j.watcher.await(ctx, caller, ref, options.View, func() (*queue.Record, error) {
 			record, err := j.accept(ctx, caller, ref, request, options.Buffered)
 			request = nil // it may be large, and the wait long
@@ -95,7 +96,7 @@ func (j *Jobs) accept(ctx context.Context, caller *Caller, ref queue.Ref, reques
 	job, err := j.admission.admitJob(ctx, caller, ref, request, buffered)
 	if err == nil {
 		record, err = j.ledger.Jobs.Submit(ctx, job)
-		if errors.Is(err, queue.ErrUnavailable) { // it may run all the same
+		if errors.Is(err, queue.ErrUnavailable) { // Redis may have stored it, so it may run
 			j.access.audit.job(ctx, caller, ref.ID, request, outcome(api.CodeUnavailable))
 		}
 	} else if request.ID != "" {
@@ -193,7 +194,7 @@ func (j *Jobs) Cancel(ctx context.Context, caller *Caller, id string, view View)
 	})
 }
 
-// checkCancelScope demands for a session's job the scope that it took to submit it.
+// checkCancelScope requires the scope for sessions if the job is in one.
 func (j *Jobs) checkCancelScope(ctx context.Context, caller *Caller, ref queue.Ref) error {
 	missingScope := caller.identity.Need(api.ScopeSessions)
 	if missingScope == nil {

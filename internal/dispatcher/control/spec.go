@@ -71,7 +71,7 @@ func textContent(text *string) *queue.Content {
 // largeInputs has, by digest, what is too large for Redis and must become blobs.
 type largeInputs map[string][]byte
 
-// pack gives the job its spec, without the large inputs that it returns.
+// pack encodes the spec into the job. It returns the inputs that are too large for that, and names them as blobs instead.
 func pack(job *queue.NewJob, spec *queue.Spec) largeInputs {
 	large := largeInputs{}
 	for _, content := range spec.Contents() {

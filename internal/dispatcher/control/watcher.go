@@ -61,7 +61,7 @@ func (w *jobWatcher) fileBytes(ctx context.Context, caller *Caller, record *queu
 	return view.FileBytes(info.Outputs), err
 }
 
-// awaitFinal returns the job's last record, or else the whole job if its result message will do.
+// awaitFinal returns the job's last record, or else the whole job if its result message has all that the view needs.
 func (w *jobWatcher) awaitFinal(
 	ctx context.Context, caller *Caller, ref queue.Ref, view View, change func() (*queue.Record, error),
 ) (record *queue.Record, delivered *api.Job, err error) {
@@ -70,7 +70,7 @@ func (w *jobWatcher) awaitFinal(
 		watch := w.results.Watch(ref.Tenant, ref.ID, false)
 		defer watch.Close()
 		published = watch.Result
-		if change == nil {
+		if change == nil { // otherwise the write to Redis gives NATS that time
 			watch.Confirm(ctx)
 		}
 	}
@@ -109,6 +109,7 @@ func (w *jobWatcher) fromMessage(ctx context.Context, caller *Caller, message *b
 		return nil
 	}
 	result, traceparent, err := results.DecodeResult(message)
+	// The time of creation tells the job from an earlier one with its id.
 	usable := err == nil && result.OutputComplete && result.CreatedAt.Equal(record.CreatedAt())
 	if usable && view.FileBytes != nil {
 		usable = caller.reply.TryReserve(view.FileBytes(result.Outputs))

@@ -25,7 +25,7 @@ import (
 const (
 	shutdownTimeout = 10 * time.Second
 	// idleTimeout outlasts the 600 s for which Google's load balancers keep a connection.
-	// One that we closed first could meet a request, which would get a 502.
+	// If we closed one first, that could race with a new request, which would get a 502.
 	idleTimeout = 11 * time.Minute
 )
 
@@ -102,7 +102,7 @@ func (r *Router) serve(route *Route, w http.ResponseWriter, httpRequest *http.Re
 	defer request.releaseMemory()
 	refuse := func(err error) { r.writeError(ctx, w, r.access.Refuse(ctx, request.Caller, route.Op, err)) }
 
-	leave, err := r.admit(ctx, route, request)
+	leave, err := r.identify(ctx, route, request)
 	if err == nil {
 		defer leave()
 		err = request.checkNoBody(route)
@@ -113,6 +113,7 @@ func (r *Router) serve(route *Route, w http.ResponseWriter, httpRequest *http.Re
 		return
 	}
 	if request.Caller != nil {
+		// The request ends if its token is revoked meanwhile.
 		var unbind func()
 		ctx, unbind = request.Caller.Bind(ctx)
 		defer unbind()
@@ -122,9 +123,9 @@ func (r *Router) serve(route *Route, w http.ResponseWriter, httpRequest *http.Re
 	}
 }
 
-// admit finds the caller, and refuses all that can be refused without reading the body.
+// identify finds the caller, and refuses all that can be refused without reading the body.
 // The request counts as open until leave is called.
-func (r *Router) admit(ctx context.Context, route *Route, request *Request) (leave func(), err error) {
+func (r *Router) identify(ctx context.Context, route *Route, request *Request) (leave func(), err error) {
 	if route.Public {
 		return func() {}, nil
 	}

@@ -22,7 +22,7 @@ type Publisher struct {
 	bus     *bus.Conn
 	results *results.Store
 	output  *joboutput.Reader
-	// name tells this dispatcher from the others.
+	// name identifies this dispatcher.
 	name                  string
 	resultsDue, eventsDue trigger
 }
@@ -35,8 +35,8 @@ func NewPublisher(ledger *queue.Ledger, conn *bus.Conn, results *results.Store, 
 // Passes returns the publisher's work.
 func (p *Publisher) Passes() []Pass {
 	return []Pass{
-		{What: "publish results", Every: often, Run: p.emptyOutbox, wake: p.resultsDue},
-		{What: "publish the events of sessions", Every: often, Run: p.publishEvents, wake: p.eventsDue},
+		{What: "publish results", Every: promptInterval, Run: p.emptyOutbox, wake: p.resultsDue},
+		{What: "publish the events of sessions", Every: promptInterval, Run: p.publishEvents, wake: p.eventsDue},
 	}
 }
 
@@ -46,8 +46,8 @@ func (p *Publisher) ResultsDue() { p.resultsDue.fire() }
 // SessionEventsDue asks for the events of sessions to be published now.
 func (p *Publisher) SessionEventsDue() { p.eventsDue.fire() }
 
-// emptyOutbox publishes the results that the ledger made itself, and those that
-// a worker did not get onto NATS.
+// emptyOutbox publishes the results of jobs that no worker ended, such as expired and
+// lost ones, and those that a worker failed to publish.
 func (p *Publisher) emptyOutbox(ctx context.Context) error {
 	for {
 		if !p.bus.Connected() {

@@ -29,12 +29,12 @@ func (r Reaper) Passes() []Pass {
 	deaths := telemetry.Must(r.Meter.Int64Counter("sandq.dispatcher.worker_deaths", metric.WithDescription("Workers that this dispatcher declared dead.")))
 	deaths.Add(context.Background(), 0) // a rate misses the first event of a series that does not start at 0
 	return []Pass{
-		{What: "look for dead workers", Every: often, Run: func(ctx context.Context) error { return r.reapWorkers(ctx, deaths) }},
-		{What: "expire and retry jobs", Every: often, Run: r.Ledger.Jobs.FireTimers},
-		{What: "replace lost tickets", Every: 2 * often, Run: r.Ledger.Tickets.Repair},
-		{What: "end and pause sessions", Every: often, Run: r.Ledger.Sessions.FireTimers},
+		{What: "look for dead workers", Every: promptInterval, Run: func(ctx context.Context) error { return r.reapWorkers(ctx, deaths) }},
+		{What: "expire and retry jobs", Every: promptInterval, Run: r.Ledger.Jobs.FireTimers},
+		{What: "replace lost tickets", Every: 2 * promptInterval, Run: r.Ledger.Tickets.Repair},
+		{What: "end and pause sessions", Every: promptInterval, Run: r.Ledger.Sessions.FireTimers},
 		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.Retention.Sweep(ctx, r.Retention) }},
-		{What: "cancel, retry and delete batches", Every: 2 * often, Run: func(ctx context.Context) error { return r.Ledger.Batches.CompletePendingWork(ctx, r.Nudge) }},
+		{What: "cancel, retry and delete batches", Every: 2 * promptInterval, Run: func(ctx context.Context) error { return r.Ledger.Batches.CompletePendingWork(ctx, r.Nudge) }},
 		{What: "delete unused blobs", Every: time.Second, Run: r.Blobs.EmptyTrash},
 		{What: "delete stray bytes", Every: min(r.Retention, time.Hour), Run: r.Blobs.DeleteStrays},
 	}

@@ -36,7 +36,7 @@ type Stores struct {
 func (s Stores) Passes() []Pass {
 	return []Pass{
 		{What: "keep the output of batches", Every: 5 * time.Second, Run: s.keepOutput},
-		{What: "measure Redis", Every: 2 * often, Run: s.measureRedis},
+		{What: "measure Redis", Every: 2 * promptInterval, Run: s.measureRedis},
 		{What: "measure JetStream", Every: time.Second, Run: s.measureStreams},
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
-// often is the interval of the passes that a caller may be waiting for.
-const often = 250 * time.Millisecond
+// promptInterval is the interval of the passes that a caller may be waiting for.
+const promptInterval = 250 * time.Millisecond
 
 // Pass is work that is repeated.
 type Pass struct {

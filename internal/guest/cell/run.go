@@ -32,7 +32,7 @@ type run struct {
 	err  error
 
 	mu sync.Mutex
-	// init is the cell's init for as long as the job's process runs.
+	// init is the pid of the cell's PID 1, for as long as the job's process runs. Killing it kills the cell.
 	init  int
 	cause stopCause
 }
@@ -59,7 +59,7 @@ func (r *run) setInit(pid int) stopCause {
 	return r.cause
 }
 
-// execute runs on the cell thread, and returns when the job has no process left.
+// execute runs on the thread that has entered the cell, and returns when the job has no process left.
 func (r *run) execute(c *cell, interpreter *warm.Interpreter, spec *wire.Run, fds []int) {
 	defer close(r.done)
 	const minFDs = launch.StdioCount + 2 // with a cgroup and the gate
@@ -73,7 +73,7 @@ func (r *run) execute(c *cell, interpreter *warm.Interpreter, spec *wire.Run, fd
 	if unexplainedKill && dying(c.sandboxRoot, c.init) {
 		r.exit, r.err = nil, session.ErrCellKilled
 	}
-	// In a cell without other processes the init can end later, while nobody waits for that.
+	// If only the cell's init is left, it is ended later, so that the result does not wait for that.
 	if !onlyInitIsLeft() {
 		r.err = errors.Join(r.err, c.endProcesses())
 	}

@@ -9,7 +9,7 @@ local function main(ref, token, ticket_number, incarnation)
   end
   if not job or not is_alive(job.holder) then return 0 end
   if end_if_unstartable(ref, job) then return 0 end
-  -- The holder repeats its claim if it did not get the reply.
+  -- The job is already running under this token: its holder did not get the first reply.
   if job.status ~= 'queued' then return job.attempts end
 
   set_status(job, 'running')

@@ -12,6 +12,7 @@ local function main(ref, token, status, result, output_digests, output_lost)
     end
     finalize(ref, job, {status = status, result = result})
   end
+  -- The blobs of its output files and report must stay for as long as the job does.
   if is_final(job) then pin_outputs(ref, output_digests) end
   return job_reply(ref)
 end

@@ -1,6 +1,7 @@
 -- Accepts a job, or returns the first one with its id.
 
--- join_session binds a new job to its session, and wakes that. It returns a refusal, if any.
+-- join_session binds a new job to its session, and makes the session active if it was released,
+-- paused or idle. It returns a refusal, if any.
 local function join_session(job, max_open_jobs)
   local session = current_session(job.session)
   if not session or session.ended then return 'over' end
@@ -16,6 +17,7 @@ local function join_session(job, max_open_jobs)
   end
 end
 
+-- meta is the state that scripts change, head what the job echoes, and spec what a worker runs.
 local function main(ref, meta, head, spec, digests, max_session_jobs)
   local tenant = split_ref(ref)
   local job = cmsgpack.unpack(meta)

@@ -27,7 +27,7 @@ type Task struct {
 	// Payload is what the script gave to push_task.
 	Payload []byte
 	High    bool
-	// Head and Spec are those fields of the job. They are empty if they are not at hand.
+	// Head and Spec are those fields of the job. They are empty if they did not come with the task.
 	Head, Spec string
 }
 
@@ -37,11 +37,11 @@ type Config struct {
 	NewClient func(connections int) *redis.Client
 	// HighLane and NormalLane may be the same lane.
 	HighLane, NormalLane string
-	// AwaitRoom returns how many tasks the worker wants, once it wants any, or else 0.
+	// AwaitRoom blocks until the worker wants tasks, and returns how many. It returns 0 if the context ends.
 	AwaitRoom func(context.Context) int
 	// Accept must not block, and must count the task against that room.
 	Accept func(Task)
-	// Overtaker may be nil.
+	// Overtaker, unless nil, says when a worker without room still wants a high task.
 	Overtaker Overtaker
 	Log       *slog.Logger
 }

@@ -32,7 +32,7 @@ type stagedJob struct {
 	run     wire.Run
 }
 
-// execute has the guest make the job's process, which waits at the gate until the permit has come. It
+// execute has the guest make the job's process, which waits at the gate until the claim is granted. It
 // returns when all the job's processes are gone. The exit is nil after an error, or a refused permit.
 func (j *stagedJob) execute(ctx context.Context, streams runner.Streams, gate *gate) (*wire.Exit, error) {
 	pipes, err := stdio.Open(gate.guard(streams), j.dir)
@@ -78,6 +78,7 @@ func (j *stagedJob) awaitKillCause(ctx context.Context, done <-chan struct{}) bo
 	if used, _ := j.limiter.CPUTime(); limits.CPUTimeS != 0 && used >= api.Seconds(limits.CPUTimeS) {
 		return true
 	}
+	// The guest is enforcing the timeout, so only the CPU time and a cancel are left to watch.
 	limits.TimeoutS = 0
 	return verdict.AwaitStop(ctx, done, limits, 0, j.limiter.CPUTime) != ""
 }
@@ -89,7 +90,7 @@ func (j *stagedJob) unthrottle() {
 	_ = j.limiter.Apply(limits) // without it the job only takes longer to end
 }
 
-// killUntilDone asks again and again until ctx ends, because a request can overtake the start.
+// killUntilDone asks again and again until ctx ends, because a kill can arrive before the run does.
 func (j *stagedJob) killUntilDone(ctx context.Context) {
 	conn := guestclient.NewConn(j.socket)
 	defer conn.Close()
@@ -102,8 +103,8 @@ func (j *stagedJob) killUntilDone(ctx context.Context) {
 	}
 }
 
-// judge returns the outcome of the job, with its usage taken from the cgroup.
-func (j *stagedJob) judge(exit *wire.Exit) (runner.Outcome, error) {
+// outcome returns the outcome of the job, with its usage taken from the cgroup.
+func (j *stagedJob) outcome(exit *wire.Exit) (runner.Outcome, error) {
 	cpu, cpuErr := j.limiter.CPUTime()
 	memory, memoryErr := j.limiter.Memory()
 	if err := errors.Join(cpuErr, memoryErr); err != nil {

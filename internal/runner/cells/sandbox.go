@@ -287,7 +287,7 @@ func (s *sandbox) Run(ctx context.Context, streams runner.Streams) (runner.Outco
 	exit, err := job.execute(ctx, streams, gate)
 	if exit != nil {
 		s.warm.noteExit(&job.run, exit)
-		outcome, err = job.judge(exit)
+		outcome, err = job.outcome(exit)
 	}
 	if err != nil {
 		s.broken = fmt.Errorf("%w%s", err, s.guestLog())

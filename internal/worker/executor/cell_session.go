@@ -60,7 +60,7 @@ func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (c
 	}
 	defer c.leave()
 	if _, refused := errors.AsType[*api.Error](err); !refused {
-		err = c.explain(job.reportCtx, err)
+		err = c.explain(job.deliverCtx, err)
 	}
 	return nil, permanentIfRefusal(err)
 }

@@ -4,6 +4,7 @@ package executor
 
 import "context"
 
+// claimCanTake is false only in the sabotaged build with which the chaos test checks itself.
 const claimCanTake = true
 
 // claim asks the ledger for the one right to start the job, and returns the attempt's number.

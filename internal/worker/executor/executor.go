@@ -22,6 +22,8 @@ type Ledger interface {
 	Claim(context.Context, queue.Hold) (attempt int, _ error)
 	TakeAndClaim(ctx context.Context, ticket queue.Ticket, incarnation, token string) (attempt int, _ error)
 	Finish(context.Context, queue.Hold, api.Status, queue.Result) (*queue.Record, error)
+	// These three give an unclaimed job back. SetBack uses up one of its tries, Release
+	// does not, and Postpone also lets other jobs go first.
 	SetBack(context.Context, queue.Hold, *api.Error) (*queue.Record, error)
 	Release(context.Context, queue.Hold) (*queue.Record, error)
 	Postpone(context.Context, queue.Hold, time.Duration) error
@@ -40,8 +42,9 @@ type Executor struct {
 func (e *Executor) Execute(job *Job) {
 	defer job.close()
 
+	// The take makes this worker the job's holder. It is usually put off, and done with the claim.
 	take := startTake(e.Ledger, job)
-	if take.job == nil {
+	if take.failed() {
 		e.Rejecter.giveBack(job, take.wait())
 		return
 	}
@@ -49,7 +52,7 @@ func (e *Executor) Execute(job *Job) {
 
 	ready, err := e.prepare(job, take.job.Spec)
 	if takeErr := take.settle(err == nil); takeErr != nil {
-		ready.close(false)
+		ready.release()
 		e.Rejecter.giveBack(job, takeErr)
 		return
 	}
@@ -57,12 +60,13 @@ func (e *Executor) Execute(job *Job) {
 		e.Rejecter.cannotStart(job, err)
 		return
 	}
+	// The job's first process is forked now, and cannot exec until gated.run.
 	gated := startAtGate(e.Tracer, job, ready)
 
 	attempt, err := claim(e.Ledger, job)
 	if err != nil {
 		gated.abort(err)
-		ready.close(false)
+		ready.release()
 		e.Rejecter.giveBack(job, err)
 		return
 	}
@@ -80,5 +84,5 @@ func (e *Executor) prepare(job *Job, encodedSpec []byte) (*readyJob, error) {
 }
 
 func warn(log *slog.Logger, job *Job, message string, err error) {
-	log.WarnContext(job.traced(job.reportCtx), message, "tenant", job.Ref().Tenant, "job", job.Ref().ID, "error", err)
+	log.WarnContext(job.traced(job.deliverCtx), message, "tenant", job.Ref().Tenant, "job", job.Ref().ID, "error", err)
 }

@@ -141,13 +141,13 @@ func (w *world) execute(t *testing.T) {
 	log, tracer := slog.New(slog.DiscardHandler), noop.NewTracerProvider().Tracer("")
 	pool := warmpool.New[runner.Sandbox](warmpool.Config{Cap: 4, IdleTimeout: time.Hour, Log: log})
 	defer pool.Close(t.Context())
-	reporter := &Reporter{Tracer: tracer, Log: log}
+	deliverer := &Deliverer{Tracer: tracer, Log: log}
 	e := &Executor{
 		Ledger: w, Tracer: tracer,
 		Preparer: &Preparer{Templates: w, Pool: &PoolStager{Pool: pool, CheckDisk: func() error { return nil }, Log: log}},
-		Finisher: &Finisher{Ledger: w, Reporter: reporter, Log: log, Record: func(results.Attempt, int64, api.Keep) Recorder { return silentRecorder{} }},
+		Finisher: &Finisher{Ledger: w, Deliverer: deliverer, Log: log, Record: func(results.Attempt, int64, api.Keep) Recorder { return silentRecorder{} }},
 		Rejecter: &Rejecter{
-			Ledger: w, Reporter: reporter, Log: log,
+			Ledger: w, Deliverer: deliverer, Log: log,
 			Diagnose:            func(context.Context) error { return w.machineFault },
 			RuntimeStartedAfter: func(time.Time) bool { return false },
 		},
@@ -157,7 +157,7 @@ func (w *world) execute(t *testing.T) {
 	scheduler := slots.New(1, 4096)
 	spec := queue.Spec{Argv: []string{"true"}}.Encode()
 	ticket := queue.Ticket{Ref: queue.Ref{Tenant: "t", ID: "j"}, Preview: &queue.Preview{Spec: spec}}
-	w.job = NewJob(ticket, "incarnation", scheduler.Admit(false), Lifetime{Start: running, Run: running, Report: t.Context()})
+	w.job = NewJob(ticket, "incarnation", scheduler.Reserve(false), Lifetime{Start: running, Run: running, Deliver: t.Context()})
 	w.stopWorker, w.tokens = stopWorker, map[string]bool{}
 
 	e.Execute(w.job)

@@ -24,6 +24,8 @@ import (
 const (
 	// storeTimeout is how long a job that has ended waits for NATS to take its output and files.
 	storeTimeout = 3 * time.Minute
+	// stoppingStoreTimeout replaces it on a worker that is stopping.
+	stoppingStoreTimeout = DeliveryTimeout / 3
 	// maxInlineReport is the largest report that goes into the ledger instead of a blob.
 	maxInlineReport = 512
 )
@@ -39,12 +41,12 @@ type Recorder interface {
 type Finisher struct {
 	WorkerID string
 	// Dir has the files that wait to be stored.
-	Dir      string
-	Ledger   Ledger
-	Record   func(attempt results.Attempt, limit int64, keep api.Keep) Recorder
-	PutBlob  func(ctx context.Context, tenant, digest string, content io.Reader) (size int64, _ error)
-	Reporter *Reporter
-	Log      *slog.Logger
+	Dir       string
+	Ledger    Ledger
+	Record    func(attempt results.Attempt, limit int64, keep api.Keep) Recorder
+	PutBlob   func(ctx context.Context, tenant, digest string, content io.Reader) (size int64, _ error)
+	Deliverer *Deliverer
+	Log       *slog.Logger
 }
 
 func (f *Finisher) record(job *Job, attempt int, plan judge.Plan) Recorder {
@@ -72,7 +74,7 @@ func (f *Finisher) finish(job *Job, ready *readyJob, ran finishedRun, recorder R
 	}
 	f.storeReport(ctx, job, report, &result)
 
-	f.Reporter.letGo(job, details{recording, report}, func(ctx context.Context) (*queue.Record, error) {
+	f.Deliverer.letGo(job, details{recording, report}, func(ctx context.Context) (*queue.Record, error) {
 		return f.Ledger.Finish(ctx, job.hold, status, result)
 	})
 }
@@ -82,17 +84,21 @@ func (f *Finisher) resultOf(ran finishedRun) (api.Status, queue.Result) {
 	outcome := ran.Outcome
 	result := queue.Result{Run: outcome.Wall, CPU: outcome.CPU, PeakMemory: outcome.PeakMemory, Warm: outcome.Warm}
 	killed := outcome.Status == api.StatusCanceled
+	// Only the end of a job's session is reported as an *api.Error. Sandboxes give plain errors.
 	sessionEnd, _ := errors.AsType[*api.Error](cmp.Or(ran.failure, ran.killedBy))
 	switch {
 	case sessionEnd != nil && (ran.failure != nil || killed && sessionEnd.Code == api.CodeSessionLost):
+		// The session broke under the job.
 		result.Error = sessionEnd
 		return api.StatusLost, result
 	case ran.failure != nil:
 		result.Error = api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", ran.failure)
 		return api.StatusLost, result
 	case killed && sessionEnd != nil:
+		// The session was ended on purpose, so the job is canceled.
 		result.Error = sessionEnd
 	case killed && !errors.Is(ran.killedBy, errCanceled):
+		// The worker is stopping, or the ledger has declared it dead.
 		result.Error = api.NewError(api.CodeWorkerLost, "worker %s killed the job: %v", api.Quote(f.WorkerID), ran.killedBy)
 		return api.StatusLost, result
 	}
@@ -114,9 +120,9 @@ func (f *Finisher) collectFiles(job *Job, ready *readyJob, status api.Status) (*
 
 // storeContext ends early on a worker that is stopping, which needs its last seconds for the result.
 func storeContext(job *Job) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(job.reportCtx, storeTimeout)
+	ctx, cancel := context.WithTimeout(job.deliverCtx, storeTimeout)
 	stop := context.AfterFunc(job.workerCtx, func() {
-		if retry.Sleep(ctx, ReportTimeout/3) {
+		if retry.Sleep(ctx, stoppingStoreTimeout) {
 			cancel()
 		}
 	})
@@ -138,7 +144,7 @@ func seal(r results.Recording) *queue.Output {
 	return &queue.Output{Stdout: stream(r.Stdout), Stderr: stream(r.Stderr), Lost: r.Lost}
 }
 
-// storeReport adds a report to a result that has its output.
+// storeReport adds the build, the cases and the output files to a result. Its Output must be set.
 func (f *Finisher) storeReport(ctx context.Context, job *Job, report api.Report, result *queue.Result) {
 	if reflect.ValueOf(report).IsZero() {
 		return

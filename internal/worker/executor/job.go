@@ -18,8 +18,8 @@ import (
 	"github.com/sandq/sandq/internal/worker/slots"
 )
 
-// ReportTimeout is how long a stopping worker should let its jobs deliver their results.
-const ReportTimeout = 15 * time.Second
+// DeliveryTimeout is how long a stopping worker should let its jobs deliver their results.
+const DeliveryTimeout = 15 * time.Second
 
 var errCanceled = errors.New("the job was canceled")
 
@@ -29,8 +29,8 @@ type Lifetime struct {
 	Start context.Context
 	// When Run ends, the job's processes are killed.
 	Run context.Context
-	// When Report ends, its result is given up.
-	Report context.Context
+	// When Deliver ends, its result is given up.
+	Deliver context.Context
 }
 
 // Job is one ticket's way through a worker. Its exported methods are safe to call while it is executed.
@@ -48,8 +48,8 @@ type Job struct {
 	// runCtx is canceled with workerCtx, by Cancel, or when the job's session ends.
 	runCtx context.Context
 	kill   context.CancelCauseFunc
-	// workerCtx and reportCtx are the lifetime's Run and Report.
-	workerCtx, reportCtx context.Context
+	// workerCtx and deliverCtx are the lifetime's Run and Deliver.
+	workerCtx, deliverCtx context.Context
 
 	taken atomic.Bool
 	// download has the api.WaitReason of the last download that the job had to wait for.
@@ -62,7 +62,7 @@ func NewJob(ticket queue.Ticket, incarnation string, reservation *slots.Reservat
 		ticket: ticket, incarnation: incarnation, slots: reservation, arrived: time.Now(),
 		hold:      queue.Hold{Ref: ticket.Ref, Token: results.NewToken(), Ticket: ticket.Number},
 		span:      trace.SpanFromContext(context.Background()),
-		workerCtx: lifetime.Run, reportCtx: lifetime.Report,
+		workerCtx: lifetime.Run, deliverCtx: lifetime.Deliver,
 	}
 	j.startCtx, j.abandon = context.WithCancel(lifetime.Start)
 	j.runCtx, j.kill = context.WithCancelCause(lifetime.Run)
@@ -107,7 +107,7 @@ func (j *Job) beforeDownload(reason api.WaitReason) func() {
 // askLedger repeats a call until it has a clear reply, or until ctx ends. A call that is
 // under way is not cut short by that.
 func (j *Job) askLedger(ctx context.Context, call func(context.Context) error) error {
-	return retry.While(ctx, queue.Temporary, func() error { return call(j.reportCtx) })
+	return retry.While(ctx, queue.Temporary, func() error { return call(j.deliverCtx) })
 }
 
 func (j *Job) startSpan(tracer trace.Tracer, traceparent string) {

@@ -20,7 +20,7 @@ import (
 // Templates has the templates and images of jobs. Its methods are those of [templatecache.Cache].
 type Templates interface {
 	Revision(ctx context.Context, id string) (*template.Revision, error)
-	HoldImage(ctx context.Context, revision *template.Revision, own string, beforeWait func()) (templatecache.HeldImage, error)
+	HoldImage(ctx context.Context, revision *template.Revision, imageOverride string, beforeWait func()) (templatecache.HeldImage, error)
 }
 
 // Preparer does all that comes before a job's claim.
@@ -57,6 +57,9 @@ type readyJob struct {
 	cell  cell
 }
 
+// release is close for a job that never started.
+func (r *readyJob) release() { r.close(false) }
+
 // close gives back all that the job held. It does nothing to a nil job.
 func (r *readyJob) close(broken bool) {
 	if r == nil {
@@ -71,7 +74,7 @@ func (r *readyJob) close(broken bool) {
 	r.inputs.Release()
 }
 
-// prepare returns a job that is staged and has its slots. [Rejecter.cannotStart] answers its errors.
+// prepare returns a job that is staged and has its slots. [Rejecter.cannotStart] handles its errors.
 func (p *Preparer) prepare(ctx context.Context, job *Job, encodedSpec []byte) (*readyJob, error) {
 	ready := &readyJob{inputs: inputs.NewSet(p.Blobs, job.Ref().Tenant, job.beforeDownload(api.WaitInputs))}
 	err := retry.While(ctx, backend.Temporary, func() error { return p.download(ctx, job, ready, encodedSpec) })
@@ -79,7 +82,7 @@ func (p *Preparer) prepare(ctx context.Context, job *Job, encodedSpec []byte) (*
 		err = p.acquireAndStage(ctx, job, ready)
 	}
 	if err != nil {
-		ready.close(false)
+		ready.release()
 		return nil, err
 	}
 	return ready, nil
@@ -104,14 +107,14 @@ func (p *Preparer) download(ctx context.Context, job *Job, ready *readyJob, enco
 }
 
 func (p *Preparer) acquireAndStage(ctx context.Context, job *Job, ready *readyJob) (err error) {
-	// A prefetched job is staged while it waits for its slot, if that writes little.
+	// A job that was fetched before a slot was free is staged while it waits, unless it has blobs to write.
 	if job.slots.Prefetched() && !ready.inputs.HasBlobs() && p.HasSpareSandboxes {
 		if ready.cell, err = p.Pool.stage(ctx, job, ready.plan, ready.image); err != nil {
 			return err
 		}
 		return job.slots.Acquire(ctx, ready.plan.PeakLimits())
 	}
-	if !ready.plan.Spec.Background { // that holds no slot
+	if !ready.plan.Spec.Background { // a background job uses no slot
 		if err := job.slots.Acquire(ctx, ready.plan.PeakLimits()); err != nil {
 			return err
 		}

@@ -21,9 +21,9 @@ const crowdedPause = 2 * time.Second
 
 // Rejecter lets go of jobs that do not start here, and decides whose fault that is.
 type Rejecter struct {
-	WorkerID string
-	Ledger   Ledger
-	Reporter *Reporter
+	WorkerID  string
+	Ledger    Ledger
+	Deliverer *Deliverer
 	// Diagnose returns why no job at all can start on this machine, if that is so.
 	Diagnose func(context.Context) error
 	// RuntimeStartedAfter reports whether containerd has been started since a time.
@@ -75,12 +75,12 @@ func (r *Rejecter) giveBack(job *Job, why error) {
 	if job.startCtx.Err() == nil && !errors.Is(why, slots.ErrNoSlotSoon) {
 		warn(r.Log, job, "giving a job back", why)
 	}
-	r.Reporter.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.Release(ctx, job.hold) })
+	r.Deliverer.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.Release(ctx, job.hold) })
 }
 
 // postpone is giveBack, but keeps the job from all workers for a moment.
 func (r *Rejecter) postpone(job *Job) {
-	err := job.askLedger(job.reportCtx, func(ctx context.Context) error { return r.Ledger.Postpone(ctx, job.hold, crowdedPause) })
+	err := job.askLedger(job.deliverCtx, func(ctx context.Context) error { return r.Ledger.Postpone(ctx, job.hold, crowdedPause) })
 	if err != nil {
 		warn(r.Log, job, "could not give a job back", err)
 	}
@@ -93,12 +93,12 @@ func (r *Rejecter) setBack(job *Job, err error) {
 		cause = api.NewError(api.CodeSandboxFailed, "worker %s cannot prepare the job: %v", api.Quote(r.WorkerID), err)
 	}
 	warn(r.Log, job, "a job could not start", cause)
-	r.Reporter.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.SetBack(ctx, job.hold, cause) })
+	r.Deliverer.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.SetBack(ctx, job.hold, cause) })
 }
 
 // fail ends the job with the status error.
 func (r *Rejecter) fail(job *Job, cause *api.Error) {
-	r.Reporter.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) {
+	r.Deliverer.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) {
 		return r.Ledger.Finish(ctx, job.hold, api.StatusError, queue.Result{Error: cause})
 	})
 }

@@ -14,7 +14,8 @@ import (
 // The ticket meanwhile keeps its place in its lane.
 const takeDelay = slots.BriefRun
 
-// take has the ledger note the worker on a job, while that is being prepared.
+// take is the request that makes this worker the holder of a job. A job whose ticket is
+// not taken in time gets a new ticket, and may go to another worker.
 type take struct {
 	// job is nil if the take has already failed.
 	job *queue.Preview
@@ -49,6 +50,8 @@ func startTake(ledger Ledger, job *Job) take {
 	}
 	return t
 }
+
+func (t take) failed() bool { return t.job == nil }
 
 // settle waits for the take. If the claim comes next and the take has not begun, it leaves it to the claim.
 func (t take) settle(claimIsNext bool) error {

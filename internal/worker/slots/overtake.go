@@ -39,7 +39,7 @@ func (s *Scheduler) canOvertake() bool {
 			}
 		}
 	}
-	return high < prefetched && s.overtakes+high < maxOvertakes && s.pauses == 0 && s.admitted < s.MaxJobs()
+	return high < prefetched && s.overtakes+high < maxOvertakes && s.pauses == 0 && s.reserved < s.MaxJobs()
 }
 
 // mustLetHighPass keeps a prefetched job from getting a slot just before a high one asks for it.

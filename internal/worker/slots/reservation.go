@@ -99,7 +99,7 @@ func (r *Reservation) Close() {
 	s.update(func() {
 		s.withdraw(r)
 		if !r.inSession {
-			s.admitted--
+			s.reserved--
 		}
 	})
 }

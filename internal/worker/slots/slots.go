@@ -27,8 +27,8 @@ type Scheduler struct {
 	mu           sync.Mutex
 	usedSlots    int
 	usedMemoryMB int64
-	// admitted counts the reservations that are open, apart from those of sessions' jobs.
-	admitted int
+	// reserved counts the reservations that are open, apart from those of sessions' jobs.
+	reserved int
 	// preparing will ask for slots soon, and waiting have asked.
 	preparing, waiting []*Reservation
 	pauses             int
@@ -79,20 +79,22 @@ func (s *Scheduler) AwaitRoom(ctx context.Context) int {
 	}
 }
 
-// Admit returns the reservation of a new ticket, which needs a Close.
-func (s *Scheduler) Admit(high bool) *Reservation {
+// Reserve returns the reservation of a new ticket, which needs a Close.
+func (s *Scheduler) Reserve(high bool) *Reservation {
 	r := &Reservation{scheduler: s, high: high}
 	s.update(func() {
 		r.beyondSlots = !s.hasFreeSlot() && !s.onlySessionsWait()
-		s.admitted++
+		s.reserved++
 		s.preparing = append(s.preparing, r)
 	})
 	return r
 }
 
-// AdmitInSession is Admit for a session's job. No other worker could run that, so it waits
+// ReserveInSession is Reserve for a session's job. No other worker could run that, so it waits
 // for slots however long that takes.
-func (s *Scheduler) AdmitInSession() *Reservation { return &Reservation{scheduler: s, inSession: true} }
+func (s *Scheduler) ReserveInSession() *Reservation {
+	return &Reservation{scheduler: s, inSession: true}
+}
 
 // room is 1 at most unless the worker prefetches, since any one job may need every slot.
 func (s *Scheduler) room() (room int) {
@@ -105,7 +107,7 @@ func (s *Scheduler) room() (room int) {
 	if s.prefetching {
 		room = max(room, 2*s.slots-s.usedSlots-len(s.preparing)-len(s.waiting))
 	}
-	return min(room, s.MaxJobs()-s.admitted)
+	return min(room, s.MaxJobs()-s.reserved)
 }
 
 func (s *Scheduler) hasFreeSlot() bool {

@@ -12,7 +12,7 @@ import (
 
 // ask admits a job, and lets it ask for its slots.
 func ask(t *testing.T, c *Scheduler, high bool, cpus float64, memoryMB int64) *Reservation {
-	s := c.Admit(high)
+	s := c.Reserve(high)
 	go func() { _ = s.Acquire(t.Context(), api.Limits{CPUs: cpus, MemoryMB: memoryMB}) }()
 	synctest.Wait()
 	return s
@@ -86,7 +86,7 @@ func TestLineIsStrictWithHighJobsFirst(t *testing.T) {
 func TestJobThatGivesUpLetsTheLineMove(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(2, 1000)
-		running, wide := ask(t, c, false, 1, 1), c.Admit(false)
+		running, wide := ask(t, c, false, 1, 1), c.Reserve(false)
 		ctx, giveUp := context.WithCancel(t.Context())
 		done := make(chan error)
 		go func() { done <- wide.Acquire(ctx, api.Limits{CPUs: 2}) }()
@@ -104,11 +104,11 @@ func TestTicketCountsAgainstRoomUntilItYields(t *testing.T) {
 	c := New(1, 1000)
 	for range c.MaxJobs() - 1 {
 		expectRoom(t, c, true)
-		downloading := c.Admit(false)
+		downloading := c.Reserve(false)
 		expectRoom(t, c, false)
 		downloading.Yield()
 	}
-	last := c.Admit(false)
+	last := c.Reserve(false)
 	last.Yield()
 	expectRoom(t, c, false)
 	last.Close()
@@ -151,7 +151,7 @@ func TestJobsArePrefetchedOnlyWhileTheyAreBriefAndGoBackIfTheyWait(t *testing.T)
 		expectRoom(t, c, false)
 		noteRun(c, BriefRun/2)
 		expectRoom(t, c, true)
-		prefetched := c.Admit(false)
+		prefetched := c.Reserve(false)
 		expectRoom(t, c, false)
 		if err := prefetched.Acquire(t.Context(), api.Limits{CPUs: 1}); !errors.Is(err, ErrNoSlotSoon) {
 			t.Fatalf("got %v", err)
@@ -164,7 +164,7 @@ func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 1000)
 		session := func() *Reservation {
-			s := c.AdmitInSession()
+			s := c.ReserveInSession()
 			go func() { _ = s.Acquire(t.Context(), api.Limits{CPUs: 1}) }()
 			synctest.Wait()
 			return s
@@ -195,7 +195,7 @@ func TestHighJobsPassPrefetchedOnesButNotForEver(t *testing.T) {
 			if !c.WantsHigh() {
 				t.Fatal("no high job is wanted")
 			}
-			high := c.Admit(true)
+			high := c.Reserve(true)
 			running.Close() // before the high job has asked
 			go func() { _ = high.Acquire(t.Context(), api.Limits{CPUs: 1}) }()
 			synctest.Wait()
@@ -212,7 +212,7 @@ func TestHighJobsPassPrefetchedOnesButNotForEver(t *testing.T) {
 
 // noteRun lets a job come and go that has run for some time.
 func noteRun(c *Scheduler, took time.Duration) {
-	r := c.Admit(false)
+	r := c.Reserve(false)
 	r.Ran(took)
 	r.Close()
 }

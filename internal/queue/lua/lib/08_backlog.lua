@@ -1,12 +1,13 @@
 -- Jobs wait in backlogs, and a lane has only as many tickets as its group has slots.
 -- The next ticket goes to the tenant, and then to the flow of that tenant, that has
--- had the least for its weight (stride scheduling).
+-- had the fewest tickets for its weight (stride scheduling).
 --
 -- job.place is one of backlog, delayed, ticketed and held. Jobs in the last two are
 -- active, and count against their tenant's cap. A session's job waits in the place
 -- "line" instead of a backlog, and counts against no cap.
 
--- A flow is "<priority>" or "<priority>.<batch>". Low gets one turn to normal's eight.
+-- A flow is one queue of a tenant, named "<priority>" or "<priority>.<batch>".
+-- Low gets one turn to normal's eight.
 local function flow_stride(flow) return string.sub(flow, 1, 3) == 'low' and 8 or 1 end
 
 -- share_cache only saves reads.
@@ -47,8 +48,8 @@ local function activate(ref, job, tenant)
   issue_ticket(ref, job)
 end
 
--- choose_lane decides which of a capped tenant's lanes gets the place that has come
--- free: a high one eight times in nine, and among equals any.
+-- choose_lane decides which of a capped tenant's lanes gets its next ticket: a high one
+-- eight times in nine. Among equals, the clock serves as a random choice.
 local function choose_lane(tenant, lanes)
   local high, normal = {}, {}
   for _, lane in ipairs(lanes) do table.insert(is_high(lane) and high or normal, lane) end
@@ -79,8 +80,8 @@ end
 -- has_turns holds the backlogs that this script has given their turns. It only saves calls.
 local has_turns = {}
 
--- enqueue makes a job wait: a row in the order of its line, and any other job in
--- that of its acceptance. If nothing is ahead of it, it gets a ticket at once.
+-- enqueue makes a job wait: rows of a batch by their line number, and other jobs in
+-- the order of submission. If nothing is ahead of it, it gets a ticket at once.
 local function enqueue(ref, job)
   local tenant, id = split_ref(ref)
   if job.session then

@@ -1,5 +1,5 @@
-// Package thrift keeps down the CPU that Go's runtime spends on itself.
-package thrift
+// Package runtimetune keeps down the CPU that Go's runtime spends on itself.
+package runtimetune
 
 import (
 	"os"

@@ -1,4 +1,4 @@
-package thrift
+package runtimetune
 
 import (
 	"os"

@@ -1,5 +1,5 @@
 //go:build !linux
 
-package thrift
+package runtimetune
 
 func relaxTimers() {}
