@@ -48,7 +48,7 @@ func (d *Deliverer) letGo(job *Job, local details, call func(context.Context) (*
 	}
 }
 
-// outcomeOf trusts the record over local, since the ledger may local ended the job without this worker's output.
+// outcomeOf trusts the record over local, since the ledger may have ended the job without this worker's output.
 func outcomeOf(record *queue.Record, local details) results.Outcome {
 	info := record.Info()
 	abridged := record.Result.ReportBytes > results.MaxMessageOutput
