@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/sandq/sandq/internal/hostfs"
 )
@@ -133,6 +134,8 @@ func bootstrap(ctx context.Context, packages []string, root string) error {
 	for _, unwanted := range []string{"doc", "info", "locale", "man"} {
 		args = append(args, "--dpkgopt=path-exclude=/usr/share/"+unwanted+"/*")
 	}
+	// Nothing outlives a crash of the build or of a sandbox, so dpkg need not sync each file.
+	args = append(args, "--dpkgopt=force-unsafe-io")
 	// With this marker, pip refuses to install outside a virtual environment.
 	args = append(args, "--dpkgopt=path-exclude=/usr/lib/python3*/EXTERNALLY-MANAGED")
 	args = append(args, "--customize-hook="+dropDistutilsShim, "--customize-hook="+openUserSites)
@@ -201,7 +204,11 @@ func ownSources(listed, suite string) (sources []string) {
 
 // wrap writes a Docker tarball whose one layer is the root.
 func wrap(root string, w io.Writer) error {
-	layer, err := tarball.LayerFromFile(root)
+	// The library would compress a plain file twice: for its digest, and again as it writes it.
+	if err := compress(root, root+".gz"); err != nil {
+		return err
+	}
+	layer, err := tarball.LayerFromFile(root + ".gz")
 	if err != nil {
 		return err
 	}
@@ -217,4 +224,19 @@ func wrap(root string, w io.Writer) error {
 		return err
 	}
 	return tarball.Write(nil, img, w)
+}
+
+func compress(from, to string) error {
+	plain, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	file, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	compressor, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // fails only for a bad level
+	_, err = io.Copy(compressor, plain)
+	return errors.Join(err, compressor.Close(), file.Close())
 }
