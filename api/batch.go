@@ -70,6 +70,8 @@ type Batch struct {
 	Counts     map[Status]int64  `json:"counts" doc:"Rows by the status of their latest job. It has every status."`
 	OutputLost int64             `json:"output_lost" doc:"Rows whose status is a verdict, but whose output sandq could not store. A retry runs them again."`
 
+	ChangedTemplates []string `json:"changed_templates,omitempty" doc:"With check_templates: the templates that differ now, in a setting or in their image, from what its rows were given."`
+
 	CreatedAt     time.Time  `json:"created_at"`
 	FinishedAt    *time.Time `json:"finished_at"`
 	ExpiresAt     *time.Time `json:"expires_at" doc:"When it is forgotten, with its jobs. Null while any of them is not final."`

@@ -35,7 +35,7 @@ func (d *BatchDefaults) Apply(job JobRequest) JobRequest {
 	job.Template = cmp.Or(job.Template, d.Template)
 	job.Priority = cmp.Or(job.Priority, d.Priority, PriorityLow)
 	job.Limits = job.Limits.Or(d.Limits)
-	if job.Code != nil {
+	if job.Code != nil && job.Tests == nil {
 		job.Language = cmp.Or(job.Language, d.Language)
 		job.BuildLimits = job.BuildLimits.Or(d.BuildLimits)
 	}

@@ -113,3 +113,9 @@ func number(v float64) string {
 	}
 	return strconv.FormatFloat(v, 'f', -1, 64)
 }
+
+// Under puts a prefix before the field at fault, with which the message starts, and returns e.
+func (e *Error) Under(prefix string) *Error {
+	e.Message, e.Details.Field = prefix+e.Message, prefix+e.Details.Field
+	return e
+}

@@ -47,15 +47,16 @@ func validatePath(field, p string, longestName int) *Error {
 	return nil
 }
 
-func (r *JobRequest) validateFiles() *Error {
-	if len(r.Files) > MaxFiles {
-		return Exceeded("files", MaxFiles, "has %d entries, above the limit of %d", len(r.Files), MaxFiles).
+func (r *JobRequest) validateFiles() *Error { return validateFiles(r.Files) }
+
+func validateFiles(files map[string]File) *Error {
+	if len(files) > MaxFiles {
+		return Exceeded("files", MaxFiles, "has %d entries, above the limit of %d", len(files), MaxFiles).
 			Suggest("Send them as one archive, and unpack it in the job.")
 	}
-	names := slices.Sorted(maps.Keys(r.Files))
-	byCleanPath := make(map[string]string, len(names))
-	for _, name := range names {
-		if err := r.Files[name].validate(name); err != nil {
+	byCleanPath := make(map[string]string, len(files))
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := files[name].validate(name); err != nil {
 			return err
 		}
 		clean := path.Clean(name)
@@ -64,11 +65,16 @@ func (r *JobRequest) validateFiles() *Error {
 		}
 		byCleanPath[clean] = name
 	}
-	for _, name := range names {
+	return refuseFilesInside(files, byCleanPath)
+}
+
+// refuseFilesInside refuses a file that has one of the clean paths in taken as its folder.
+func refuseFilesInside[V any](files map[string]File, taken map[string]V) *Error {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
 		clean := path.Clean(name)
 		for end := strings.LastIndexByte(clean, '/'); end > 0; end = strings.LastIndexByte(clean[:end], '/') {
-			if other, taken := byCleanPath[clean[:end]]; taken {
-				return Invalid(FileField(name), "lies inside %s, which is a file", Quote(other)).Suggest("Rename one of the two.")
+			if _, isFile := taken[clean[:end]]; isFile {
+				return Invalid(FileField(name), "lies inside %s, which is a file", Quote(clean[:end])).Suggest("Rename one of the two.")
 			}
 		}
 	}

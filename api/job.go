@@ -57,8 +57,11 @@ type JobInfo struct {
 	ExitCode   *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`
 	Signal     *int              `json:"signal" doc:"The number of the signal that ended the process, else null."`
 
-	Passed      *bool `json:"passed,omitempty" doc:"Whether every case passed. Present once a job with cases has a verdict."`
-	CasesPassed *int  `json:"cases_passed,omitempty" doc:"How many cases passed. Present with passed."`
+	Verdict     Verdict  `json:"verdict,omitempty" enum:"accepted,wrong_answer,runtime_error,time_limit,memory_limit,output_limit,build_error,checker_error" doc:"Present once a job with cases or tests has been judged. It is that of the first case that did not pass."`
+	Passed      *bool    `json:"passed,omitempty" doc:"Whether the verdict is accepted. Present with it."`
+	CasesPassed *int     `json:"cases_passed,omitempty" doc:"How many cases, or tests that must pass, have passed. Present with passed."`
+	CasesTotal  *int     `json:"cases_total,omitempty" doc:"How many the job has, whether they ran or not. Present with passed."`
+	Score       *float64 `json:"score,omitempty" doc:"The mean of their scores, from 0 to 1. One that did not run counts as 0. Absent after any checker_error."`
 	Report
 
 	StdoutBytes     int64 `json:"stdout_bytes" doc:"Bytes of stdout kept."`
@@ -83,8 +86,8 @@ type JobInfo struct {
 	Error           *Error     `json:"error" doc:"Why the status is error, expired or lost, else null."`
 }
 
-// HasVerdict reports whether the job can be scored: its status says what the program
-// did, and sandq has lost none of its output.
+// HasVerdict reports whether sandq has done its part: the job's status says what the program
+// did, and none of its output is lost. A job whose checker failed still has no Score.
 func (j *JobInfo) HasVerdict() bool { return j.Status.Verdict() && !j.OutputLost }
 
 // Job is a job as the HTTP API returns it. The output fields are filled once

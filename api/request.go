@@ -3,7 +3,7 @@
 package api
 
 // JobRequest asks for one command or program to be run. Exactly one of Argv,
-// Shell, Code and Command must be set.
+// Shell, Code and Command must be set, unless it has Tests.
 type JobRequest struct {
 	ID       string `json:"id,omitempty" doc:"Idempotency key, per tenant: 1 to 64 of A-Z a-z 0-9 _ -. Generated when absent."`
 	Name     string `json:"name,omitempty" doc:"Free text, echoed in the job."`
@@ -15,12 +15,13 @@ type JobRequest struct {
 	Background bool      `json:"background,omitzero" doc:"Let the session's later jobs start without waiting for this one."`
 	Terminal   *Terminal `json:"terminal,omitzero" doc:"Give a background job a pseudo-terminal."`
 
-	Argv     []string `json:"argv,omitzero" doc:"A command and its arguments, run without a shell."`
-	Shell    *string  `json:"shell,omitzero" doc:"A script for bash, or sh where the image has no bash."`
-	Login    bool     `json:"login,omitzero" doc:"Run shell as a login shell, which reads the profile."`
-	Code     *string  `json:"code,omitzero" doc:"The source of a program in language."`
-	Language string   `json:"language,omitempty" doc:"The language of code. Default: python."`
-	Warm     *bool    `json:"warm,omitzero" doc:"With false, Python starts afresh even where the template has a warm interpreter."`
+	Argv       []string `json:"argv,omitzero" doc:"A command and its arguments, run without a shell."`
+	Shell      *string  `json:"shell,omitzero" doc:"A script for bash, or sh where the image has no bash."`
+	Login      bool     `json:"login,omitzero" doc:"Run shell as a login shell, which reads the profile."`
+	Code       *string  `json:"code,omitzero" doc:"The source of a program in language."`
+	Language   string   `json:"language,omitempty" doc:"The language of code. Default: python."`
+	BuildFlags []string `json:"build_flags,omitempty" doc:"Arguments to add to the language's build, such as -O0."`
+	Warm       *bool    `json:"warm,omitzero" doc:"With false, Python starts afresh even where the template has a warm interpreter."`
 
 	Command string         `json:"command,omitempty" doc:"The name of one of the template's named commands."`
 	Args    map[string]any `json:"args,omitempty" doc:"The arguments of command, by name."`
@@ -36,9 +37,15 @@ type JobRequest struct {
 	Outputs []string `json:"outputs,omitempty" doc:"Globs of files to return as artifacts: absolute or relative to the working folder."`
 
 	Cases         []Case   `json:"cases,omitzero" doc:"Run the program once for each, from the same clean state."`
-	Compare       Compare  `json:"compare,omitempty" enum:"trim,exact,float" doc:"How a case's stdout is matched. Default: trim, or float with a tolerance."`
-	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that float allows. An expected number that is written as an integer must also be matched to within less than 0.5. Default: 1e-6."`
+	Compare       Compare  `json:"compare,omitempty" enum:"trim,exact,tokens,float,json" doc:"How a case's stdout is matched. Default: trim, or float with a tolerance, or json with call."`
+	Tolerance     *float64 `json:"tolerance,omitzero" doc:"The absolute or relative error that numbers may have. An expected number that is written as an integer must also be matched to within less than 0.5. Default: 1e-6 with float, and else none."`
+	IgnoreCase    bool     `json:"ignore_case,omitzero" doc:"Let upper and lower case match."`
 	StopOnFailure bool     `json:"stop_on_failure,omitzero" doc:"Run no case after the first that does not pass."`
+
+	Checker    *JudgeProgram `json:"checker,omitzero" doc:"A program that says whether a case's output is right, in place of compare."`
+	Interactor *JudgeProgram `json:"interactor,omitzero" doc:"A program that talks to the job's over stdin and stdout, and judges it."`
+	Call       string        `json:"call,omitempty" doc:"A function or Class.method of code, which each case calls with its args."`
+	Tests      *Tests        `json:"tests,omitzero" doc:"Run pytest beside code, which is saved as main.py, or beside files."`
 
 	Keep        Keep `json:"keep,omitempty" enum:"head,ends" doc:"What to keep of a stream that passes output_bytes. Default: head."`
 	MergeStderr bool `json:"merge_stderr,omitzero" doc:"Send stderr to stdout, for one ordered log."`

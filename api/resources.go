@@ -22,20 +22,30 @@ type Blob struct {
 
 // Template describes an environment that jobs can name.
 type Template struct {
-	Name      string    `json:"name"`
-	Group     string    `json:"group" doc:"The group of workers that runs its jobs."`
-	Runtime   string    `json:"runtime" doc:"runc, gvisor, process, or another of containerd's."`
-	Isolation Isolation `json:"isolation" enum:"sandbox,none"`
-	Languages []string  `json:"languages"`
-	Images    []string  `json:"images" doc:"Patterns of the images that a job may ask for."`
-	Limits    Limits    `json:"limits" doc:"The defaults."`
-	MaxLimits Limits    `json:"max_limits" doc:"The ceilings."`
+	Name             string              `json:"name"`
+	Group            string              `json:"group" doc:"The group of workers that runs its jobs."`
+	Runtime          string              `json:"runtime" doc:"runc, gvisor, process, or another of containerd's."`
+	Isolation        Isolation           `json:"isolation" enum:"sandbox,none"`
+	Languages        []string            `json:"languages"`
+	LanguageCommands map[string]Language `json:"language_commands" doc:"How each language is built and run."`
+	Images           []string            `json:"images" doc:"Patterns of the images that a job may ask for."`
+	Limits           Limits              `json:"limits" doc:"The defaults."`
+	MaxLimits        Limits              `json:"max_limits" doc:"The ceilings."`
 
 	Capabilities  []Capability `json:"capabilities" doc:"What its callers can do, such as shell, code, files, terminal, ports and network."`
 	AllowCommands []string     `json:"allow_commands,omitzero" doc:"If present, a job's argv or shell must be one command that matches one of these regular expressions from its start."`
 	AllowEnv      []string     `json:"allow_env,omitzero" doc:"If present, globs of the only variables that callers may set."`
 	Paths         *PathRules   `json:"paths,omitzero"`
 	Commands      []Command    `json:"commands" doc:"Its named commands, in order of name."`
+}
+
+// Language is how a template builds and runs code. In its commands, {file}, {memory_mb},
+// {stack_mb} and {cpus} stand for the job's. A job's build_flags follow Build.
+type Language struct {
+	File  string            `json:"file" doc:"The name under which the code is saved."`
+	Build []string          `json:"build,omitempty"`
+	Run   []string          `json:"run"`
+	Env   map[string]string `json:"env,omitempty"`
 }
 
 // TemplateList is every template, by name.

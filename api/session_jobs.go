@@ -42,7 +42,7 @@ func (r *JobRequest) validateSession() *Error {
 		return Invalid("snapshot", "is %s, which is not an id", Quote(r.Snapshot)).Suggest("Give the id that POST /v1/sessions/{id}/snapshot returned.")
 	case r.Snapshot != "" && r.Image != "":
 		return Invalid("image", "is set, but a snapshot has its own").Suggest("Remove one of the two.")
-	case r.Terminal != nil && (!r.Background || r.Stdin != "" || len(r.StdinBase64) > 0 || r.StdinBlob != ""):
+	case r.Terminal != nil && (!r.Background || r.hasStdin()):
 		return Invalid("terminal", "is only for a background job without stdin").Suggest("Set background, and type the input into the terminal.")
 	case r.Terminal != nil && max(r.Terminal.Rows, r.Terminal.Cols) > maxTerminalSide:
 		return Exceeded("terminal", maxTerminalSide, "has %d rows and %d columns, above the limit of %d", r.Terminal.Rows, r.Terminal.Cols, maxTerminalSide)

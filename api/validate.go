@@ -29,8 +29,8 @@ const (
 // returns the first fault.
 func (r *JobRequest) Validate() *Error {
 	for _, check := range []func() *Error{
-		r.validateNames, r.validateCommand, r.validateInput, r.validateFiles, r.validateOptions, r.Limits.Validate,
-		r.validateSteps, r.validateOutputs, r.validateSession,
+		r.validateNames, r.validateTests, r.validateCommand, r.validateInput, r.validateFiles, r.validateOptions, r.Limits.Validate,
+		r.validateBuild, r.validateCall, r.validateCases, r.validateJudgePrograms, r.validateOutputs, r.validateSession,
 	} {
 		if err := check(); err != nil {
 			return err
@@ -61,12 +61,12 @@ func (r *JobRequest) validateNames() *Error {
 }
 
 func (r *JobRequest) validateCommand() *Error {
-	if n := count(r.Argv != nil, r.Shell != nil, r.Code != nil, r.Command != ""); n != 1 {
+	if n := count(r.Argv != nil, r.Shell != nil, r.Code != nil, r.Command != ""); n != 1 && r.Tests == nil {
 		return NewError(CodeInvalidRequest, "a job needs exactly one of argv, shell, code and command, and this one has %d", n).At("argv").
 			Suggest(`Send {"argv": ["echo", "hi"]}, {"shell": "echo hi"} or {"code": "print('hi')"}.`)
 	}
 	switch {
-	case r.Language != "" && r.Code == nil:
+	case r.Language != "" && r.Code == nil && r.Tests == nil:
 		return Invalid("language", "is set, but the job has no code").Suggest("Remove language, or send the program as code.")
 	case r.Login && r.Shell == nil:
 		return Invalid("login", "is set, but the job has no shell").Suggest("Remove login, or send the command as shell.")
@@ -77,14 +77,19 @@ func (r *JobRequest) validateCommand() *Error {
 	case r.Argv != nil && (len(r.Argv) == 0 || r.Argv[0] == ""):
 		return Invalid("argv", "names no command").Suggest("Put the program to run first in argv.")
 	}
+	return validateArgs("argv", r.Argv)
+}
+
+// validateArgs checks that args fit an exec.
+func validateArgs(field string, args []string) *Error {
 	total := 0
-	for _, arg := range r.Argv {
-		if err := validateArg("argv", arg); err != nil {
+	for _, arg := range args {
+		if err := validateArg(field, arg); err != nil {
 			return err
 		}
 		total += len(arg) + argOverhead
 	}
-	return tooLong("argv", total, MaxArgsBytes)
+	return tooLong(field, total, MaxArgsBytes)
 }
 
 func validateStdin(text string, data []byte, blob string) *Error {

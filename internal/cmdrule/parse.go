@@ -21,6 +21,7 @@ const (
 	RuleLogin      = "commands.login"
 	RuleUser       = "commands.user"
 	RuleCwd        = "commands.cwd"
+	RuleCaseArgv   = "commands.case_argv"
 	RuleEnv        = "commands.env"
 	RuleAllowEnv   = "allow_env"
 )

@@ -36,7 +36,7 @@ func Main(name, summary string, declare func(*pflag.FlagSet), run Run) {
 			if err != nil {
 				return err
 			}
-			runtimetune.Apply()
+			runtimetune.RelaxTimers()
 			ctx, hurry, stop := Signals(cmd.Context())
 			defer stop()
 			t, err := telemetry.New(ctx, "sandq-"+name, log)

@@ -6,6 +6,43 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
+func match(output, expected []byte, mode api.Compare, tolerance float64) bool {
+	difference, err := comparison{mode: mode, tolerance: tolerance}.firstDifference(output, expected)
+	return difference == "" && err == nil
+}
+
+func TestADifferenceSaysWhereItIs(t *testing.T) {
+	asJSON, folded := comparison{mode: api.CompareJSON}, comparison{mode: api.CompareJSON, ignoreCase: true}
+	for _, c := range []struct {
+		how                          comparison
+		output, expected, difference string
+	}{
+		{comparison{mode: api.CompareTokens}, " a\n\nb ", "a b", ""},
+		{comparison{mode: api.CompareTokens}, "a 1.0", "a 1", `word 2: expected "1", got "1.0"`},
+		{comparison{}, "a\nb", "a", `line 2: expected the end of the output, got "b"`},
+		{comparison{}, "", "a", `line 1: expected "a", got the end of the output`},
+		{comparison{ignoreCase: true}, "ÉA", "éa", ""},
+		{comparison{ignoreCase: true}, "\xff", "\xfe", `line 1: expected "\xfe", got "\xff"`},
+		{asJSON, `{"b": 1e2, "\u0061": [0.1, -0]}`, `{"a":[0.10000000000000001,0],"b":100}`, ""},
+		{asJSON, "1\n2", "1 2", ""},
+		{asJSON, "1 2", "1", "expected the end of the output, got 2"},
+		{asJSON, "[1]", "[1, 2]", "at /1: expected 2, got the end of the list"},
+		{asJSON, "9007199254740993", "9007199254740992", "expected 9007199254740992, got 9007199254740993"},
+		{asJSON, `"1"`, "1", `expected 1, got "1"`},
+		{asJSON, "false", "true", "expected true, got false"},
+		{asJSON, "", "null", "the output is not JSON: it is empty"},
+		{folded, `{"a": "X"}`, `{"a": "x"}`, ""},
+		{folded, `{"A": "x"}`, `{"a": "x"}`, `at /a: expected "a", got "A"`},
+	} {
+		if got, err := c.how.firstDifference([]byte(c.output), []byte(c.expected)); got != c.difference || err != nil {
+			t.Errorf("%q against %q: got %q and %v", c.output, c.expected, got, err)
+		}
+	}
+	if match([]byte(`{"a": 1, "a": 2}`), []byte(`{"a": 2}`), api.CompareJSON, 0) {
+		t.Error("an object with two values for a key passes")
+	}
+}
+
 func TestEachModeForgivesOnlyWhatItSays(t *testing.T) {
 	for _, c := range []struct {
 		output, expected   string

@@ -3,6 +3,7 @@
 package judge
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/sandq/sandq/api"
@@ -29,12 +30,49 @@ func (e *excerpt) bytes() (kept []byte, cut bool) {
 }
 
 // stepOutput is the output of a build or a case.
-type stepOutput struct{ stdout, stderr excerpt }
+type stepOutput struct {
+	stdout, stderr excerpt
+	// limit is what is kept of each stream, and of a call's value. valueBytes is the size of such a value.
+	limit, valueBytes int64
+}
 
 // newStepOutput keeps limit bytes of each stream, and at most total bytes of both together.
 func newStepOutput(limit, total int64, keep api.Keep) *stepOutput {
-	stream := excerpt{filter: outputlimit.New(min(limit, total/2), keep)}
-	return &stepOutput{stream, stream}
+	limit = min(limit, total/2)
+	stream := excerpt{filter: outputlimit.New(limit, keep)}
+	return &stepOutput{stdout: stream, stderr: stream, limit: limit}
+}
+
+// shorten keeps only the start of each stream.
+func (o *stepOutput) shorten(limit int64) {
+	o.limit = min(o.limit, limit)
+	for _, stream := range []*excerpt{&o.stdout, &o.stderr} {
+		if stream.size() > limit {
+			short := excerpt{filter: outputlimit.New(min(limit, int64(len(stream.head))), api.KeepHead)}
+			whole, _ := stream.bytes()
+			_, _ = short.Write(whole)
+			*stream = short
+		}
+	}
+}
+
+// reserve reports whether a call's value of this size is to be kept too.
+func (o *stepOutput) reserve(size int64) bool {
+	if size > o.limit {
+		return false
+	}
+	o.valueBytes = size
+	return true
+}
+
+// lastStderrLine returns a colon and the last line of stderr, or nothing if that line was not kept.
+func (o *stepOutput) lastStderrLine() string {
+	text, cut := o.stderr.bytes()
+	text = bytes.TrimSpace(text)
+	if cut || len(text) == 0 {
+		return ""
+	}
+	return ": " + string(text[bytes.LastIndexByte(text, '\n')+1:])
 }
 
 func (o *stepOutput) streams() runner.Streams {
@@ -42,7 +80,7 @@ func (o *stepOutput) streams() runner.Streams {
 }
 
 func (o *stepOutput) kept() int64 {
-	return o.stdout.size() + o.stderr.size()
+	return o.stdout.size() + o.stderr.size() + o.valueBytes
 }
 
 func (o *stepOutput) step(outcome runner.Outcome) api.Step {

@@ -8,12 +8,11 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/outputlimit"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/runner"
 )
 
-const restageTimeout = 5 * time.Minute
+const stageTimeout = 5 * time.Minute
 
 // Cell is where a job's steps run. The plan's first step is staged in it, which
 // means that its files and limits are in place and it has not started.
@@ -23,158 +22,106 @@ type Cell interface {
 	// RunBuild and RunProgram run the staged step. An error means that its outcome is unknown.
 	RunBuild(context.Context, runner.Streams) (runner.Outcome, error)
 	RunProgram(context.Context, runner.Streams) (runner.Outcome, error)
+	// Files returns the files that the last step left.
+	Files() runner.Files
 }
 
 // Result combines the outcomes of a job's steps.
 type Result struct {
 	// Outcome has the status and exit of the step that decides the job, and what all
 	// runs of the program used.
-	Outcome     runner.Outcome
-	Report      api.Report
-	CasesPassed int
+	Outcome runner.Outcome
+	Report  api.Report
+	// Tally is nil unless the job has cases or tests.
+	Tally *queue.Tally
 }
 
-// Run builds the program if it needs that, and then runs it once, or once for each case.
-// Only a program without cases writes to stdout and stderr. Other output goes into the report.
+// Run builds the program if it needs that, and then runs it once, once for each case, or under pytest.
+// Only a job without cases writes to stdout and stderr. Other output goes into the report. checkers
+// may be nil for a job that has no checker or interactor.
+//
 // An error means that the job's outcome is unknown. The result then has the steps that ended.
-func Run(ctx context.Context, plan Plan, cell Cell, stdout, stderr io.Writer) (Result, error) {
-	r := run{plan: plan, cell: cell}
-	err := r.steps(ctx, runner.Streams{Stdout: stdout, Stderr: stderr})
-	return r.result, err
-}
-
-// run is a call of Run.
-type run struct {
-	plan   Plan
-	cell   Cell
-	result Result
-}
-
-func (r *run) steps(ctx context.Context, output runner.Streams) (err error) {
-	hasCases := len(r.plan.Spec.Cases) > 0
-	if hasCases {
-		r.result.Report.Cases = []api.CaseResult{}
+func Run(ctx context.Context, plan Plan, cell Cell, checkers *Checkers, stdout, stderr io.Writer) (result Result, err error) {
+	p := program{plan: plan, cell: cell}
+	output := runner.Streams{Stdout: stdout, Stderr: stderr}
+	if plan.Spec.Tests != nil {
+		return runTests(ctx, p, output)
 	}
-	if r.plan.builds() {
-		if built, err := r.build(ctx); !built {
-			return err
+	if cases := len(plan.Spec.Cases); cases > 0 {
+		result.Report.Cases = []api.CaseResult{}
+		result.Tally = &queue.Tally{Cases: cases, Verdict: api.VerdictBuildError, Score: new(0.0)}
+	}
+	if plan.builds() {
+		if built, err := p.build(ctx, &result); !built {
+			return result, err
 		}
 	}
-	if hasCases {
-		return r.runCases(ctx)
+	if len(plan.Spec.Cases) > 0 {
+		err = runCases(ctx, p, checkers, &result)
+		return result, err
 	}
-	if r.plan.builds() {
-		if err := r.restage(ctx, r.plan.Limits()); err != nil {
-			return err
+	if plan.builds() {
+		if err := restage(ctx, cell, plan.program(plan.Limits())); err != nil {
+			return result, err
 		}
 	}
-	r.result.Outcome, err = r.runProgram(ctx, r.plan.Spec.Stdin, output)
-	r.result.Report.Evaluation = r.result.Outcome.Evaluation
-	return err
+	result.Outcome, err = p.run(ctx, plan.Spec.Stdin, output)
+	result.Report.Evaluation = result.Outcome.Evaluation
+	return result, err
 }
 
-func (r *run) build(ctx context.Context) (built bool, err error) {
-	output := newStepOutput(r.plan.buildLimits().OutputBytes, api.MaxCasesOutput, r.plan.Spec.Keep)
-	outcome, err := r.cell.RunBuild(ctx, r.merged(output.streams()))
+// program is a job's program in its cell.
+type program struct {
+	plan Plan
+	cell Cell
+}
+
+func (p program) build(ctx context.Context, result *Result) (built bool, err error) {
+	output := newStepOutput(p.plan.buildLimits().OutputBytes, api.MaxCasesOutput, p.plan.Spec.Keep)
+	outcome, err := p.cell.RunBuild(ctx, p.merged(output.streams()))
 	if err != nil {
 		return false, err
 	}
-	r.result.Report.Build = new(output.step(outcome))
-	r.result.Outcome = runner.Outcome{Status: api.StatusFailed, ExitCode: outcome.ExitCode, Signal: outcome.Signal}
+	result.Report.Build = new(output.step(outcome))
+	result.Outcome = runner.Outcome{Status: api.StatusFailed, ExitCode: outcome.ExitCode, Signal: outcome.Signal}
 	if outcome.Status == api.StatusCanceled {
-		r.result.Outcome.Status = api.StatusCanceled
+		result.Outcome.Status = api.StatusCanceled
 	}
 	return outcome.Status == api.StatusSucceeded, nil
 }
 
-// restage is not cut short by a cancel, which would leave the sandbox in an unknown state.
-func (r *run) restage(ctx context.Context, limits api.Limits) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restageTimeout)
-	defer cancel()
-	return r.cell.Restage(ctx, r.plan.program(limits))
-}
-
-func (r *run) runProgram(ctx context.Context, stdin *queue.Content, streams runner.Streams) (runner.Outcome, error) {
+// run runs the staged step. stdin may be nil.
+func (p program) run(ctx context.Context, stdin *queue.Content, streams runner.Streams) (runner.Outcome, error) {
 	if stdin != nil {
-		content, err := r.plan.Inputs.Open(stdin)
+		content, err := p.plan.Inputs.Open(stdin)
 		if err != nil {
 			return runner.Outcome{}, err
 		}
 		defer content.Close()
-		streams.Stdin, streams.StdinBytes = content, r.plan.Inputs.Size(stdin)
+		streams.Stdin, streams.StdinBytes = content, p.plan.Inputs.Size(stdin)
 	}
-	return r.cell.RunProgram(ctx, r.merged(streams))
+	return p.cell.RunProgram(ctx, p.merged(streams))
 }
 
 // merged sends stderr to stdout if the job asks for that.
-func (r *run) merged(streams runner.Streams) runner.Streams {
-	if r.plan.Spec.MergeStderr {
+func (p program) merged(streams runner.Streams) runner.Streams {
+	if p.plan.Spec.MergeStderr {
 		streams.Stderr = nil
 	}
 	return streams
 }
 
-func (r *run) runCases(ctx context.Context) error {
-	spec, total := r.plan.Spec, &r.result.Outcome
-	*total = runner.Outcome{Status: api.StatusSucceeded}
-	outputLeft := int64(api.MaxCasesOutput)
-	for i := range spec.Cases {
-		c, casesLeft := &spec.Cases[i], int64(len(spec.Cases)-i)
-		limits := c.Limits.Or(r.plan.Limits())
-		// All cases together get the template's longest timeout.
-		secondsLeft := r.plan.Template.MaxLimits.TimeoutS - total.Wall.Seconds()
-		limits.TimeoutS = max(min(limits.TimeoutS, secondsLeft), 0.001)
-		output := newStepOutput(limits.OutputBytes, outputLeft/casesLeft, spec.Keep)
-
-		outcome, passed, err := r.runCase(ctx, c, limits, output.streams())
-		if err != nil {
-			return err
-		}
-		r.result.addCase(api.CaseResult{Name: c.Name, Passed: passed, Step: output.step(outcome)}, outcome)
-		outputLeft -= output.kept()
-
-		if outcome.Status == api.StatusCanceled || ctx.Err() != nil && casesLeft > 1 {
-			total.Status = api.StatusCanceled
-			return nil
-		}
-		if !passed && (spec.StopOnFailure || outcome.Wall.Seconds() >= secondsLeft) {
-			return nil
-		}
-	}
-	return nil
+// uninterrupted is for calls that move files in a sandbox. A cancel would leave that in an unknown state.
+func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), stageTimeout)
 }
 
-// runCase compares outside the sandbox, so what is expected never enters it.
-func (r *run) runCase(ctx context.Context, c *queue.Case, limits api.Limits, output runner.Streams) (_ runner.Outcome, passed bool, _ error) {
-	if err := r.restage(ctx, limits); err != nil {
-		return runner.Outcome{}, false, err
-	}
-	if c.Expected == nil {
-		outcome, err := r.runProgram(ctx, c.Stdin, output)
-		return outcome, outcome.Status == api.StatusSucceeded, err
-	}
-	expected, err := r.plan.Inputs.Read(c.Expected)
-	if err != nil {
-		return runner.Outcome{}, false, err
-	}
-	compared := excerpt{filter: outputlimit.New(comparedBytes(int64(len(expected))), api.KeepHead)}
-	output.Stdout = io.MultiWriter(output.Stdout, &compared)
-	outcome, err := r.runProgram(ctx, c.Stdin, output)
-	printed, cut := compared.bytes()
-	passed = outcome.Status == api.StatusSucceeded && !cut && match(printed, expected, r.plan.Spec.Compare, r.plan.Spec.Tolerance)
-	return outcome, passed, err
+type restager interface {
+	Restage(context.Context, *runner.Job) error
 }
 
-func (r *Result) addCase(c api.CaseResult, outcome runner.Outcome) {
-	r.Report.Cases = append(r.Report.Cases, c)
-	total := &r.Outcome
-	total.Wall += outcome.Wall
-	total.CPU += outcome.CPU
-	total.PeakMemory = max(total.PeakMemory, outcome.PeakMemory)
-	total.Warm = total.Warm || outcome.Warm
-	if c.Passed {
-		r.CasesPassed++
-	} else if total.Status == api.StatusSucceeded { // the first failure decides
-		total.Status, total.ExitCode, total.Signal = api.StatusFailed, outcome.ExitCode, outcome.Signal
-	}
+func restage(ctx context.Context, where restager, step *runner.Job) error {
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	return where.Restage(ctx, step)
 }

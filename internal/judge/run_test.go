@@ -37,6 +37,8 @@ func (c *echoCell) Restage(_ context.Context, step *runner.Job) error {
 	return nil
 }
 
+func (c *echoCell) Files() runner.Files { return nil }
+
 func (c *echoCell) RunBuild(context.Context, runner.Streams) (runner.Outcome, error) {
 	if c.buildExit != 0 {
 		return runner.Outcome{Status: api.StatusFailed, ExitCode: c.buildExit}, nil
@@ -93,8 +95,8 @@ func TestTheFirstCaseThatDoesNotPassDecides(t *testing.T) {
 	} {
 		plan := planOf(c.cases...)
 		plan.Spec.StopOnFailure = c.stop
-		got, err := Run(t.Context(), plan, new(echoCell), nil, nil)
-		if err != nil || passes(got) != c.passes || got.CasesPassed != strings.Count(c.passes, "+") || got.Outcome.Status != c.status || got.Outcome.ExitCode != c.exit {
+		got, err := Run(t.Context(), plan, new(echoCell), nil, nil, nil)
+		if err != nil || passes(got) != c.passes || got.Tally.Passed != strings.Count(c.passes, "+") || got.Outcome.Status != c.status || got.Outcome.ExitCode != c.exit {
 			t.Errorf("%q: got %s, %+v and %v", c.cases, passes(got), got.Outcome, err)
 		}
 	}
@@ -102,7 +104,7 @@ func TestTheFirstCaseThatDoesNotPassDecides(t *testing.T) {
 
 func TestNoCaseRunsAfterAFailedBuild(t *testing.T) {
 	cell := &echoCell{buildExit: 2}
-	got, err := Run(t.Context(), planOf("1=1"), cell, nil, nil)
+	got, err := Run(t.Context(), planOf("1=1"), cell, nil, nil, nil)
 	if err != nil || got.Outcome.Status != api.StatusFailed || got.Outcome.ExitCode != 2 || got.Report.Build == nil || len(cell.timeouts) > 0 {
 		t.Errorf("got %+v and %v, after %d more steps", got, err, len(cell.timeouts))
 	}
@@ -111,14 +113,14 @@ func TestNoCaseRunsAfterAFailedBuild(t *testing.T) {
 func TestCasesShareTheTemplatesLongestTimeout(t *testing.T) {
 	plan, cell := planOf("1=1", "1=1", "1=1", "1=1"), new(echoCell)
 	plan.Template.MaxLimits.TimeoutS = 25
-	got, err := Run(t.Context(), plan, cell, nil, nil)
+	got, err := Run(t.Context(), plan, cell, nil, nil, nil)
 	if err != nil || passes(got) != "++-" || cell.timeouts[2] != 5 {
 		t.Errorf("got %s and %v, with the timeouts %v", passes(got), err, cell.timeouts)
 	}
 }
 
 func TestAFailureOfTheSandboxIsNoVerdict(t *testing.T) {
-	got, err := Run(t.Context(), planOf("1=1", "break the sandbox=", "1=1"), new(echoCell), nil, nil)
+	got, err := Run(t.Context(), planOf("1=1", "break the sandbox=", "1=1"), new(echoCell), nil, nil, nil)
 	if err == nil || passes(got) != "+" {
 		t.Errorf("got %s and %v", passes(got), err)
 	}

@@ -95,18 +95,45 @@ type Terms struct {
 	// Policy is a hash of the template's policy at the time.
 	Policy string
 	High   bool
+	// A revision is the template's own, unless it is a snapshot's or has the imported image that a row named.
+	FromSnapshot bool
+	Import       string
 }
 
-func (t Terms) field() string {
-	return strings.Join([]string{"terms", t.Template, t.Revision, t.Policy, strconv.FormatBool(t.High)}, ":")
+const snapshotOrigin = "snapshot"
+
+// fields returns the fields of a batch's hash that hold the terms.
+func (t Terms) fields() []string {
+	fields := []string{strings.Join([]string{"terms", t.Template, t.Revision, t.Policy, strconv.FormatBool(t.High)}, ":")}
+	if t.FromSnapshot {
+		return append(fields, "origin:"+t.Revision+":"+snapshotOrigin)
+	}
+	if t.Import != "" {
+		return append(fields, "origin:"+t.Revision+":"+t.Import)
+	}
+	return fields
 }
 
 // Terms returns those of all the batch's rows.
 func (b *Batch) Terms() (all []Terms) {
-	for _, field := range slices.Sorted(maps.Keys(b.fields)) {
-		if parts := strings.Split(field, ":"); len(parts) == 5 && parts[0] == "terms" {
-			all = append(all, Terms{parts[1], parts[2], parts[3], parts[4] == "true"})
+	origins := map[string]string{}
+	for field := range b.fields {
+		if parts := strings.SplitN(field, ":", 3); len(parts) == 3 && parts[0] == "origin" {
+			origins[parts[1]] = parts[2]
 		}
+	}
+	for _, field := range slices.Sorted(maps.Keys(b.fields)) {
+		parts := strings.Split(field, ":")
+		if len(parts) != 5 || parts[0] != "terms" {
+			continue
+		}
+		terms := Terms{Template: parts[1], Revision: parts[2], Policy: parts[3], High: parts[4] == "true"}
+		if origin := origins[terms.Revision]; origin == snapshotOrigin {
+			terms.FromSnapshot = true
+		} else {
+			terms.Import = origin
+		}
+		all = append(all, terms)
 	}
 	return all
 }

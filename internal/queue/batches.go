@@ -33,7 +33,7 @@ var (
 )
 
 // Batches creates, reads and changes batches. Their jobs are for Rows.
-type Batches struct{ client *redis.Client }
+type Batches struct{ client connection }
 
 func (b *Batches) change(ctx context.Context, lua *script.Script, args script.Args) error {
 	reply, err := run(ctx, b.client, lua, args).Slice()
@@ -89,7 +89,7 @@ func (b *Batches) CompleteWork(ctx context.Context, ref BatchRef, nudge func(inc
 
 // Get returns a batch.
 func (b *Batches) Get(ctx context.Context, ref BatchRef) (*Batch, error) {
-	fields, err := b.client.HGetAll(ctx, keys.Batch(ref.String())).Result()
+	fields, err := redisOf(b.client).HGetAll(ctx, keys.Batch(ref.String())).Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -102,7 +102,7 @@ func (b *Batches) List(ctx context.Context, tenant string, cursor int64, limit i
 	if err != nil {
 		return nil, 0, err
 	}
-	replies, err := b.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(b.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
 			p.HGetAll(ctx, keys.Batch(BatchRef{tenant, id}.String()))
 		}
@@ -126,7 +126,7 @@ func (b *Batches) List(ctx context.Context, tenant string, cursor int64, limit i
 
 // CompletePendingWork is CompleteWork for some of the batches that need it.
 func (b *Batches) CompletePendingWork(ctx context.Context, nudge func(incarnation string)) error {
-	batches, err := b.client.SRandMemberN(ctx, keys.BatchWork, 1000).Result()
+	batches, err := redisOf(b.client).SRandMemberN(ctx, keys.BatchWork, 1000).Result()
 	for _, batch := range batches {
 		if err := b.CompleteWork(ctx, BatchRef(ParseRef(batch)), nudge); err != nil {
 			return err
@@ -137,7 +137,7 @@ func (b *Batches) CompletePendingWork(ctx context.Context, nudge func(incarnatio
 
 // Oldest returns the oldest batch that has not expired and its age, which is 0 if there is none.
 func (b *Batches) Oldest(ctx context.Context) (BatchRef, time.Duration, error) {
-	p := b.client.Pipeline()
+	p := redisOf(b.client).Pipeline()
 	oldest, now := p.ZRangeWithScores(ctx, keys.BatchStarts, 0, 0), p.Time(ctx)
 	if _, err := p.Exec(ctx); err != nil || len(oldest.Val()) == 0 {
 		return BatchRef{}, 0, classify(err)
@@ -150,8 +150,10 @@ func (b *Batches) Oldest(ctx context.Context) (BatchRef, time.Duration, error) {
 func (b *Batches) AddTerms(ctx context.Context, batch *Batch, terms map[Terms]bool) error {
 	var fields []any
 	for t := range terms {
-		if !batch.has(t.field()) {
-			fields = append(fields, t.field())
+		for _, field := range t.fields() {
+			if !batch.has(field) {
+				fields = append(fields, field)
+			}
 		}
 	}
 	if fields == nil {

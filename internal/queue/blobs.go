@@ -29,7 +29,7 @@ type Blob struct {
 func blobName(tenant, digest string) string { return tenant + ":" + digest }
 
 // Blobs records which object holds the content of each blob, and which objects may be deleted.
-type Blobs struct{ client *redis.Client }
+type Blobs struct{ client connection }
 
 // Use returns a tenant's blob, and renews its retention.
 func (b *Blobs) Use(ctx context.Context, tenant, digest string) (Blob, error) {
@@ -39,7 +39,7 @@ func (b *Blobs) Use(ctx context.Context, tenant, digest string) (Blob, error) {
 
 // Missing returns those of the digests that a tenant lacks.
 func (b *Blobs) Missing(ctx context.Context, tenant string, digests []string) (map[string]bool, error) {
-	replies, err := b.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(b.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, digest := range digests {
 			p.Exists(ctx, keys.Blob(blobName(tenant, digest)))
 		}
@@ -92,7 +92,7 @@ func (b *Blobs) LeaseTrash(ctx context.Context) ([]string, error) {
 
 // ForgetObject takes an object off the list of trash.
 func (b *Blobs) ForgetObject(ctx context.Context, object string) error {
-	_, err := b.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+	_, err := redisOf(b.client).TxPipelined(ctx, func(p redis.Pipeliner) error {
 		p.ZRem(ctx, keys.Trash, object)
 		p.SRem(ctx, keys.Objects, object)
 		return nil
@@ -106,7 +106,7 @@ func (b *Blobs) UnknownObjects(ctx context.Context, objects []string) (strays []
 	for i, object := range objects {
 		members[i] = object
 	}
-	known, err := b.client.SMIsMember(ctx, keys.Objects, members...).Result()
+	known, err := redisOf(b.client).SMIsMember(ctx, keys.Objects, members...).Result()
 	for i := range known {
 		if !known[i] {
 			strays = append(strays, objects[i])
@@ -117,7 +117,7 @@ func (b *Blobs) UnknownObjects(ctx context.Context, objects []string) (strays []
 
 // StoredBytes returns the size of all of a tenant's blobs.
 func (b *Blobs) StoredBytes(ctx context.Context, tenant string) (int64, error) {
-	bytes, err := b.client.HGet(ctx, keys.StoredBytes, tenant).Int64()
+	bytes, err := redisOf(b.client).HGet(ctx, keys.StoredBytes, tenant).Int64()
 	if errors.Is(err, redis.Nil) {
 		return 0, nil
 	}

@@ -18,6 +18,12 @@ const callTimeout = 5 * time.Second
 // go-redis would print the same errors that it returns.
 func init() { logging.Disable() }
 
+// connection holds a *redis.Client, which redisOf returns. No type that this package exports may lead to a type of
+// go-redis, through a field or a method. Go would compile 3,000 of its wrappers again in each package that uses ours.
+type connection any
+
+func redisOf(c connection) *redis.Client { return c.(*redis.Client) }
+
 // connector makes clients for the Redis of one URL.
 type connector struct {
 	options redis.Options

@@ -4,8 +4,8 @@ import "github.com/redis/go-redis/v9"
 
 // AddHook lets a test stand between the ledger and Redis.
 func (l *Ledger) AddHook(hook redis.Hook) {
-	l.client.AddHook(hook)
-	l.heartbeatClient.AddHook(hook)
+	redisOf(l.client).AddHook(hook)
+	redisOf(l.heartbeatClient).AddHook(hook)
 }
 
 // LoadScript lets a test name a script by its file.

@@ -12,14 +12,14 @@ import (
 
 // Fleet counts the jobs and workers of the whole fleet.
 type Fleet struct {
-	client   *redis.Client
+	client   connection
 	workers  *Workers
 	sessions *Sessions
 }
 
 // ResultCounts returns how many jobs have ended with each status.
 func (f *Fleet) ResultCounts(ctx context.Context) (map[api.Status]int64, error) {
-	fields, err := f.client.HGetAll(ctx, keys.Results).Result()
+	fields, err := redisOf(f.client).HGetAll(ctx, keys.Results).Result()
 	totals := map[api.Status]int64{}
 	for field, n := range fields {
 		_, status, _ := strings.Cut(field, ":")
@@ -33,7 +33,7 @@ type Load struct{ Queued, Running, Slots, LowDiskSlots int64 }
 
 // Loads returns the load of each group that has jobs or workers.
 func (f *Fleet) Loads(ctx context.Context) (map[string]Load, error) {
-	p := f.client.TxPipeline()
+	p := redisOf(f.client).TxPipeline()
 	queued := p.HGetAll(ctx, keys.QueuedByGroup)
 	running := p.HGetAll(ctx, keys.RunningByGroup)
 	slots := p.HGetAll(ctx, keys.Slots)

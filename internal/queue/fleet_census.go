@@ -101,7 +101,7 @@ func (f *Fleet) countWorkers(ctx context.Context, c *counting) error {
 }
 
 func (f *Fleet) countAbsentWorkers(ctx context.Context, c *counting) error {
-	absent, err := f.client.ZRange(ctx, keys.AbsentWorkers, 0, -1).Result()
+	absent, err := redisOf(f.client).ZRange(ctx, keys.AbsentWorkers, 0, -1).Result()
 	if err != nil {
 		return classify(err)
 	}
@@ -119,7 +119,7 @@ func (f *Fleet) countAbsentWorkers(ctx context.Context, c *counting) error {
 
 // groupOfAbsentWorker asks one of its sessions, because its own record is gone.
 func (f *Fleet) groupOfAbsentWorker(ctx context.Context, worker string) (string, error) {
-	ref, err := f.client.SRandMember(ctx, keys.HostedSessions(worker)).Result()
+	ref, err := redisOf(f.client).SRandMember(ctx, keys.HostedSessions(worker)).Result()
 	if err != nil {
 		return "", notFound(classify(err))
 	}
@@ -131,7 +131,7 @@ func (f *Fleet) groupOfAbsentWorker(ctx context.Context, worker string) (string,
 }
 
 func (f *Fleet) readCounters(ctx context.Context, c *counting) error {
-	p := f.client.Pipeline()
+	p := redisOf(f.client).Pipeline()
 	queued := p.HGetAll(ctx, keys.QueuedByGroup)
 	running := p.HGetAll(ctx, keys.RunningByGroup)
 	active := p.HGetAll(ctx, keys.Active)
@@ -184,7 +184,7 @@ func (f *Fleet) countTickets(ctx context.Context, c *counting) error {
 	}
 	var lanes []laneReplies
 	refusals := map[string]*redis.IntCmd{}
-	p := f.client.Pipeline()
+	p := redisOf(f.client).Pipeline()
 	for name, group := range c.Groups {
 		refusals[name] = p.Exists(ctx, keys.SessionRefused(name))
 		if group.Queued == 0 {
@@ -227,7 +227,7 @@ func (f *Fleet) countTickets(ctx context.Context, c *counting) error {
 // countBacklogs reads the flows of the tenants that wait, and then the backlog of each flow.
 func (f *Fleet) countBacklogs(ctx context.Context, c *counting) error {
 	flows := map[tenantLane]*redis.StringSliceCmd{}
-	p := f.client.Pipeline()
+	p := redisOf(f.client).Pipeline()
 	for place := range c.waiting {
 		flows[place] = p.ZRange(ctx, keys.FlowTurns(place.lane, place.tenant), 0, -1)
 	}

@@ -36,7 +36,7 @@ type Hold struct {
 
 // Holds is a worker's side of a job: it takes the job, claims the right to start it, and
 // finishes it or gives it back.
-type Holds struct{ client *redis.Client }
+type Holds struct{ client connection }
 
 // Take notes a worker on the job of a ticket, and returns the job and its encoded spec.
 func (h *Holds) Take(ctx context.Context, ticket Ticket, incarnation, token string) (*Record, []byte, error) {

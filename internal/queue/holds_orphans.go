@@ -13,11 +13,11 @@ import (
 // EndOrphans ends the holds of an incarnation whose tokens it no longer has, and
 // returns how many jobs that lost. There are some only if Redis has refused or forgotten their ends.
 func (h *Holds) EndOrphans(ctx context.Context, incarnation string, has func(token string) bool) (lost int, _ error) {
-	refs, err := h.client.SMembers(ctx, keys.Held(incarnation)).Result()
+	refs, err := redisOf(h.client).SMembers(ctx, keys.Held(incarnation)).Result()
 	if err != nil || len(refs) == 0 {
 		return 0, classify(err)
 	}
-	replies, err := h.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(h.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, ref := range refs {
 			p.HGet(ctx, ParseRef(ref).key(), "meta")
 		}

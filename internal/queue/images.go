@@ -3,8 +3,6 @@ package queue
 import (
 	"context"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/internal/queue/keys"
 	"github.com/sandq/sandq/internal/queue/script"
 )
@@ -12,11 +10,11 @@ import (
 var imageAdoptScript = loadScript("image_adopt")
 
 // Images records which blob the whole fleet uses for an image.
-type Images struct{ client *redis.Client }
+type Images struct{ client connection }
 
 // Get returns the digest of the blob that the fleet uses for an image key.
 func (i *Images) Get(ctx context.Context, key string) (string, error) {
-	digest, err := i.client.HGet(ctx, keys.Images, key).Result()
+	digest, err := redisOf(i.client).HGet(ctx, keys.Images, key).Result()
 	return digest, notFound(classify(err))
 }
 
@@ -29,5 +27,5 @@ func (i *Images) Adopt(ctx context.Context, key, digest string) (string, error) 
 
 // Forget lets a new offer replace an image whose blob is broken.
 func (i *Images) Forget(ctx context.Context, key string) error {
-	return classify(i.client.HDel(ctx, keys.Images, key).Err())
+	return classify(redisOf(i.client).HDel(ctx, keys.Images, key).Err())
 }

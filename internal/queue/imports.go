@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/keys"
@@ -33,7 +31,7 @@ type storedImport struct {
 }
 
 // Imports records the names of imported images.
-type Imports struct{ client *redis.Client }
+type Imports struct{ client connection }
 
 // Put gives a name to a blob of ImageTenant, which is kept for as long as it has one.
 func (i *Imports) Put(ctx context.Context, img api.Image) error {
@@ -56,7 +54,7 @@ func (i *Imports) Put(ctx context.Context, img api.Image) error {
 
 // CheckRoom returns ErrImportsFull if Put would now.
 func (i *Imports) CheckRoom(ctx context.Context, name string) error {
-	count, err := i.client.HLen(ctx, keys.Imports).Result()
+	count, err := redisOf(i.client).HLen(ctx, keys.Imports).Result()
 	if err != nil || count < MaxImports {
 		return classify(err)
 	}
@@ -68,7 +66,7 @@ func (i *Imports) CheckRoom(ctx context.Context, name string) error {
 
 // Get returns an imported image by its whole name.
 func (i *Imports) Get(ctx context.Context, name string) (api.Image, error) {
-	data, err := i.client.HGet(ctx, keys.Imports, name).Result()
+	data, err := redisOf(i.client).HGet(ctx, keys.Imports, name).Result()
 	if err != nil {
 		return api.Image{}, notFound(classify(err))
 	}
@@ -77,7 +75,7 @@ func (i *Imports) Get(ctx context.Context, name string) (api.Image, error) {
 
 // List returns all imported images, by name.
 func (i *Imports) List(ctx context.Context) ([]api.Image, error) {
-	all, err := i.client.HGetAll(ctx, keys.Imports).Result()
+	all, err := redisOf(i.client).HGetAll(ctx, keys.Imports).Result()
 	images := make([]api.Image, 0, len(all))
 	for name, data := range all {
 		img, err := decodeImport(name, data)
@@ -92,7 +90,7 @@ func (i *Imports) List(ctx context.Context) ([]api.Image, error) {
 
 // Remove takes away a name. Its blob stays while anything may start from it.
 func (i *Imports) Remove(ctx context.Context, name string) error {
-	return classify(i.client.HDel(ctx, keys.Imports, name).Err())
+	return classify(redisOf(i.client).HDel(ctx, keys.Imports, name).Err())
 }
 
 func decodeImport(name, data string) (api.Image, error) {

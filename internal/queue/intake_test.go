@@ -134,43 +134,6 @@ func TestLostTicketAndLostWakeUpAreReplaced(t *testing.T) {
 	r.same("its job", r.take("w").Ref, ref)
 }
 
-// crammed is a consumer with no room, which may still want a high ticket.
-type crammed struct {
-	*inbox
-	wants atomic.Bool
-}
-
-func (c *crammed) WantsHigh() bool { return c.wants.Load() }
-
-func (c *crammed) AwaitWantsHigh(ctx context.Context) bool {
-	for !c.WantsHigh() && ctx.Err() == nil {
-		time.Sleep(time.Millisecond)
-	}
-	return ctx.Err() == nil
-}
-
-func TestWorkerWithoutRoomTakesAHighTicketOnlyWhileItWantsOne(t *testing.T) {
-	r := newRig(t)
-	r.worker("w", 4)
-	r.batch("a:large", 300)
-	c := &crammed{inbox: newInbox(0)}
-	c.wants.Store(true)
-	intake, err := r.Tickets.StartIntake(group, c, testenv.Logger(t))
-	r.must(err)
-	defer intake.Stop()
-	urgent := r.submit("a:urgent", priority(api.PriorityHigh))
-	r.same("the only ticket", c.next(t).Ref, urgent)
-
-	r.awaitWaiters(t, 1)
-	c.wants.Store(false)
-	other := r.submit("a:other", priority(api.PriorityHigh))
-	idle := newInbox(1)
-	testenv.Eventually(t, "its token is back", func() bool { return r.redis.LLen(ctx, "sandq:bell:g.high").Val() == 1 })
-	r.intake(t, idle)
-	r.same("an idle worker's ticket", idle.next(t).Ref, other)
-	r.same("further tickets", len(c.tickets), 0)
-}
-
 func TestTasksAreGoneOnceTheIntakeHasStopped(t *testing.T) {
 	r := newRig(t)
 	r.worker("w", 20)

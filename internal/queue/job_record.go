@@ -101,6 +101,9 @@ func (r *Record) Status() api.Status { return r.meta.Status }
 // CreatedAt returns when the job was accepted.
 func (r *Record) CreatedAt() time.Time { return time.UnixMicro(r.meta.Created).UTC() }
 
+// Line returns the job's row in its batch, or 0.
+func (r *Record) Line() int64 { return r.meta.Line }
+
 // Attempts returns how often the job has been claimed.
 func (r *Record) Attempts() int { return r.meta.Attempts }
 

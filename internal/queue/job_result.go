@@ -26,16 +26,25 @@ type Result struct {
 	Blobs []string `json:"-"`
 }
 
-// Tally counts the cases of a job that has a verdict.
+// Tally is the verdict on a job with cases or tests, and their count.
 type Tally struct {
 	Cases  int `json:"cases"`
 	Passed int `json:"passed"`
+	// Verdict is empty in a result that an earlier release stored.
+	Verdict api.Verdict `json:"verdict,omitempty"`
+	// Score is nil there too, and after a checker's error.
+	Score *float64 `json:"score"`
 }
 
 // describe adds the tally to a job. t may be nil.
 func (t *Tally) describe(info *api.JobInfo) {
-	if t != nil {
-		info.Passed, info.CasesPassed = new(t.Passed == t.Cases), new(t.Passed)
+	if t == nil {
+		return
+	}
+	info.Passed, info.CasesPassed = new(t.Passed == t.Cases), new(t.Passed)
+	if t.Verdict != "" {
+		info.Passed = new(t.Verdict == api.VerdictAccepted)
+		info.Verdict, info.CasesTotal, info.Score = t.Verdict, new(t.Cases), t.Score
 	}
 }
 

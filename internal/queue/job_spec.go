@@ -23,11 +23,12 @@ type Spec struct {
 	Background bool          `json:"background,omitempty"`
 	Terminal   *api.Terminal `json:"terminal,omitempty"`
 
-	Argv     []string `json:"argv,omitempty"`
-	Shell    *Content `json:"shell,omitempty"`
-	Login    bool     `json:"login,omitempty"`
-	Code     *Content `json:"code,omitempty"`
-	Language string   `json:"language,omitempty"`
+	Argv       []string `json:"argv,omitempty"`
+	Shell      *Content `json:"shell,omitempty"`
+	Login      bool     `json:"login,omitempty"`
+	Code       *Content `json:"code,omitempty"`
+	Language   string   `json:"language,omitempty"`
+	BuildFlags []string `json:"build_flags,omitempty"`
 	// Cold declines a warm interpreter.
 	Cold bool `json:"cold,omitempty"`
 
@@ -52,15 +53,40 @@ type Spec struct {
 	Cases         []Case      `json:"cases,omitempty"`
 	Compare       api.Compare `json:"compare,omitempty"`
 	Tolerance     float64     `json:"tolerance,omitempty"`
+	IgnoreCase    bool        `json:"ignore_case,omitempty"`
 	StopOnFailure bool        `json:"stop_on_failure,omitempty"`
+
+	Checker    *JudgeProgram `json:"checker,omitempty"`
+	Interactor *JudgeProgram `json:"interactor,omitempty"`
+	Call       string        `json:"call,omitempty"`
+	Tests      *api.Tests    `json:"tests,omitempty"`
 }
 
-// Case is one run of the program.
+// judgingSpecVersion is that of a spec with a field that format 1 lacks. A worker that
+// ignored such a field would give a wrong verdict, so it must refuse the job.
+const judgingSpecVersion = 2
+
+// JudgeProgram is a checker or an interactor.
+type JudgeProgram struct {
+	Code       Content      `json:"code"`
+	Language   string       `json:"language,omitempty"`
+	Files      []File       `json:"files,omitempty"`
+	Protocol   api.Protocol `json:"protocol,omitempty"`
+	Argv       []string     `json:"argv,omitempty"`
+	BuildFlags []string     `json:"build_flags,omitempty"`
+	MaxScore   float64      `json:"max_score,omitempty"`
+	Limits     *Limits      `json:"limits,omitempty"`
+}
+
+// Case is one run of the program. With a call, Stdin has its arguments and Expected its value, as JSON.
 type Case struct {
-	Name     string   `json:"name,omitempty"`
-	Stdin    *Content `json:"stdin,omitempty"`
-	Expected *Content `json:"expected,omitempty"`
-	Limits   *Limits  `json:"limits,omitempty"`
+	Name     string            `json:"name,omitempty"`
+	Stdin    *Content          `json:"stdin,omitempty"`
+	Expected *Content          `json:"expected,omitempty"`
+	Limits   *Limits           `json:"limits,omitempty"`
+	Argv     []string          `json:"argv,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	Files    []File            `json:"files,omitempty"`
 }
 
 // Content is bytes, given in place or as a blob of the job's tenant.
@@ -97,14 +123,34 @@ func (l *Limits) Or(defaults api.Limits) api.Limits {
 	return api.Limits(*l).Or(defaults)
 }
 
+// JudgePrograms returns those of the checker and the interactor that the job has.
+func (s *Spec) JudgePrograms() []*JudgeProgram {
+	return slices.DeleteFunc([]*JudgeProgram{s.Checker, s.Interactor}, func(p *JudgeProgram) bool { return p == nil })
+}
+
+// fitsFormat1 reports whether a worker that knows only that format would run the job as asked.
+func (s *Spec) fitsFormat1() bool {
+	addsToJob := func(c Case) bool { return len(c.Argv)+len(c.Env)+len(c.Files) > 0 }
+	return s.Checker == nil && s.Interactor == nil && s.Call == "" && s.Tests == nil && len(s.BuildFlags) == 0 && !s.IgnoreCase &&
+		s.Compare != api.CompareTokens && s.Compare != api.CompareJSON && !slices.ContainsFunc(s.Cases, addsToJob)
+}
+
 // Contents returns every content of the spec.
 func (s *Spec) Contents() []*Content {
 	contents := []*Content{s.Shell, s.Code, s.Stdin}
-	for i := range s.Files {
-		contents = append(contents, &s.Files[i].Content)
+	addFiles := func(files []File) {
+		for i := range files {
+			contents = append(contents, &files[i].Content)
+		}
 	}
+	addFiles(s.Files)
 	for _, c := range s.Cases {
 		contents = append(contents, c.Stdin, c.Expected)
+		addFiles(c.Files)
+	}
+	for _, program := range s.JudgePrograms() {
+		contents = append(contents, &program.Code)
+		addFiles(program.Files)
 	}
 	return slices.DeleteFunc(contents, func(c *Content) bool { return c == nil })
 }
@@ -127,6 +173,9 @@ func (s *Spec) Blobs() []string {
 // Encode returns the spec's stored form.
 func (s Spec) Encode() []byte {
 	s.V = FormatVersion
+	if !s.fitsFormat1() {
+		s.V = judgingSpecVersion
+	}
 	return codec.MustMarshal(s)
 }
 
@@ -136,5 +185,5 @@ func DecodeSpec(data []byte) (*Spec, error) {
 	if err := codec.Unmarshal(data, spec); err != nil {
 		return nil, err
 	}
-	return spec, codec.CheckVersion("the job", spec.V, FormatVersion)
+	return spec, codec.CheckVersion("the job", spec.V, judgingSpecVersion)
 }

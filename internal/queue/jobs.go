@@ -80,7 +80,7 @@ func (j *NewJob) initialMeta() meta {
 }
 
 // Jobs accepts, reads and cancels jobs.
-type Jobs struct{ client *redis.Client }
+type Jobs struct{ client connection }
 
 // Submit accepts a job, or returns the same job from before.
 func (j *Jobs) Submit(ctx context.Context, job *NewJob) (*Record, error) {
@@ -114,7 +114,7 @@ func (j *Jobs) Existing(ctx context.Context, ref Ref, fingerprint string) (*Reco
 
 // Get returns a job.
 func (j *Jobs) Get(ctx context.Context, ref Ref) (*Record, error) {
-	fields, err := j.client.HMGet(ctx, ref.key(), "meta", "head", "result").Result()
+	fields, err := redisOf(j.client).HMGet(ctx, ref.key(), "meta", "head", "result").Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -126,8 +126,8 @@ func (j *Jobs) GetAll(ctx context.Context, refs []Ref) ([]*Record, error) {
 	return readJobs(ctx, j.client, refs)
 }
 
-func readJobs(ctx context.Context, client *redis.Client, refs []Ref) ([]*Record, error) {
-	replies, err := client.Pipelined(ctx, func(p redis.Pipeliner) error {
+func readJobs(ctx context.Context, client connection, refs []Ref) ([]*Record, error) {
+	replies, err := redisOf(client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, ref := range refs {
 			p.HMGet(ctx, ref.key(), "meta", "head", "result")
 		}

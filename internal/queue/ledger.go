@@ -9,8 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // FormatVersion is the version of all that the ledger stores.
@@ -38,7 +36,7 @@ type Ledger struct {
 	Fleet     *Fleet
 	Server    *Server
 
-	client, heartbeatClient *redis.Client
+	client, heartbeatClient connection
 }
 
 // Open connects, and checks that Redis is new enough and that this release can read what is stored.
@@ -69,7 +67,7 @@ func newLedger(connector *connector) *Ledger {
 	workers := &Workers{client: client, heartbeatClient: heartbeatClient}
 	return &Ledger{
 		Jobs:      &Jobs{client: client},
-		Tickets:   &Tickets{client: client, newClient: connector.newClient},
+		Tickets:   &Tickets{client: client, connect: func(poolSize int) connection { return connector.newClient(poolSize) }},
 		Holds:     &Holds{client: client},
 		Outbox:    &Outbox{client: client},
 		Batches:   &Batches{client: client},
@@ -93,10 +91,10 @@ func newLedger(connector *connector) *Ledger {
 }
 
 // Ping reports whether Redis answers.
-func (l *Ledger) Ping(ctx context.Context) error { return classify(l.client.Ping(ctx).Err()) }
+func (l *Ledger) Ping(ctx context.Context) error { return classify(redisOf(l.client).Ping(ctx).Err()) }
 
 // Close disconnects.
 func (l *Ledger) Close() {
-	_ = l.client.Close()
-	_ = l.heartbeatClient.Close()
+	_ = redisOf(l.client).Close()
+	_ = redisOf(l.heartbeatClient).Close()
 }

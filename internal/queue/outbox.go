@@ -4,13 +4,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/internal/queue/keys"
 )
 
 // Outbox has the final jobs whose results may not have reached NATS.
-type Outbox struct{ client *redis.Client }
+type Outbox struct{ client connection }
 
 // Lease returns some jobs whose results a dispatcher should publish now. They come
 // again after a few seconds unless they are removed.
@@ -31,5 +29,5 @@ func (o *Outbox) Remove(ctx context.Context, refs []Ref) error {
 	for i, ref := range refs {
 		members[i] = ref.String()
 	}
-	return classify(o.client.ZRem(ctx, keys.Outbox, members...).Err())
+	return classify(redisOf(o.client).ZRem(ctx, keys.Outbox, members...).Err())
 }

@@ -33,12 +33,12 @@ func integer(s string) int64 {
 }
 
 // newest reads a page of a sorted set, from its end.
-func newest(ctx context.Context, client *redis.Client, key string, cursor int64, limit int) (members []string, next int64, err error) {
+func newest(ctx context.Context, client connection, key string, cursor int64, limit int) (members []string, next int64, err error) {
 	before := "+inf"
 	if cursor != 0 {
 		before = "(" + strconv.FormatInt(cursor, 10)
 	}
-	page, err := client.ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
+	page, err := redisOf(client).ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Max: before, Min: "-inf", Count: int64(limit) + 1}).Result()
 	if len(page) > limit {
 		page, next = page[:limit], int64(page[limit-1].Score)
 	}

@@ -4,15 +4,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/internal/queue/script"
 )
 
 var retentionSweepScript = loadScript("retention_sweep")
 
 // Retention forgets what is too old.
-type Retention struct{ client *redis.Client }
+type Retention struct{ client connection }
 
 // Sweep forgets what ended, and the blobs and snapshots that were last used,
 // more than retention ago. It leaves the jobs of batches to Batches.CompletePendingWork.

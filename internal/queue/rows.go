@@ -68,7 +68,7 @@ func (e *RowError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.
 func (e *RowError) Unwrap() error { return e.Err }
 
 // Rows adds jobs to batches, and lists them.
-type Rows struct{ client *redis.Client }
+type Rows struct{ client connection }
 
 // Append adds rows with distinct lines to a batch, and skips those that it has.
 // It works in steps, so after an error some rows may have been added.
@@ -118,10 +118,10 @@ func (r *Rows) Fingerprints(ctx context.Context, ref BatchRef, lines []int64) (m
 		return fingerprints, nil
 	}
 	least, greatest := strconv.FormatInt(slices.Min(lines), 10), strconv.FormatInt(slices.Max(lines), 10)
-	if among, err := r.client.ZCount(ctx, keys.BatchLines(ref.String()), least, greatest).Result(); err != nil || among == 0 {
+	if among, err := redisOf(r.client).ZCount(ctx, keys.BatchLines(ref.String()), least, greatest).Result(); err != nil || among == 0 {
 		return fingerprints, classify(err)
 	}
-	replies, err := r.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(r.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, line := range lines {
 			p.HMGet(ctx, ref.Row(line, 0).key(), "meta")
 		}
@@ -156,7 +156,7 @@ var ErrPastEnd = errors.New("the position is past the batch's results")
 // ByFinish returns up to limit final jobs in the order of their end, leaving out
 // the first skip. That order only ever grows at its end.
 func (r *Rows) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit int) (*Page, error) {
-	p, key := r.client.TxPipeline(), keys.BatchResults(ref.String())
+	p, key := redisOf(r.client).TxPipeline(), keys.BatchResults(ref.String())
 	length := p.LLen(ctx, key)
 	page, err := readPage(ctx, p, ref, p.LRange(ctx, key, skip, skip+int64(limit)), limit)
 	if err == nil && skip > length.Val() {
@@ -168,7 +168,7 @@ func (r *Rows) ByFinish(ctx context.Context, ref BatchRef, skip int64, limit int
 // ByLine returns the latest jobs of up to limit rows after a line, final or
 // not. While a retry is replacing jobs, it returns none.
 func (r *Rows) ByLine(ctx context.Context, ref BatchRef, after int64, limit int) (*Page, error) {
-	p := r.client.TxPipeline()
+	p := redisOf(r.client).TxPipeline()
 	names := p.ZRangeByScore(ctx, keys.BatchLines(ref.String()), &redis.ZRangeBy{Min: "(" + strconv.FormatInt(after, 10), Max: "+inf", Count: int64(limit) + 1})
 	page, err := readPage(ctx, p, ref, names, limit)
 	if err == nil && page.Batch.has("retrying") {

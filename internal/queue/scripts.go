@@ -41,14 +41,14 @@ func loadScript(name string) *script.Script {
 }
 
 // run runs a script. A reply of false is the error redis.Nil.
-func run(ctx context.Context, client *redis.Client, s *script.Script, args script.Args) *redis.Cmd {
-	cmd := s.Run(ctx, client, args)
+func run(ctx context.Context, client connection, s *script.Script, args script.Args) *redis.Cmd {
+	cmd := script.Run(ctx, redisOf(client), s, args)
 	cmd.SetErr(classify(cmd.Err()))
 	return cmd
 }
 
 // runUntilDone repeats a script for as long as it says that there is more to do.
-func runUntilDone(ctx context.Context, client *redis.Client, s *script.Script, args script.Args) error {
+func runUntilDone(ctx context.Context, client connection, s *script.Script, args script.Args) error {
 	for {
 		more, err := run(ctx, client, s, args).Bool()
 		if err != nil || !more {
@@ -60,6 +60,6 @@ func runUntilDone(ctx context.Context, client *redis.Client, s *script.Script, a
 var leaseDueScript = loadScript("lease_due")
 
 // leaseDue returns some due members of a sorted set, which no other caller gets until the lease is over.
-func leaseDue(ctx context.Context, client *redis.Client, key string, lease time.Duration) ([]string, error) {
+func leaseDue(ctx context.Context, client connection, key string, lease time.Duration) ([]string, error) {
 	return run(ctx, client, leaseDueScript, script.Args{"key": key, "lease_us": lease.Microseconds()}).StringSlice()
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/queue/script"
 )
 
 func TestEveryScriptCompiles(t *testing.T) {
@@ -17,7 +18,7 @@ func TestEveryScriptCompiles(t *testing.T) {
 	r.same("whether there are scripts", len(paths) > 0, true)
 	for _, path := range paths {
 		name := strings.TrimSuffix(filepath.Base(path), ".lua")
-		if err := queue.LoadScript(name).Load(ctx, r.redis); err != nil {
+		if err := script.Load(ctx, r.redis, queue.LoadScript(name)); err != nil {
 			t.Errorf("%s: %v", path, err)
 		}
 	}

@@ -27,12 +27,12 @@ const oldestRedis = "6.2"
 
 // Server tells of Redis itself.
 type Server struct {
-	client       *redis.Client
+	client       connection
 	usesSentinel bool
 }
 
 func (s *Server) checkVersion(ctx context.Context) error {
-	info, err := s.client.InfoMap(ctx, "server").Result()
+	info, err := redisOf(s.client).InfoMap(ctx, "server").Result()
 	err = classify(err)
 	if Temporary(err) {
 		return err
@@ -54,7 +54,7 @@ func (s *Server) CheckSettings(ctx context.Context) error {
 		{"appendonly", "yes"}, {"appendfsync", "always"}, {"no-appendfsync-on-rewrite", "no"}, {"maxmemory-policy", "noeviction"},
 	} {
 		name, want := setting[0], setting[1]
-		values, err := s.client.ConfigGet(ctx, name).Result()
+		values, err := redisOf(s.client).ConfigGet(ctx, name).Result()
 		err = classify(err)
 		if Temporary(err) {
 			return err
@@ -75,7 +75,7 @@ func (s *Server) CheckSettings(ctx context.Context) error {
 // Memory returns the bytes that Redis uses, and those that it may use: its
 // maxmemory, or else all of its machine's.
 func (s *Server) Memory(ctx context.Context) (used, limit int64, err error) {
-	info, err := s.client.InfoMap(ctx, "memory").Result()
+	info, err := redisOf(s.client).InfoMap(ctx, "memory").Result()
 	if err != nil {
 		return 0, 0, classify(err)
 	}
@@ -84,9 +84,9 @@ func (s *Server) Memory(ctx context.Context) (used, limit int64, err error) {
 }
 
 func (s *Server) checkFormat(ctx context.Context) error {
-	stored, err := s.client.Get(ctx, keys.Format).Int()
+	stored, err := redisOf(s.client).Get(ctx, keys.Format).Int()
 	if errors.Is(err, redis.Nil) {
-		return classify(s.client.SetNX(ctx, keys.Format, FormatVersion, 0).Err())
+		return classify(redisOf(s.client).SetNX(ctx, keys.Format, FormatVersion, 0).Err())
 	}
 	if err != nil {
 		return classify(err)
@@ -97,6 +97,6 @@ func (s *Server) checkFormat(ctx context.Context) error {
 // ReplicationID names the history of writes that Redis has. It changes with a restart
 // or a failover, either of which can drop writes if Redis is unsafe.
 func (s *Server) ReplicationID(ctx context.Context) (string, error) {
-	info, err := s.client.InfoMap(ctx, "replication").Result()
+	info, err := redisOf(s.client).InfoMap(ctx, "replication").Result()
 	return info["Replication"]["master_replid"], classify(err)
 }

@@ -81,7 +81,7 @@ func microseconds(seconds float64) int64 {
 
 // Sessions acquires, reads and changes sessions. A method that changes one returns it as it
 // then stands, and leaves one that has ended as it is, without an error.
-type Sessions struct{ client *redis.Client }
+type Sessions struct{ client connection }
 
 // Acquire returns the session with the request's id, whatever its state,
 // or else the live one with its key, or else a new one that is starting. One
@@ -193,7 +193,7 @@ func (s *Sessions) End(ctx context.Context, ref Ref, reason api.SessionReason, c
 
 // OnWorker returns the live sessions of a worker.
 func (s *Sessions) OnWorker(ctx context.Context, workerID string) ([]Ref, error) {
-	names, err := s.client.SMembers(ctx, keys.HostedSessions(workerID)).Result()
+	names, err := redisOf(s.client).SMembers(ctx, keys.HostedSessions(workerID)).Result()
 	return parseRefs(names), classify(err)
 }
 
@@ -203,7 +203,7 @@ func (s *Sessions) List(ctx context.Context, tenant string, cursor int64, limit 
 	if err != nil {
 		return nil, 0, err
 	}
-	replies, err := s.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(s.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for _, id := range ids {
 			p.HMGet(ctx, keys.Session(Ref{tenant, id}.String()), "meta", "head")
 		}
@@ -233,6 +233,6 @@ func (s *Sessions) FireTimers(ctx context.Context) error {
 // noteRefusal leaves a trace of a session that found no room, since none waits for it.
 func (s *Sessions) noteRefusal(ctx context.Context, group string, refusal error) {
 	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) {
-		s.client.Set(ctx, keys.SessionRefused(group), 1, refusalMemory) // if this fails, the caller's next try does it
+		redisOf(s.client).Set(ctx, keys.SessionRefused(group), 1, refusalMemory) // if this fails, the caller's next try does it
 	}
 }

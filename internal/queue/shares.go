@@ -3,8 +3,6 @@ package queue
 import (
 	"context"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/script"
 )
@@ -23,7 +21,7 @@ type Share struct {
 }
 
 // Shares stores the tenants' weights, caps and quotas.
-type Shares struct{ client *redis.Client }
+type Shares struct{ client connection }
 
 // Set replaces all shares. Any other tenant has that of "*", or else weight 1 and no cap.
 func (s *Shares) Set(ctx context.Context, shares map[string]Share) error {

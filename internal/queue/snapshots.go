@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/queue/script"
 )
@@ -36,7 +34,7 @@ type storedSnapshot struct {
 }
 
 // Snapshots records the copies of sessions' files.
-type Snapshots struct{ client *redis.Client }
+type Snapshots struct{ client connection }
 
 // Save records a snapshot and pins its blob. The error is ErrNotFound if that is missing.
 func (s *Snapshots) Save(ctx context.Context, ref Ref, snapshot Snapshot) (*Snapshot, error) {

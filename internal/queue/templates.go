@@ -26,11 +26,11 @@ type storedRevision struct {
 }
 
 // Templates stores the revisions of templates, and knows the current one of each.
-type Templates struct{ client *redis.Client }
+type Templates struct{ client connection }
 
 // Publish stores a revision and makes it the one that workers keep warm.
 func (t *Templates) Publish(ctx context.Context, revision template.Revision) error {
-	_, err := t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+	_, err := redisOf(t.client).TxPipelined(ctx, func(p redis.Pipeliner) error {
 		storeRevision(ctx, p, revision)
 		p.HSet(ctx, keys.Templates, revision.Template.Name, revision.ID)
 		return nil
@@ -41,9 +41,9 @@ func (t *Templates) Publish(ctx context.Context, revision template.Revision) err
 // StoreRevision stores a revision that only the jobs which name it use. It writes
 // nothing if the revision and its shared image are known.
 func (t *Templates) StoreRevision(ctx context.Context, revision template.Revision) error {
-	known, err := t.client.HExists(ctx, keys.Images, "revision "+revision.ID).Result()
+	known, err := redisOf(t.client).HExists(ctx, keys.Images, "revision "+revision.ID).Result()
 	if err == nil && !known {
-		_, err = t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+		_, err = redisOf(t.client).TxPipelined(ctx, func(p redis.Pipeliner) error {
 			storeRevision(ctx, p, revision)
 			return nil
 		})
@@ -64,17 +64,17 @@ func storeRevision(ctx context.Context, p redis.Pipeliner, revision template.Rev
 // KeepOnly stops workers from keeping any other template warm. Its
 // revisions stay, for the jobs that are pinned to them.
 func (t *Templates) KeepOnly(ctx context.Context, names []string) error {
-	known, err := t.client.HKeys(ctx, keys.Templates).Result()
+	known, err := redisOf(t.client).HKeys(ctx, keys.Templates).Result()
 	gone := slices.DeleteFunc(known, func(name string) bool { return slices.Contains(names, name) })
 	if len(gone) > 0 {
-		err = t.client.HDel(ctx, keys.Templates, gone...).Err()
+		err = redisOf(t.client).HDel(ctx, keys.Templates, gone...).Err()
 	}
 	return classify(err)
 }
 
 // Revision returns a revision by its id.
 func (t *Templates) Revision(ctx context.Context, id string) (*template.Revision, error) {
-	data, err := t.client.HGet(ctx, keys.Revisions, id).Bytes()
+	data, err := redisOf(t.client).HGet(ctx, keys.Revisions, id).Bytes()
 	if err != nil {
 		return nil, fmt.Errorf("read template revision %s: %w", id, notFound(classify(err)))
 	}

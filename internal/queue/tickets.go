@@ -29,7 +29,7 @@ type Preview struct {
 	Spec []byte
 }
 
-// Consumer is a worker that wants tickets. It may also be a tickets.Overtaker.
+// Consumer is a worker that wants tickets.
 type Consumer interface {
 	// AwaitRoom returns how many tickets the worker wants, once it wants any, or else 0.
 	AwaitRoom(context.Context) int
@@ -39,8 +39,8 @@ type Consumer interface {
 
 // Tickets brings tickets to workers, and replaces those that are lost.
 type Tickets struct {
-	client    *redis.Client
-	newClient func(connections int) *redis.Client
+	client  connection
+	connect func(poolSize int) connection
 }
 
 // StartIntake starts to fetch the tickets of a group.
@@ -54,13 +54,11 @@ func (t *Tickets) StartSessionIntake(workerID string, consumer Consumer, log *sl
 }
 
 func (t *Tickets) startIntake(highLane, normalLane string, consumer Consumer, log *slog.Logger) (*tickets.Intake, error) {
-	overtaker, _ := consumer.(tickets.Overtaker)
 	return tickets.Start(tickets.Config{
-		NewClient:  t.newClient,
+		NewClient:  func(poolSize int) *redis.Client { return redisOf(t.connect(poolSize)) },
 		HighLane:   highLane,
 		NormalLane: normalLane,
 		AwaitRoom:  consumer.AwaitRoom,
-		Overtaker:  overtaker,
 		Log:        log,
 		Accept: func(task tickets.Task) {
 			ticket, err := decodeTicket(task)
@@ -95,7 +93,7 @@ func decodeTicket(task tickets.Task) (Ticket, error) {
 
 // Repair replaces tickets and wake-ups that never reached a worker.
 func (t *Tickets) Repair(ctx context.Context) error {
-	lanes, err := t.client.SMembers(ctx, keys.Lanes).Result()
+	lanes, err := redisOf(t.client).SMembers(ctx, keys.Lanes).Result()
 	for _, lane := range lanes {
 		if err := runUntilDone(ctx, t.client, ticketRepairScript, script.Args{"lane": lane}); err != nil {
 			return err

@@ -14,12 +14,12 @@ import (
 var tokenReplaceScript = loadScript("token_replace")
 
 // Tokens stores the records of API tokens, which are opaque here.
-type Tokens struct{ client *redis.Client }
+type Tokens struct{ client connection }
 
 // Edition returns a word that changes whenever a token does. It is random, so that
 // not even a Redis that has lost its data repeats one.
 func (t *Tokens) Edition(ctx context.Context) (string, error) {
-	edition, err := t.client.Get(ctx, keys.TokenEdition).Result()
+	edition, err := redisOf(t.client).Get(ctx, keys.TokenEdition).Result()
 	if errors.Is(err, redis.Nil) {
 		return "", nil
 	}
@@ -28,13 +28,13 @@ func (t *Tokens) Edition(ctx context.Context) (string, error) {
 
 // All returns the record of every token, by id.
 func (t *Tokens) All(ctx context.Context) (map[string]string, error) {
-	records, err := t.client.HGetAll(ctx, keys.Tokens).Result()
+	records, err := redisOf(t.client).HGetAll(ctx, keys.Tokens).Result()
 	return records, classify(err)
 }
 
 // Add stores a token's record unless its id has one, and forgets some others.
 func (t *Tokens) Add(ctx context.Context, id string, record []byte, forget []string) error {
-	_, err := t.client.TxPipelined(ctx, func(p redis.Pipeliner) error {
+	_, err := redisOf(t.client).TxPipelined(ctx, func(p redis.Pipeliner) error {
 		p.HSetNX(ctx, keys.Tokens, id, record)
 		if len(forget) > 0 {
 			p.HDel(ctx, keys.Tokens, forget...)

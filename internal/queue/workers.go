@@ -43,9 +43,9 @@ type Registration struct {
 
 // Workers knows which workers are alive, and what they have said of themselves.
 type Workers struct {
-	client *redis.Client
+	client connection
 	// heartbeatClient is for heartbeats alone, which must never wait for a connection.
-	heartbeatClient *redis.Client
+	heartbeatClient connection
 }
 
 // Register brings an incarnation to life. The jobs of an earlier one with the
@@ -110,7 +110,7 @@ type HeartbeatReply struct {
 
 // Heartbeat keeps an incarnation alive.
 func (w *Workers) Heartbeat(ctx context.Context, incarnation string, c Condition) (HeartbeatReply, error) {
-	reply, err := heartbeatScript.Run(ctx, w.heartbeatClient, script.Args{
+	reply, err := script.Run(ctx, redisOf(w.heartbeatClient), heartbeatScript, script.Args{
 		"incarnation":   incarnation,
 		"stopping":      c.Stopping,
 		"low_disk":      c.LowDisk,
@@ -137,7 +137,7 @@ func (w *Workers) SetDrain(ctx context.Context, id string, drain bool) (string, 
 
 // HasSlots reports whether a group has a worker that takes jobs.
 func (w *Workers) HasSlots(ctx context.Context, group string) (bool, error) {
-	served, err := w.client.HExists(ctx, keys.Slots, group).Result()
+	served, err := redisOf(w.client).HExists(ctx, keys.Slots, group).Result()
 	return served, classify(err)
 }
 
@@ -163,7 +163,7 @@ func (w *Workers) ReapSilent(ctx context.Context, expiry, grace time.Duration) (
 
 // List returns the live workers, by id.
 func (w *Workers) List(ctx context.Context) ([]WorkerRecord, error) {
-	incarnations, err := w.client.HGetAll(ctx, keys.Incarnations).Result()
+	incarnations, err := redisOf(w.client).HGetAll(ctx, keys.Incarnations).Result()
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -172,7 +172,7 @@ func (w *Workers) List(ctx context.Context) ([]WorkerRecord, error) {
 
 // Get returns a live worker.
 func (w *Workers) Get(ctx context.Context, id string) (*WorkerRecord, error) {
-	incarnation, err := w.client.HGet(ctx, keys.Incarnations, id).Result()
+	incarnation, err := redisOf(w.client).HGet(ctx, keys.Incarnations, id).Result()
 	if err != nil {
 		return nil, notFound(classify(err))
 	}
@@ -188,7 +188,7 @@ func (w *Workers) Get(ctx context.Context, id string) (*WorkerRecord, error) {
 
 // read takes incarnations by id, and leaves out any that has ended.
 func (w *Workers) read(ctx context.Context, incarnations map[string]string) ([]WorkerRecord, error) {
-	replies, err := w.client.Pipelined(ctx, func(p redis.Pipeliner) error {
+	replies, err := redisOf(w.client).Pipelined(ctx, func(p redis.Pipeliner) error {
 		for id, incarnation := range incarnations {
 			p.HGetAll(ctx, keys.Worker(incarnation))
 			p.SCard(ctx, keys.Held(incarnation))

@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"io"
+	"os"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -78,12 +79,17 @@ type Streams struct {
 	Feed io.ReadCloser
 	// Writes to these must neither block nor fail. A nil Stderr merges into Stdout.
 	Stdout, Stderr io.Writer
+	// Peer, unless nil, connects the job straight to another process, in place of Stdin and Stdout.
+	Peer *Peer
 	// Permit, unless nil, is called once by Sandbox.Run, and the job starts only if it returns nil.
 	// Otherwise Run returns its error, and the sandbox can be used again.
 	Permit func() error
 	// Started, unless nil, is called with the process of a session's job.
 	Started func(Process)
 }
+
+// Peer has the job's ends of two blocking pipes. Their owner closes them after the run.
+type Peer struct{ Stdin, Stdout *os.File }
 
 // Outcome is how a job ended.
 type Outcome struct {

@@ -68,8 +68,9 @@ type Sandbox interface {
 	// started, and that its outcome is unknown.
 	Run(ctx context.Context, streams Streams) (Outcome, error)
 	// Restage sets up another step of the staged job, in a fresh cell that has the files which the
-	// job's first cell had at its end. Only the job's command, variables and limits count.
-	// After an error the sandbox is good only for Destroy.
+	// job's first cell had at its end. Only the job's command, variables, limits and Files count.
+	// Those files are for this step alone, and an *api.Error is about one of them. After any other error the
+	// sandbox is good only for Destroy.
 	Restage(ctx context.Context, job *Job) error
 	// Files returns the files of the present cell. All calls but Snapshot and Restore need a staged job.
 	Files() Files

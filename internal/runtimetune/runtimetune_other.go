@@ -2,4 +2,5 @@
 
 package runtimetune
 
-func relaxTimers() {}
+// RelaxTimers does nothing on this system.
+func RelaxTimers() {}

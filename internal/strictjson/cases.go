@@ -1,6 +1,8 @@
 package strictjson
 
 import (
+	"strings"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -20,7 +22,7 @@ func (e *missingAnswerError) Error() string { return "an answer is missing" }
 
 func (e *missingAnswerError) refusal(field string) *api.Error {
 	if e.member != "" {
-		field += "." + e.member
+		field = strings.TrimPrefix(field+"."+e.member, ".")
 	}
 	return api.Invalid(field, "is %s, so any output would pass", e.written).Suggest("%s", e.remedy)
 }
@@ -38,6 +40,7 @@ func readCase(dec *jsontext.Decoder, into *api.Case) error {
 		api.Case
 		Expected     optionalText `json:"expected"`
 		ExpectedBlob optionalText `json:"expected_blob"`
+		ReturnsBlob  optionalText `json:"returns_blob"`
 	}
 	if err := json.UnmarshalDecode(dec, &read); err != nil {
 		return err
@@ -47,9 +50,19 @@ func readCase(dec *jsontext.Decoder, into *api.Case) error {
 	if read.ExpectedBlob.text != nil {
 		into.ExpectedBlob = *read.ExpectedBlob.text
 	}
+	if read.ReturnsBlob.text != nil {
+		into.ReturnsBlob = *read.ReturnsBlob.text
+	}
+	// A table that has rows of both kinds has null in the columns of the other kind.
+	if string(into.Args) == "null" && (into.ArgsBlob != "" || into.Expected != nil || into.ExpectedBlob != "") {
+		into.Args = nil
+	}
+	if string(into.Returns) == "null" && (into.ReturnsBlob != "" || into.Expected != nil || into.ExpectedBlob != "") {
+		into.Returns = nil
+	}
 	const remedy = "Give the answer, or leave the field out to pass on exit code 0 alone."
 	switch {
-	case into.Expected != nil || into.ExpectedBlob != "":
+	case into.Expected != nil || into.ExpectedBlob != "" || into.Returns != nil || into.ReturnsBlob != "":
 		return nil
 	case read.Expected.present:
 		return &missingAnswerError{"expected", "null", remedy}
@@ -57,6 +70,8 @@ func readCase(dec *jsontext.Decoder, into *api.Case) error {
 		return &missingAnswerError{"expected_blob", "empty", remedy}
 	case read.ExpectedBlob.present:
 		return &missingAnswerError{"expected_blob", "null", remedy}
+	case read.ReturnsBlob.present:
+		return &missingAnswerError{"returns_blob", "null or empty", remedy}
 	}
 	return nil
 }

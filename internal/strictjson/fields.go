@@ -1,6 +1,7 @@
 package strictjson
 
 import (
+	"encoding/json"
 	"reflect"
 	"strings"
 
@@ -15,7 +16,7 @@ func locate(t reflect.Type, pointer jsontext.Pointer) (string, reflect.Type) {
 	for token := range pointer.Tokens() {
 		t = dereference(t)
 		switch {
-		case t == nil || t.Kind() != reflect.Map && t.Kind() != reflect.Slice && t.Kind() != reflect.Struct:
+		case t == nil || t == reflect.TypeFor[json.RawMessage]() || t.Kind() != reflect.Map && t.Kind() != reflect.Slice && t.Kind() != reflect.Struct:
 			return strings.TrimPrefix(field, "."), t // the caller may nest to any depth here
 		case t.Kind() == reflect.Map:
 			field, t = field+"["+api.Quote(token)+"]", t.Elem()

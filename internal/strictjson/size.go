@@ -30,6 +30,10 @@ func checkSize(data []byte, root reflect.Type) *api.Error {
 		if err != nil {
 			return nil //nolint:nilerr // see above
 		}
+		if token.Kind() == '"' && namesValueOfCall(dec, token.String()) {
+			_ = dec.SkipValue() // it stays text, whatever it holds. The next read has any error
+			continue
+		}
 		if token.Kind() == '{' {
 			objects++
 		}
@@ -48,6 +52,16 @@ func checkSize(data []byte, root reflect.Type) *api.Error {
 			return tooMany("values", maxTokens)
 		}
 	}
+}
+
+// namesValueOfCall reports whether the string that dec has just read is the name of a case's args or returns.
+func namesValueOfCall(dec *jsontext.Decoder, text string) bool {
+	if text != "args" && text != "returns" {
+		return false
+	}
+	kind, tokens := dec.StackIndex(dec.StackDepth())
+	holder, _ := dec.StackIndex(dec.StackDepth() - 1)
+	return kind == '{' && tokens%2 == 1 && holder == '[' && dec.StackPointer().Parent().Parent().LastToken() == "cases"
 }
 
 func tooMany(what string, limit int) *api.Error {

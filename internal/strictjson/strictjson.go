@@ -82,7 +82,7 @@ func refuseNullItem(dec *jsontext.Decoder, _ *string) error {
 	}
 	// A file may have one of these names too.
 	holder := dec.StackPointer().Parent()
-	if slices.Contains([]string{"argv", "env", "labels", "outputs"}, holder.LastToken()) && holder.Parent().LastToken() != "files" {
+	if slices.Contains([]string{"argv", "env", "labels", "outputs", "build_flags", "paths", "must_pass"}, holder.LastToken()) && holder.Parent().LastToken() != "files" {
 		return errNull
 	}
 	return nil

@@ -15,7 +15,7 @@ templates:
   polyglot:
     image:
       # These are added to the packages of default.
-      packages: [nodejs, gcc, g++, golang-go, default-jdk-headless]
+      packages: [nodejs, gcc, g++, golang-go, default-jdk-headless, rustc, python3-pytest]
     languages:
       <<: *scripts
       # A word that starts with scripts/ stands for the text of that file.
@@ -39,4 +39,8 @@ templates:
         file: Main.java
         build: [sh, -c, scripts/build-java.sh, sandq, /tmp/sandq-classes, "{file}", "{memory_mb}", scripts/java-types.awk]
         run: [sh, -c, scripts/run-java.sh, sandq, /tmp/sandq-classes, "{memory_mb}", "{stack_mb}", "{cpus}"]
+      rust:
+        file: main.rs
+        build: [rustc, --edition=2021, -Copt-level=2, --crate-name=main, -o, /tmp/sandq-main, "{file}"]
+        run: [/tmp/sandq-main]
     pool: {min: 0}

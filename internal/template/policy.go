@@ -75,14 +75,19 @@ func (t *Template) Permit(r *api.JobRequest) *api.Error {
 	}{
 		{"argv", r.Argv != nil, api.CapabilityShell}, {"shell", r.Shell != nil, api.CapabilityShell}, {"code", r.Code != nil, api.CapabilityCode},
 		{"files", len(r.Files) > 0, api.CapabilityFiles}, {"outputs", len(r.Outputs) > 0, api.CapabilityFiles},
+		{"checker", r.Checker != nil, api.CapabilityCode}, {"interactor", r.Interactor != nil, api.CapabilityCode}, {"tests", r.Tests != nil, api.CapabilityCode},
 		{"terminal", r.Terminal != nil, api.CapabilityTerminal},
 	} {
 		if use.used && slices.Contains(t.Policy.Withheld, use.needs) {
 			return t.Demand(use.needs, use.field)
 		}
 	}
-	if t.Guarded || t.Policy.AllowEnv != nil {
-		if refusal := cmdrule.CheckEnv(r.Env, t.Policy.AllowEnv); refusal != nil {
+	if refusal := t.permitEnv(r.Env); refusal != nil {
+		return refusal
+	}
+	for i := range r.Cases {
+		if refusal := t.permitCase(r, &r.Cases[i]); refusal != nil {
+			refusal.Details.Field = api.CaseField(i) + refusal.Details.Field
 			return refusal
 		}
 	}
@@ -100,6 +105,27 @@ func (t *Template) Permit(r *api.JobRequest) *api.Error {
 		return t.permitCommand(r)
 	}
 	return nil
+}
+
+func (t *Template) permitEnv(env map[string]string) *api.Error {
+	if !t.Guarded && t.Policy.AllowEnv == nil {
+		return nil
+	}
+	return cmdrule.CheckEnv(env, t.Policy.AllowEnv)
+}
+
+// permitCase holds what a case adds to its job against the rules for the job's own fields.
+func (t *Template) permitCase(r *api.JobRequest, c *api.Case) *api.Error {
+	if len(c.Argv) > 0 && (t.Guarded || r.Command != "") {
+		return cmdrule.Deny(cmdrule.RuleCaseArgv, "argv", "a case's argv would change a command that the template's rules have checked").
+			Suggest("Send one job for each list of arguments.")
+	}
+	if len(c.Files) > 0 {
+		if refusal := t.Demand(api.CapabilityFiles, "files"); refusal != nil {
+			return refusal
+		}
+	}
+	return t.permitEnv(c.Env)
 }
 
 func (t *Template) expandCommand(r *api.JobRequest) (refusal *api.Error) {

@@ -24,6 +24,8 @@ const (
 	FeatureSnapshots Feature = "snapshots"
 	FeatureImages    Feature = "images"
 	FeatureUsers     Feature = "other users"
+	// FeatureCheckers needs isolation, or the job could read the answers.
+	FeatureCheckers Feature = "checkers and interactors"
 )
 
 // runtimeName matches a shim's name, a program's, or a path.
@@ -76,12 +78,25 @@ func (t *Template) SuitsRuntime(r *api.JobRequest) *api.Error {
 		return t.Require(FeatureImages).At("image")
 	case r.User != "":
 		return t.Require(FeatureUsers).At("user")
+	case r.Checker != nil:
+		return t.Require(FeatureCheckers).At("checker")
+	case r.Interactor != nil:
+		return t.Require(FeatureCheckers).At("interactor")
 	default:
-		for name := range r.Files {
-			if !filepath.IsLocal(name) {
-				return api.NewError(api.CodeUnsupportedByRuntime, "template %s has the runtime process, so %s would be a file of the worker's machine",
-					api.Quote(t.Name), api.Quote(name)).At("files").Suggest("Give a relative path that stays inside the working folder.")
-			}
+		refusal := t.refuseHostPaths("files", r.Files)
+		for i := range r.Cases {
+			refusal = cmp.Or(refusal, t.refuseHostPaths(api.CaseField(i)+"files", r.Cases[i].Files))
+		}
+		return refusal
+	}
+	return nil
+}
+
+func (t *Template) refuseHostPaths(field string, files map[string]api.File) *api.Error {
+	for name := range files {
+		if !filepath.IsLocal(name) {
+			return api.NewError(api.CodeUnsupportedByRuntime, "template %s has the runtime process, so %s would be a file of the worker's machine",
+				api.Quote(t.Name), api.Quote(name)).At(field).Suggest("Give a relative path that stays inside the working folder.")
 		}
 	}
 	return nil

@@ -74,6 +74,10 @@ func (t *Template) Describe() api.Template {
 		Languages: slices.Sorted(maps.Keys(t.Languages)), Capabilities: t.Capabilities(),
 		Runtime: t.RuntimeName(), Isolation: api.IsolationOf(t.Runtime),
 	}
+	described.LanguageCommands = map[string]api.Language{}
+	for name, l := range t.Languages {
+		described.LanguageCommands[name] = api.Language{File: l.File, Build: l.Build, Run: l.Run, Env: l.Env}
+	}
 	t.Policy.describe(&described)
 	return described
 }

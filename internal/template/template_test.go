@@ -96,7 +96,7 @@ func TestBuiltInTemplatesExistWithoutAFile(t *testing.T) {
 	equal(t, len(builtin), 2)
 	equal(t, builtin["default"], template.Default())
 	polyglot := builtin["polyglot"]
-	equal(t, polyglot.Describe().Languages, []string{"bash", "c", "cpp", "go", "java", "javascript", "python"})
+	equal(t, polyglot.Describe().Languages, []string{"bash", "c", "cpp", "go", "java", "javascript", "python", "rust"})
 	equal(t, polyglot.Pool.Min, 0)
 	for _, text := range []string{"templates:\n", "templates:\n  default:\n  polyglot:\n"} {
 		equal(t, mustLoad(t, text), builtin)
@@ -261,8 +261,10 @@ func TestDescriptionListsLanguagesInOrder(t *testing.T) {
 	node := mustLoad(t, everyKey)["node"]
 	described := node.Describe()
 	equal(t, described.Capabilities[:5], []api.Capability{"shell", "code", "files", "terminal", "ports"})
+	equal(t, described.LanguageCommands["js"].Build, []string{"node", "--check", "{file}"})
 	equal(t, described, api.Template{
-		Capabilities: described.Capabilities, Commands: []api.Command{}, Runtime: described.Runtime, Isolation: described.Isolation,
+		LanguageCommands: described.LanguageCommands,
+		Capabilities:     described.Capabilities, Commands: []api.Command{}, Runtime: described.Runtime, Isolation: described.Isolation,
 		Name: "node", Group: "big", Languages: []string{"bash", "js", "python"}, Images: []string{"node:*"}, Limits: node.Limits, MaxLimits: node.MaxLimits,
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/queue/tickets"
+	"github.com/sandq/sandq/internal/runtimetune"
 	"github.com/sandq/sandq/internal/worker/executor"
 	"github.com/sandq/sandq/internal/worker/slots"
 )
@@ -74,25 +75,19 @@ func (in *intake) execute(startCtx context.Context, ticket queue.Ticket, reserva
 	in.jobs.add(job)
 	in.executing.Go(func() {
 		defer in.jobs.remove(job)
+		runtimetune.GrowStack()
 		in.executor.Execute(job)
 	})
 }
 
-// groupTickets is the queue.Consumer and tickets.Overtaker of the group's tickets.
+// groupTickets is the queue.Consumer of the group's tickets.
 type groupTickets struct {
 	intake *intake
 	// acceptCtx is canceled when an operator drains the worker, or when it stops.
 	acceptCtx context.Context
 }
 
-var _ tickets.Overtaker = groupTickets{}
-
 func (t groupTickets) AwaitRoom(ctx context.Context) int { return t.intake.slots.AwaitRoom(ctx) }
-func (t groupTickets) WantsHigh() bool                   { return t.intake.slots.WantsHigh() }
-
-func (t groupTickets) AwaitWantsHigh(ctx context.Context) bool {
-	return t.intake.slots.AwaitWantsHigh(ctx)
-}
 
 func (t groupTickets) Accept(ticket queue.Ticket) {
 	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Reserve(ticket.High))

@@ -55,6 +55,12 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 			return nil, api.NewError(api.CodeInputUnavailable, "cannot read the snapshot: %v", err).At("snapshot")
 		}
 	}
+	// A session's cell is staged as for a job that has no command.
+	plan := judge.Plan{Template: &revision.Template, Inputs: files, Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits}}
+	base, err := plan.FirstStep()
+	if err != nil {
+		return nil, err
+	}
 	lease, err := m.pool.Lease(ctx, image.Kind, record.Ref.Tenant)
 	if err != nil {
 		m.onNoSandbox()
@@ -63,9 +69,7 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	m.inTransit.Store(lease.Sandbox, nil)
 	defer m.inTransit.Delete(lease.Sandbox)
 	lease.Detach()
-	// A session's cell is staged as for a job that has no command.
-	plan := judge.Plan{Template: &revision.Template, Inputs: files, Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits}}
-	return lease.Sandbox.Keep(ctx, record.Ref.String(), plan.FirstStep())
+	return lease.Sandbox.Keep(ctx, record.Ref.String(), base)
 }
 
 func (m *sessionMaker) holdImage(ctx context.Context, record *queue.SessionRecord) (release func(), err error) {

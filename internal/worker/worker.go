@@ -147,8 +147,11 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 	return &executor.Executor{
 		Ledger: holds, Tracer: tracer,
 		Preparer: &executor.Preparer{
-			Blobs: blobCache, Templates: w.templates, HasSpareSandboxes: cfg.PoolCap >= 2*cfg.Slots,
-			Pool:     &executor.PoolStager{WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log},
+			Blobs: blobCache, Templates: w.templates,
+			Pool: &executor.PoolStager{
+				WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log,
+				Checkers: executor.NewCheckerSandboxes(w.pool, cfg.PoolCap, cfg.Dir),
+			},
 			Sessions: &executor.SessionStager{Sessions: w.sessions},
 		},
 		Finisher: &executor.Finisher{

@@ -5,11 +5,13 @@ import (
 	"context"
 	"io"
 	"maps"
+	"slices"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
+	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/template"
@@ -103,6 +105,10 @@ func (a *admission) admitRows(ctx context.Context, caller *Caller, rows []*Row) 
 		bytesByGroup[job.Group] += job.Bytes() + fleetstatus.RecordBytes
 		hasOutputs = hasOutputs || len(row.Job.Outputs) > 0
 		terms := queue.Terms{Template: job.Head.Template, Revision: job.Revision, Policy: row.plan.entry.PolicyStamp, High: job.Priority == api.PriorityHigh}
+		terms.FromSnapshot = row.Job.Snapshot != ""
+		if image.IsImport(row.Job.Image) {
+			terms.Import = row.Job.Image
+		}
 		admitted.terms[terms] = true
 		admitted.rows[i] = queue.NewRow{Line: row.Line, Job: job}
 		*row = Row{}
@@ -227,7 +233,7 @@ func (a *admission) newJob(ctx context.Context, p *plan, fingerprint string, buf
 	spec := specOf(r, revision)
 	spec.Snapshot = p.origin.spec.Snapshot
 	spec.Buffered = buffered
-	if len(r.Files)+len(r.Outputs) > 0 {
+	if len(r.Files)+len(r.Outputs) > 0 || slices.ContainsFunc(r.Cases, func(c api.Case) bool { return len(c.Files) > 0 }) {
 		spec.Paths = t.Policy.Paths
 	}
 	return job, pack(job, spec), nil

@@ -117,6 +117,8 @@ func describeJob(r *api.JobRequest) []slog.Attr {
 	add("template", r.Template)
 	add("image", r.Image)
 	switch {
+	case r.Tests != nil && r.Code == nil:
+		add("tests", cmp.Or(strings.Join(r.Tests.Paths, " "), "."))
 	case r.Command != "":
 		add("command", r.Command)
 	case r.Shell != nil:
@@ -126,6 +128,9 @@ func describeJob(r *api.JobRequest) []slog.Attr {
 		add("code", api.Digest([]byte(*r.Code)))
 	default:
 		add("argv", strings.Join(r.Argv[:min(len(r.Argv), maxAuditedText)], " "))
+	}
+	for field, program := range r.JudgePrograms() {
+		add(field, api.Digest([]byte(*program.Code)))
 	}
 	return attrs
 }

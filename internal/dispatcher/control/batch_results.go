@@ -31,6 +31,7 @@ type ResultsQuery struct {
 	// Cursor is empty, or the Next of the page before.
 	Cursor string
 	Limit  int
+	Filter api.ResultFilter
 }
 
 // resultCursor is a place in a batch's results.
@@ -77,7 +78,18 @@ type resultPager struct {
 	retention time.Duration
 }
 
-func (p *resultPager) read(ctx context.Context, caller *Caller, ref queue.BatchRef, cursor resultCursor, query ResultsQuery) (*api.BatchResults, error) {
+// readSelected reads on until the filter selects a job, or there is no more to read. It advances the cursor.
+func (p *resultPager) readSelected(ctx context.Context, caller *Caller, ref queue.BatchRef, cursor *resultCursor, query ResultsQuery) (*api.BatchResults, error) {
+	for {
+		before := cursor.at
+		page, err := p.read(ctx, caller, ref, cursor, query)
+		if err != nil || len(page.Jobs) > 0 || page.Done || cursor.at == before {
+			return page, err
+		}
+	}
+}
+
+func (p *resultPager) read(ctx context.Context, caller *Caller, ref queue.BatchRef, cursor *resultCursor, query ResultsQuery) (*api.BatchResults, error) {
 	read := p.ledger.Rows.ByFinish
 	if cursor.byLine {
 		read = p.ledger.Rows.ByLine
@@ -89,26 +101,8 @@ func (p *resultPager) read(ctx context.Context, caller *Caller, ref queue.BatchR
 	if err != nil {
 		return nil, err
 	}
-	jobs, err := p.presentFinal(ctx, caller.reply, page.Jobs, query.Output)
-	if err != nil {
-		return nil, err
-	}
-	if !cursor.byLine {
-		cursor.at += int64(len(jobs))
-	} else if len(jobs) > 0 {
-		cursor.at = jobs[len(jobs)-1].Line
-	}
-	return &api.BatchResults{
-		Jobs: jobs, Next: cursor.String(), Batch: page.Batch.Info(p.retention),
-		Done: page.Batch.State() == api.BatchFinished && !page.More && len(jobs) == len(page.Jobs),
-	}, nil
-}
-
-// presentFinal returns the jobs up to the first that is not final, or until they fill a page or the memory for replies.
-func (p *resultPager) presentFinal(ctx context.Context, memory *replybudget.Reservation, refs []queue.Ref, withOutput bool) ([]api.Job, error) {
-	jobs := []api.Job{}
-	var size byteCounter
-	for some := range slices.Chunk(refs, recordsPerRead) {
+	filled := pageFiller{presenter: p.presenter, memory: caller.reply, query: query, jobs: []api.Job{}}
+	for some := range slices.Chunk(page.Jobs, recordsPerRead) {
 		records, err := p.ledger.Jobs.GetAll(ctx, some)
 		if err != nil {
 			return nil, err
@@ -116,42 +110,79 @@ func (p *resultPager) presentFinal(ctx context.Context, memory *replybudget.Rese
 		if len(records) < len(some) {
 			return nil, queue.ErrExpired
 		}
-		records, needed := nextOfPage(records, withOutput, maxPageBytes-int64(size))
-		if len(jobs) == 0 {
-			if err := memory.Reserve(ctx, needed); err != nil {
-				return nil, err
-			}
-		} else if !memory.TryReserve(needed) { // the jobs so far would be in memory during a wait
-			return jobs, nil
+		tookAll, err := filled.add(ctx, records)
+		if err != nil {
+			return nil, err
 		}
-		for _, record := range records {
-			job, err := p.presenter.job(ctx, record, withOutput)
-			if err == nil {
-				err = size.add(job, record)
-			}
-			if err != nil {
-				return nil, err
-			}
-			jobs = append(jobs, *job)
-			if size >= maxPageBytes {
-				return jobs, nil
-			}
-		}
-		if len(records) < len(some) {
+		if !tookAll {
 			break
 		}
 	}
-	return jobs, nil
+	if !cursor.byLine {
+		cursor.at += int64(filled.passed)
+	} else if filled.passed > 0 {
+		cursor.at = filled.lastLine
+	}
+	return &api.BatchResults{
+		Jobs: filled.jobs, Next: cursor.String(), Batch: page.Batch.Info(p.retention),
+		Done: page.Batch.State() == api.BatchFinished && !page.More && filled.passed == len(page.Jobs),
+	}, nil
 }
 
-// nextOfPage returns the records up to the first that is not final, or until their
-// output fills what is left of a page, and the size of that output.
-func nextOfPage(records []*queue.Record, withOutput bool, left int64) (_ []*queue.Record, size int64) {
+// pageFiller takes jobs up to the first that is not final, or until they fill a page or the memory for replies.
+type pageFiller struct {
+	presenter *presenter
+	memory    *replybudget.Reservation
+	query     ResultsQuery
+
+	jobs []api.Job
+	size byteCounter
+	// passed counts the records that are in jobs or that the filter has left out. lastLine is that of the last one.
+	passed   int
+	lastLine int64
+}
+
+func (f *pageFiller) add(ctx context.Context, all []*queue.Record) (tookAll bool, _ error) {
+	records, needed := f.thatFit(all)
+	if len(f.jobs) == 0 {
+		if err := f.memory.Reserve(ctx, needed); err != nil {
+			return false, err
+		}
+	} else if !f.memory.TryReserve(needed) { // the jobs so far would be in memory during a wait
+		return false, nil
+	}
+	for _, record := range records {
+		if f.selects(record) {
+			job, err := f.presenter.job(ctx, record, f.query.Output)
+			if err == nil {
+				err = f.size.add(job, record)
+			}
+			if err != nil {
+				return false, err
+			}
+			f.jobs = append(f.jobs, *job)
+		}
+		f.passed++
+		f.lastLine = record.Line()
+		if f.size >= maxPageBytes {
+			return false, nil
+		}
+	}
+	return len(records) == len(all), nil
+}
+
+func (f *pageFiller) selects(record *queue.Record) bool {
+	return f.query.Filter.IsZero() || f.query.Filter.Selects(new(record.Info()))
+}
+
+// thatFit returns the records up to the first that is not final, or until their
+// output fills what is left of the page, and the size of that output.
+func (f *pageFiller) thatFit(records []*queue.Record) (_ []*queue.Record, size int64) {
 	for i, record := range records {
-		if !record.Status().Final() || size >= left {
+		if !record.Status().Final() || size >= maxPageBytes-int64(f.size) {
 			return records[:i], size
 		}
-		if withOutput {
+		if f.query.Output && f.selects(record) {
 			size += joboutput.StoredBytes(record)
 		}
 	}

@@ -44,7 +44,7 @@ func onBatch[T any](ctx context.Context, a *Access, caller *Caller, op Operation
 	return perform(ctx, a, caller, op, about("id", id), func() (result T, err error) {
 		ref, err := caller.ref(id)
 		if err == nil {
-			result, err = do(queue.BatchRef{Tenant: ref.Tenant, ID: ref.ID})
+			result, err = do(queue.BatchRef(ref))
 		}
 		return result, explainBatch(id, err)
 	})
@@ -160,6 +160,19 @@ func (b *Batches) Get(ctx context.Context, caller *Caller, id string, wait time.
 	})
 }
 
+// GetChecked is Get without a wait, and also says which templates have changed since the rows were accepted.
+func (b *Batches) GetChecked(ctx context.Context, caller *Caller, id string) (*api.Batch, error) {
+	return onBatch(ctx, b.access, caller, GetBatch, id, func(ref queue.BatchRef) (*api.Batch, error) {
+		batch, err := b.ledger.Batches.Get(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		info := batch.Info(b.retention)
+		info.ChangedTemplates, err = b.admission.policy.changedTemplates(ctx, batch.Terms())
+		return &info, err
+	})
+}
+
 // Results returns the final jobs after a cursor. If there is none yet, it waits as the query says.
 func (b *Batches) Results(ctx context.Context, caller *Caller, id string, query ResultsQuery) (*api.BatchResults, error) {
 	return onBatch(ctx, b.access, caller, GetBatchResults, id, func(ref queue.BatchRef) (page *api.BatchResults, err error) {
@@ -167,8 +180,11 @@ func (b *Batches) Results(ctx context.Context, caller *Caller, id string, query 
 		if err != nil {
 			return nil, err
 		}
+		if refusal := query.Filter.Validate(); refusal != nil {
+			return nil, refusal
+		}
 		err = b.poll(ctx, query.Wait, func() (done bool, err error) {
-			page, err = b.pages.read(ctx, caller, ref, cursor, query)
+			page, err = b.pages.readSelected(ctx, caller, ref, &cursor, query)
 			return err == nil && (len(page.Jobs) > 0 || page.Done), err
 		})
 		return page, err

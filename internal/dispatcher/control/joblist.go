@@ -42,18 +42,8 @@ func (f JobFilter) selects(job *queue.Record) bool {
 	hasText := func(text string) bool { return strings.Contains(strings.ToLower(text), f.Text) }
 	return (f.Status == "" || job.Status() == f.Status) &&
 		(hasText(job.Ref.ID) || hasText(job.Head.Name)) &&
-		(f.Label == "" || hasLabel(job.Head.Labels, f.Label)) &&
+		(f.Label == "" || api.HasLabel(job.Head.Labels, f.Label)) &&
 		(f.Batch == "" || job.Info().Batch == f.Batch)
-}
-
-// hasLabel does not split what is wanted, since a key may have an equals sign too.
-func hasLabel(labels map[string]string, wanted string) bool {
-	for key, value := range labels {
-		if wanted == key || wanted == key+"="+value {
-			return true
-		}
-	}
-	return false
 }
 
 // recordPager reads a page of jobs from the ledger. next is 0 after the last.

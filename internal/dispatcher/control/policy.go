@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -89,7 +90,7 @@ func inherit(request *api.JobRequest, from queue.SessionSpec) *api.Error {
 }
 
 func (p policy) checkRequest(t *template.Template, request *api.JobRequest) *api.Error {
-	if refusal := cmp.Or(t.Permit(request), t.SuitsRuntime(request), p.checkLanguage(t, request), checkImage(t, request.Image)); refusal != nil {
+	if refusal := cmp.Or(t.Permit(request), t.SuitsRuntime(request), p.checkCode(t, request), checkImage(t, request.Image)); refusal != nil {
 		return refusal
 	}
 	if request.Session == "" {
@@ -100,6 +101,11 @@ func (p policy) checkRequest(t *template.Template, request *api.JobRequest) *api
 	if refusal := request.BuildLimits.Within(t.MaxLimits); refusal != nil {
 		return refusal.Under("build_")
 	}
+	for field, program := range request.JudgePrograms() {
+		if refusal := program.Limits.Within(t.MaxLimits); refusal != nil {
+			return refusal.Under(field + ".")
+		}
+	}
 	for i := range request.Cases {
 		if refusal := request.Cases[i].Limits.Within(t.MaxLimits); refusal != nil {
 			return refusal.Under(api.CaseField(i))
@@ -108,12 +114,30 @@ func (p policy) checkRequest(t *template.Template, request *api.JobRequest) *api
 	return nil
 }
 
-func (p policy) checkLanguage(t *template.Template, request *api.JobRequest) *api.Error {
-	language := cmp.Or(request.Language, api.DefaultLanguage)
-	if _, offered := t.Languages[language]; offered || request.Code == nil {
+// checkCode checks the language of each program that the request has.
+func (p policy) checkCode(t *template.Template, request *api.JobRequest) *api.Error {
+	for field, program := range request.JudgePrograms() {
+		if refusal := p.checkLanguage(t, field+".", program.Language, program.BuildFlags); refusal != nil {
+			return refusal
+		}
+	}
+	if request.Code == nil && request.Tests == nil {
 		return nil
 	}
-	refusal := api.NewError(api.CodeUnknownLanguage, "template %s has no language %s", api.Quote(t.Name), api.Quote(language)).At("language").
+	return p.checkLanguage(t, "", request.Language, request.BuildFlags)
+}
+
+// checkLanguage puts prefix before the field at fault.
+func (p policy) checkLanguage(t *template.Template, prefix, language string, buildFlags []string) *api.Error {
+	language = cmp.Or(language, api.DefaultLanguage)
+	commands, offered := t.Languages[language]
+	if offered && len(buildFlags) > 0 && len(commands.Build) == 0 {
+		return api.Invalid(prefix+"build_flags", "is set, but %s has no build", api.Quote(language)).Suggest("Remove build_flags, or set the language.")
+	}
+	if offered {
+		return nil
+	}
+	refusal := api.NewError(api.CodeUnknownLanguage, "template %s has no language %s", api.Quote(t.Name), api.Quote(language)).At(prefix+"language").
 		Suggest("Use one of: %s.", strings.Join(slices.Sorted(maps.Keys(t.Languages)), ", "))
 	if others := p.catalog.Offering(language); others != nil {
 		refusal.Suggestion += " Or set template to " + strings.Join(others, " or ") + ", which has it."
@@ -219,6 +243,27 @@ func (p policy) checkTerms(ctx context.Context, terms queue.Terms) error {
 		return nil
 	}
 	return policyChanged(terms.Template, "batch's rows were accepted", how).Suggest("Send the rows that have no verdict in a new batch.")
+}
+
+// changedTemplates returns the templates that would now give some of these rows another revision.
+func (p policy) changedTemplates(ctx context.Context, allTerms []queue.Terms) (changed []string, _ error) {
+	for _, terms := range allTerms {
+		entry, _ := p.catalog.Find(terms.Template)
+		if entry == nil || terms.FromSnapshot { // a snapshot keeps its revision, and a template that is gone runs nothing
+			continue
+		}
+		present, err := p.catalog.RevisionFor(ctx, entry, terms.Import)
+		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == api.CodeImageNotFound {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if present.ID != terms.Revision {
+			changed = append(changed, terms.Template)
+		}
+	}
+	return slices.Compact(changed), nil
 }
 
 func policyChanged(name, when, how string) *api.Error {

@@ -20,28 +20,59 @@ func specOf(r *api.JobRequest, revision string) *queue.Spec {
 		Env: r.Env, Cwd: r.Cwd, User: r.User, Keep: r.Keep, MergeStderr: r.MergeStderr,
 		Stdin: stdinContent(r.Stdin, r.StdinBase64, r.StdinBlob), Limits: queue.Limits(r.Limits), BuildLimits: ifSet(r.BuildLimits),
 		Session: r.Session, Background: r.Background, Terminal: r.Terminal, Cold: r.Warm != nil && !*r.Warm,
-		Outputs: r.Outputs, Compare: r.Compare, StopOnFailure: r.StopOnFailure,
+		Outputs: r.Outputs, Files: filesOf(r.Files), BuildFlags: r.BuildFlags, StopOnFailure: r.StopOnFailure, IgnoreCase: r.IgnoreCase,
+		Checker: judgeProgramOf(r.Checker), Interactor: judgeProgramOf(r.Interactor), Call: r.Call, Tests: r.Tests,
 	}
-	if r.Compare == api.CompareFloat || r.Tolerance != nil {
-		spec.Compare, spec.Tolerance = api.CompareFloat, *cmp.Or(r.Tolerance, new(api.DefaultTolerance))
-	}
-	for _, c := range r.Cases {
-		stored := queue.Case{Name: c.Name, Stdin: stdinContent(c.Stdin, c.StdinBase64, c.StdinBlob), Expected: textContent(c.Expected), Limits: ifSet(c.Limits)}
-		if c.ExpectedBlob != "" {
-			stored.Expected = &queue.Content{Blob: c.ExpectedBlob}
+	spec.Compare, spec.Tolerance = comparisonOf(r)
+	for i := range r.Cases {
+		stored := caseOf(&r.Cases[i])
+		if r.Call != "" && stored.Stdin == nil {
+			stored.Stdin = textContent(new("[]"))
 		}
 		spec.Cases = append(spec.Cases, stored)
 	}
-	for _, path := range slices.Sorted(maps.Keys(r.Files)) {
-		file := r.Files[path]
+	return spec
+}
+
+func comparisonOf(r *api.JobRequest) (_ api.Compare, tolerance float64) {
+	switch {
+	case r.Call != "" || r.Compare == api.CompareJSON:
+		return api.CompareJSON, *cmp.Or(r.Tolerance, new(0.0))
+	case r.Compare == api.CompareFloat || r.Tolerance != nil:
+		return api.CompareFloat, *cmp.Or(r.Tolerance, new(api.DefaultTolerance))
+	}
+	return r.Compare, 0
+}
+
+func caseOf(c *api.Case) queue.Case {
+	return queue.Case{
+		Name: c.Name, Limits: ifSet(c.Limits), Argv: c.Argv, Env: c.Env, Files: filesOf(c.Files),
+		Stdin:    cmp.Or(stdinContent(c.Stdin, c.StdinBase64, c.StdinBlob), dataContent(c.Args, c.ArgsBlob)),
+		Expected: cmp.Or(textContent(c.Expected), dataContent(c.Returns, cmp.Or(c.ExpectedBlob, c.ReturnsBlob))),
+	}
+}
+
+func judgeProgramOf(p *api.JudgeProgram) *queue.JudgeProgram {
+	if p == nil {
+		return nil
+	}
+	return &queue.JudgeProgram{
+		Code: *textContent(p.Code), Language: p.Language, Files: filesOf(p.Files), Protocol: p.Protocol,
+		Argv: p.Argv, BuildFlags: p.BuildFlags, MaxScore: p.MaxScore, Limits: ifSet(p.Limits),
+	}
+}
+
+func filesOf(byPath map[string]api.File) (files []queue.File) {
+	for _, path := range slices.Sorted(maps.Keys(byPath)) {
+		file := byPath[path]
 		content := queue.Content{Data: file.Base64, Blob: file.Blob}
 		if file.Text != nil {
 			content.Data = []byte(*file.Text)
 		}
 		mode, _ := file.Permissions()
-		spec.Files = append(spec.Files, queue.File{Path: path, Mode: mode, Content: content})
+		files = append(files, queue.File{Path: path, Mode: mode, Content: content})
 	}
-	return spec
+	return files
 }
 
 func ifSet(limits api.Limits) *queue.Limits {
@@ -52,13 +83,17 @@ func ifSet(limits api.Limits) *queue.Limits {
 }
 
 func stdinContent(text string, data []byte, blob string) *queue.Content {
-	switch {
-	case text != "":
+	if text != "" {
 		return textContent(&text)
-	case len(data) > 0 || blob != "":
-		return &queue.Content{Data: data, Blob: blob}
 	}
-	return nil
+	return dataContent(data, blob)
+}
+
+func dataContent(data []byte, blob string) *queue.Content {
+	if len(data) == 0 && blob == "" {
+		return nil
+	}
+	return &queue.Content{Data: data, Blob: blob}
 }
 
 func textContent(text *string) *queue.Content {
@@ -91,18 +126,28 @@ func pack(job *queue.NewJob, spec *queue.Spec) largeInputs {
 
 // blobField returns the field of a request that names a blob.
 func blobField(request *api.JobRequest, digest string) string {
-	for _, name := range slices.Sorted(maps.Keys(request.Files)) {
-		if request.Files[name].Blob == digest {
-			return api.FileField(name) + ".blob"
+	if field := fileBlobField(request.Files, digest); field != "" {
+		return field
+	}
+	for name, program := range request.JudgePrograms() {
+		if field := fileBlobField(program.Files, digest); field != "" {
+			return name + "." + field
 		}
 	}
 	for i, c := range request.Cases {
-		switch digest {
-		case c.StdinBlob:
-			return api.CaseField(i) + "stdin_blob"
-		case c.ExpectedBlob:
-			return api.CaseField(i) + "expected_blob"
+		fields := map[string]string{c.StdinBlob: "stdin_blob", c.ExpectedBlob: "expected_blob", c.ArgsBlob: "args_blob", c.ReturnsBlob: "returns_blob"}
+		if field := cmp.Or(fields[digest], fileBlobField(c.Files, digest)); field != "" {
+			return api.CaseField(i) + field
 		}
 	}
 	return "stdin_blob"
+}
+
+func fileBlobField(files map[string]api.File, digest string) string {
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if files[name].Blob == digest {
+			return api.FileField(name) + ".blob"
+		}
+	}
+	return ""
 }

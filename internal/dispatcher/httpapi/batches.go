@@ -3,6 +3,7 @@ package httpapi
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -32,8 +33,11 @@ func (h batchHandlers) routes() []router.Route {
 		},
 		{
 			Method: http.MethodGet, Path: "/v1/batches/{id}", Op: control.GetBatch, Summary: "Get a batch",
-			Params: []router.Param{id, router.InQuery("wait", "string", "How long to wait for the batch to be finished, such as 30s. More than 24h counts as 24h.")},
-			Reply:  api.Batch{}, Handle: h.get,
+			Params: []router.Param{
+				id, router.InQuery("wait", "string", "How long to wait for the batch to be finished, such as 30s. More than 24h counts as 24h."),
+				router.InQuery("check_templates", "boolean", "With true, fill changed_templates, and do not wait."),
+			},
+			Reply: api.Batch{}, Handle: h.get,
 		},
 		{
 			Method: http.MethodPost, Path: "/v1/batches/{id}/rows", Op: control.AppendRows, Summary: "Add rows to a batch, unless any has a fault",
@@ -58,6 +62,9 @@ func (h batchHandlers) routes() []router.Route {
 				router.InQuery("limit", "integer", "The most jobs in the page, up to 1000. Default: 100. Large jobs make a page shorter."),
 				router.InQuery("wait", "string", "How long to wait for a result if there is no new one, such as 30s. More than 24h counts as 24h."),
 				router.InQuery("order", "string", "finish (the default): every job as it ends. line: each row's latest job, up to the first that is not final."),
+				router.InQuery("status", "string", "Only jobs with one of these statuses, with commas between them."),
+				router.InQuery("verdict", "string", "Only jobs with one of these verdicts, with commas between them."),
+				router.InQuery("label", "string", "Only jobs with this label, as KEY or KEY=VALUE."),
 			},
 			Reply: api.BatchResults{}, Handle: h.results,
 		},
@@ -76,6 +83,13 @@ func (h batchHandlers) get(ctx context.Context, r *router.Request) error {
 	wait, err := readWait(r)
 	if err != nil {
 		return err
+	}
+	check, err := readFlag(r, "check_templates", false)
+	if err != nil {
+		return err
+	}
+	if check {
+		return r.Reply(h.batches.GetChecked(ctx, r.Caller, r.PathValue("id")))
 	}
 	return r.Reply(h.batches.Get(ctx, r.Caller, r.PathValue("id"), wait))
 }
@@ -160,5 +174,15 @@ func (h batchHandlers) results(ctx context.Context, r *router.Request) error {
 		return err
 	}
 	query := control.ResultsQuery{View: view, Order: r.Query.Get("order"), Cursor: r.Query.Get("cursor"), Limit: int(limit)}
+	query.Filter = api.ResultFilter{
+		Statuses: commaList[api.Status](r.Query.Get("status")), Verdicts: commaList[api.Verdict](r.Query.Get("verdict")), Label: r.Query.Get("label"),
+	}
 	return r.Reply(h.batches.Results(ctx, r.Caller, r.PathValue("id"), query))
+}
+
+func commaList[T ~string](text string) (items []T) {
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' }) {
+		items = append(items, T(item))
+	}
+	return items
 }

@@ -82,14 +82,21 @@ func readView(r *router.Request) (view control.View, err error) {
 	if err != nil {
 		return view, err
 	}
-	switch output := r.Query.Get("output"); output {
-	case "", "true", "True", "1":
-		view.Output = true
+	view.Output, err = readFlag(r, "output", true)
+	return view, err
+}
+
+func readFlag(r *router.Request, name string, absent bool) (bool, error) {
+	switch text := r.Query.Get(name); text {
+	case "":
+		return absent, nil
+	case "true", "True", "1":
+		return true, nil
 	case "false", "False", "0":
+		return false, nil
 	default:
-		return view, api.Invalid("output", "is %s", api.Quote(output)).Suggest("Use true or false.")
+		return false, api.Invalid(name, "is %s", api.Quote(text)).Suggest("Use true or false.")
 	}
-	return view, nil
 }
 
 // readWait reads a time such as 30s, or a number of seconds.

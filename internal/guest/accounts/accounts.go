@@ -35,6 +35,9 @@ type Resolver interface {
 	Resolve(spec string) (User, error)
 }
 
+// Resolve makes a user that is known already a Resolver. It ignores spec.
+func (u User) Resolve(string) (User, error) { return u, nil }
+
 // Self is the Resolver where a job can have no other user than the guest's own.
 type Self struct{}
 

@@ -27,6 +27,8 @@ type cell struct {
 	// job is set once one is staged, and used once it has been run or the cell has been kept.
 	job  *staging.Job
 	used bool
+	// laterStep says that it started with the files of a job's first step.
+	laterStep bool
 	// view is made for the first file call.
 	view *view
 }

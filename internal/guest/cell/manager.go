@@ -124,12 +124,18 @@ func (m *manager) enter(e *wire.Enter, fds []int) error {
 	m.present, m.prepareErr = m.builder.build(pending.disk, fds[0])
 	if m.prepareErr == nil {
 		m.present.job = pending.job
+		m.present.laterStep = true
 	}
 	return m.prepareErr
 }
 
 // stage writes a job's files into the fresh cell, and returns the program's path.
 func (m *manager) stage(spec *wire.Stage, content io.Reader) (program string, err error) {
+	if c := m.present; spec.Cell == m.number && c != nil && c.laterStep && c.job != nil && !c.used {
+		// The step adds files of its own, and keeps the user and the folder of the job.
+		_, _, err = staging.Stage(root{}, c.job.User, spec, content)
+		return "", err
+	}
 	if spec.Cell != m.number || !alive(int(m.freshInit.Swap(0))) {
 		return "", errors.New("the cell is not fresh")
 	}

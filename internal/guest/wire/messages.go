@@ -84,8 +84,8 @@ type Enter struct {
 	Cell int `json:"cell"`
 }
 
-// Stage writes a job's files into a fresh cell. The request is followed by the
-// bytes of each of Files and then of Program, with no framing.
+// Stage writes a job's files into a fresh cell, or adds files to the cell of a later step. The request
+// is followed by the bytes of each of Files and then of Program, with no framing.
 type Stage struct {
 	// Cell is the number that Prepare gave. Any other cell is left untouched.
 	Cell int `json:"cell"`

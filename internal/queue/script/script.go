@@ -30,7 +30,8 @@ type Script struct {
 }
 
 type compiled struct {
-	*redis.Script
+	// lua is a *redis.Script. Script must not lead to that type, for the reason that queue.connection gives.
+	lua        any
 	parameters []string
 }
 
@@ -38,7 +39,7 @@ type compiled struct {
 // []any. The last parameters may be left out, and are then nil.
 type Args map[string]any
 
-// New returns a script. Its methods panic if the file has no main, or if any of the
+// New returns a script. Its first use panics if the file has no main, or if any of the
 // Lua names a key wrongly.
 func New(name, library, file string) *Script {
 	return &Script{name: name, compile: sync.OnceValue(func() compiled {
@@ -51,19 +52,21 @@ func New(name, library, file string) *Script {
 }
 
 // Load makes Redis compile the script, without running it.
-func (s *Script) Load(ctx context.Context, client redis.Scripter) error {
-	return s.compile().Load(ctx, client).Err()
+func Load(ctx context.Context, client redis.Scripter, s *Script) error {
+	return luaOf(s).Load(ctx, client).Err()
 }
 
 // Run runs the script, and sends its source if Redis does not have that.
-func (s *Script) Run(ctx context.Context, client redis.Scripter, args Args) *redis.Cmd {
-	return s.compile().Run(ctx, client, nil, s.inOrder(args)...)
+func Run(ctx context.Context, client redis.Scripter, s *Script, args Args) *redis.Cmd {
+	return luaOf(s).Run(ctx, client, nil, s.inOrder(args)...)
 }
 
 // Queue adds the script to a pipeline. The command fails with NOSCRIPT if Redis does not have it.
-func (s *Script) Queue(ctx context.Context, pipeline redis.Pipeliner, args Args) *redis.Cmd {
-	return s.compile().EvalSha(ctx, pipeline, nil, s.inOrder(args)...)
+func Queue(ctx context.Context, pipeline redis.Pipeliner, s *Script, args Args) *redis.Cmd {
+	return luaOf(s).EvalSha(ctx, pipeline, nil, s.inOrder(args)...)
 }
+
+func luaOf(s *Script) *redis.Script { return s.compile().lua.(*redis.Script) }
 
 // inOrder panics if the names do not fit the script, which is a mistake in the calling code.
 func (s *Script) inOrder(args Args) []any {

@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"errors"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,8 +46,6 @@ type doorbell struct {
 	delivered chan struct{}
 
 	receipts receipts
-	lookout  lookout
-	watching sync.WaitGroup
 
 	// Only the one goroutine from which asynq dequeues uses the fields below.
 
@@ -71,9 +68,6 @@ func newDoorbell(cfg Config) *doorbell {
 		delivered:  make(chan struct{}, 1),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	if cfg.Overtaker != nil {
-		d.watching.Go(func() { d.lookout.watch(d.ctx, d.client, keys.Doorbell(d.highLane), cfg.Overtaker) })
-	}
 	return d
 }
 
@@ -104,12 +98,10 @@ func (d *doorbell) nextMessage() (string, error) {
 
 // fetch waits for room and then for a token, and returns some tasks of one lane, or none.
 func (d *doorbell) fetch(ctx context.Context) []dequeued {
-	room, hasHighToken := d.lookout.awaitRoom(ctx, d.awaitRoom)
+	room := d.awaitRoom(ctx)
 	switch {
 	case d.ctx.Err() != nil:
 		return nil
-	case hasHighToken:
-		return d.dequeue(d.client.Pipeline(), 1, d.highLane)
 	case room <= 0:
 		d.sendReceipts(d.ctx, d.client)
 		return nil
@@ -127,10 +119,10 @@ func (d *doorbell) fetch(ctx context.Context) []dequeued {
 // dequeue runs the pipeline, and then takes some tasks from the first of the lanes that has any.
 func (d *doorbell) dequeue(pipeline redis.Pipeliner, maxTasks int, lanes ...any) []dequeued {
 	args := script.Args{"max_tasks": maxTasks, "done_tasks": d.receipts.take(), "lane_list": lanes}
-	cmd := dequeueScript.Queue(d.ctx, pipeline, args)
+	cmd := script.Queue(d.ctx, pipeline, dequeueScript, args)
 	_, _ = pipeline.Exec(d.ctx) // cmd has any error that matters
 	if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
-		cmd = dequeueScript.Run(d.ctx, d.client, args)
+		cmd = script.Run(d.ctx, d.client, dequeueScript, args)
 	}
 	reply, err := cmd.Slice()
 	if err != nil {
@@ -157,7 +149,7 @@ func (d *doorbell) dequeue(pipeline redis.Pipeliner, maxTasks int, lanes ...any)
 // sendReceipts is for when no dequeue is to come soon.
 func (d *doorbell) sendReceipts(ctx context.Context, client *redis.Client) {
 	if done := d.receipts.take(); done != "" {
-		_ = dequeueScript.Run(ctx, client, script.Args{"max_tasks": 0, "done_tasks": done}).Err()
+		_ = script.Run(ctx, client, dequeueScript, script.Args{"max_tasks": 0, "done_tasks": done}).Err()
 	}
 }
 
@@ -181,5 +173,4 @@ func (d *doorbell) noteDelivered() {
 func (d *doorbell) close() {
 	d.cancel()
 	_ = d.client.Close()
-	d.watching.Wait()
 }

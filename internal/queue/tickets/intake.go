@@ -41,23 +41,20 @@ type Config struct {
 	AwaitRoom func(context.Context) int
 	// Accept must not block, and must count the task against that room.
 	Accept func(Task)
-	// Overtaker, unless nil, says when a worker without room still wants a high task.
-	Overtaker Overtaker
-	Log       *slog.Logger
+	Log    *slog.Logger
 }
 
 // Intake is an asynq server that hands a worker the tasks of two lanes.
 type Intake struct {
-	server   *asynq.Server
-	client   *redis.Client
-	doorbell *doorbell
+	// stop hides the types of go-redis, for the reason that queue.connection gives.
+	stop func()
 }
 
 // Start starts to fetch tasks. The Intake needs a Stop.
 func Start(cfg Config) (*Intake, error) {
-	in := &Intake{client: cfg.NewClient(8), doorbell: newDoorbell(cfg)}
-	in.client.AddHook(asynqHook{in.doorbell})
-	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
+	client, doorbell := cfg.NewClient(8), newDoorbell(cfg)
+	client.AddHook(asynqHook{doorbell})
+	server := asynq.NewServerFromRedisClient(client, asynq.Config{
 		Concurrency:              64,
 		Queues:                   map[string]int{queueName(cfg.HighLane): 2, queueName(cfg.NormalLane): 1},
 		StrictPriority:           true,
@@ -69,10 +66,18 @@ func Start(cfg Config) (*Intake, error) {
 		Logger:                   asynqLog{cfg.Log},
 		LogLevel:                 asynq.WarnLevel,
 	})
-	err := in.server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		defer in.doorbell.noteDelivered()
+	in := &Intake{stop: func() {
+		doorbell.close()
+		server.Shutdown()
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		doorbell.sendReceipts(ctx, client)
+		_ = client.Close()
+	}}
+	err := server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		defer doorbell.noteDelivered()
 		queue, _ := asynq.GetQueueName(ctx)
-		head, spec := in.doorbell.jobOf(task.Payload())
+		head, spec := doorbell.jobOf(task.Payload())
 		cfg.Accept(Task{Payload: task.Payload(), High: queue != queueName(cfg.NormalLane), Head: head, Spec: spec})
 		return nil
 	}))
@@ -84,14 +89,7 @@ func Start(cfg Config) (*Intake, error) {
 }
 
 // Stop returns once the worker will get no more tasks.
-func (in *Intake) Stop() {
-	in.doorbell.close()
-	in.server.Shutdown()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	in.doorbell.sendReceipts(ctx, in.client)
-	_ = in.client.Close()
-}
+func (in *Intake) Stop() { in.stop() }
 
 // queueName is queue_name of tasks.lua.
 func queueName(lane string) string { return "sandq." + lane }

@@ -252,9 +252,19 @@ func (s *sandbox) Restage(ctx context.Context, job *runner.Job) error {
 		return err
 	}
 	s.broken = s.limiter.Apply(job.Limits)
+	if s.broken != nil {
+		return s.broken
+	}
+	spec, contents := jobspec.Files(job, &s.image.Config)
+	if len(contents) > 0 {
+		spec.Cell = s.cell
+		if _, err := s.guest.Stage(ctx, spec, contents); err != nil {
+			return err
+		}
+	}
 	s.staged = s.newStagedJob(job)
-	s.staged.run.Warm = s.warm.canFork(&s.staged.run)
-	return s.broken
+	s.staged.run.Warm = s.warm.canFork(&s.staged.run, spec.Files)
+	return nil
 }
 
 func (s *sandbox) newStagedJob(job *runner.Job) *stagedJob {

@@ -52,7 +52,7 @@ func (w *warmInterpreter) prepare(ctx context.Context, guest *guestclient.Conn, 
 		}
 	}
 	running := w.state != nil && w.state.Failure == ""
-	w.eligible = running && !slices.ContainsFunc(spec.Files, func(file wire.File) bool { return w.disturbedBy(file.Path) })
+	w.eligible = running && !w.disturbedByAny(spec.Files)
 	return w.eligible, nil
 }
 
@@ -85,7 +85,13 @@ func (w *warmInterpreter) start(ctx context.Context, guest *guestclient.Conn, fa
 }
 
 // canFork reports whether a later step of the present job can be a fork.
-func (w *warmInterpreter) canFork(run *wire.Run) bool { return w.eligible && w.startsLikeModel(run) }
+func (w *warmInterpreter) canFork(run *wire.Run, files []wire.File) bool {
+	return w.eligible && w.startsLikeModel(run) && !w.disturbedByAny(files)
+}
+
+func (w *warmInterpreter) disturbedByAny(files []wire.File) bool {
+	return slices.ContainsFunc(files, func(file wire.File) bool { return w.disturbedBy(file.Path) })
+}
 
 func (w *warmInterpreter) startsLikeModel(run *wire.Run) bool {
 	sameEnv := slices.Equal(run.Env, w.model.Env) || slices.Equal(run.Env, w.unbufferedEnv)

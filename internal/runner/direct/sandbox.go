@@ -178,13 +178,18 @@ func (s *Sandbox) Restage(ctx context.Context, job *runner.Job) error {
 	if err != nil {
 		return err
 	}
-	spec, _ := jobspec.Stage(job, &s.env.Image().Config)
-	// This only names the user. If an earlier step has removed that, the start says so.
+	spec, contents := jobspec.Files(job, &s.env.Image().Config)
 	conn := s.guest.Get()
-	_, s.broken = conn.Call(ctx, wire.Request{Stage: &wire.Stage{User: spec.User, Workdir: "/", Cwd: "/"}})
+	if len(contents) > 0 {
+		_, err = conn.Stage(ctx, spec, contents)
+	} else {
+		// This only names the user. If an earlier step has removed that, the start says so.
+		_, err = conn.Call(ctx, wire.Request{Stage: &wire.Stage{User: spec.User, Workdir: "/", Cwd: "/"}})
+	}
 	s.guest.Put(conn)
-	if s.broken != nil {
-		return s.broken
+	if err != nil {
+		s.broken = err
+		return err
 	}
 	return s.prepareRun(ctx, job, spec)
 }

@@ -36,6 +36,16 @@ var threadCountVariables = []string{
 
 // Stage returns the request that stages a job, and the files whose content follows that request.
 func Stage(job *runner.Job, image *ocispec.ImageConfig) (*wire.Stage, []runner.File) {
+	spec, contents := Files(job, image)
+	if program := job.Program; program != nil {
+		spec.Program = &wire.File{Path: Resolve(spec.Cwd, program.Path), Mode: program.Mode, Size: program.Size}
+		contents = append(contents, *program)
+	}
+	return spec, contents
+}
+
+// Files is Stage without the job's program, which a later step has from the first.
+func Files(job *runner.Job, image *ocispec.ImageConfig) (*wire.Stage, []runner.File) {
 	spec := &wire.Stage{User: User(job, image)}
 	spec.Workdir, spec.OwnWorkdir = Workdir(job, image)
 	spec.Cwd = Resolve(spec.Workdir, job.Cwd)
@@ -44,10 +54,6 @@ func Stage(job *runner.Job, image *ocispec.ImageConfig) (*wire.Stage, []runner.F
 	for _, file := range job.Files {
 		spec.Files = append(spec.Files, wire.File{Path: Resolve(spec.Workdir, file.Path), Mode: file.Mode, Size: file.Size})
 		contents = append(contents, file)
-	}
-	if program := job.Program; program != nil {
-		spec.Program = &wire.File{Path: Resolve(spec.Cwd, program.Path), Mode: program.Mode, Size: program.Size}
-		contents = append(contents, *program)
 	}
 	return spec, contents
 }

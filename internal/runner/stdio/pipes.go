@@ -32,8 +32,9 @@ var pipeBuffers = sync.Pool{New: func() any { return new([pipeBufferBytes]byte) 
 type Pipes struct {
 	// jobEnds are stdin, stdout and, unless it is merged, stderr.
 	jobEnds []int
-	ownEnds []*os.File
-	copies  sync.WaitGroup
+	// ownEnds are this process's ends of the pipes, and outputs those of them that it reads.
+	ownEnds, outputs []*os.File
+	copies           sync.WaitGroup
 	// feed is nil unless stdin is a pipe.
 	feed io.ReadCloser
 	// feedErr is a failure to read the job's input, as opposed to its refusal of it.
@@ -45,12 +46,15 @@ type Pipes struct {
 func Open(streams runner.Streams, dir string) (*Pipes, error) {
 	p := &Pipes{feed: streams.Feed}
 	var err error
-	if p.feed != nil {
+	switch {
+	case streams.Peer != nil:
+		err = errors.Join(p.borrow(streams.Peer.Stdin), p.borrow(streams.Peer.Stdout))
+	case p.feed != nil:
 		err = p.startFeed()
-	} else {
+	default:
 		err = p.openStdin(streams, dir)
 	}
-	if err == nil {
+	if err == nil && streams.Peer == nil {
 		err = p.collect(streams.Stdout)
 	}
 	if err == nil && streams.Stderr != nil {
@@ -83,6 +87,15 @@ func (p *Pipes) add(ownIndex int) (*os.File, error) {
 	p.ownEnds = append(p.ownEnds, file)
 	p.jobEnds = append(p.jobEnds, ends[1-ownIndex])
 	return file, nil
+}
+
+// borrow gives the job a copy of a descriptor that stays its caller's.
+func (p *Pipes) borrow(file *os.File) error {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		p.jobEnds = append(p.jobEnds, fd)
+	}
+	return err
 }
 
 func (p *Pipes) openStdin(streams runner.Streams, dir string) error {
@@ -122,6 +135,7 @@ func (p *Pipes) collect(w io.Writer) error {
 	if err != nil {
 		return err
 	}
+	p.outputs = append(p.outputs, pipe)
 	_, _ = unix.FcntlInt(uintptr(p.jobEnds[len(p.jobEnds)-1]), unix.F_SETPIPE_SZ, outputPipeBytes) // else the job only waits more often
 	p.copies.Go(func() {
 		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
@@ -187,8 +201,7 @@ func (p *Pipes) HandOver(keep func(fds []int)) error {
 
 // openOutputs returns the output pipes that some process can still write to.
 func (p *Pipes) openOutputs() (fds []int) {
-	outputs := p.ownEnds[len(p.ownEnds)-(len(p.jobEnds)-1):]
-	for _, pipe := range outputs {
+	for _, pipe := range p.outputs {
 		if raw, err := pipe.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) {
 				state := []unix.PollFd{{Fd: int32(fd)}}

@@ -61,7 +61,7 @@ func CheckHostDisk(outcome runner.Outcome, dir string) error {
 	const reserveBytes = 20 << 20 // file systems keep a little back
 	var host unix.Statfs_t
 	if outcome.Status != api.StatusFailed || unix.Statfs(dir, &host) != nil {
-		return nil
+		return nil //nolint:nilerr // a disk that cannot be measured is not known to be full
 	}
 	if host.Blocks != 0 && host.Bfree*uint64(host.Bsize) < reserveBytes {
 		return errors.New("the machine's disk is full, which may be why the job failed")

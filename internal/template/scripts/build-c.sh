@@ -1,6 +1,7 @@
 # Builds a C or C++ program.
-# Usage: build-c.sh OUTPUT SOURCE
+# Usage: build-c.sh OUTPUT SOURCE [FLAG...]
 out=$1 source=./$2
+shift 2
 
 # attempt runs a compiler with the arguments, under each standard until one accepts
 # the source. The oldest is first, as it compiles fastest and reserves the fewest
@@ -35,7 +36,7 @@ finish() {
 	exit "$1"
 }
 
-attempt "$source" -o "$out" -lm && finish 0
+attempt "$source" -o "$out" "$@" -lm && finish 0
 [ "$fewest" = 0 ] || finish 1
 
 # Something is undefined. The other sources become a library, from which the linker
@@ -47,7 +48,7 @@ for other in ./*.c* ./*/*.c* ./*/*/*.c*; do
 	case $source:$other in *.c:*.c | *.cpp:*.c | *.cpp:*.cpp | *.cpp:*.cc | *.cpp:*.cxx) ;; *) continue ;; esac
 	[ -f "$other" ] && [ "$other" != "$source" ] || continue
 	object=$out-$members.o
-	if attempt "$other" -iquote . -c -o "$object"; then
+	if attempt "$other" -iquote . -c -o "$object" "$@"; then
 		objcopy --weaken-symbol=main "$object" && ar rcs "$out.a" "$object" && members=$((members + 1))
 	else
 		broken="$broken$diagnostics
@@ -55,6 +56,6 @@ for other in ./*.c* ./*/*.c* ./*/*/*.c*; do
 	fi
 done
 diagnostics=$first_diagnostics
-[ "$members" -gt 0 ] && attempt "$source" -o "$out" "$out.a" -lm && finish 0
+[ "$members" -gt 0 ] && attempt "$source" -o "$out" "$out.a" "$@" -lm && finish 0
 diagnostics=$broken$diagnostics
 finish 1

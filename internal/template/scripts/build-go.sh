@@ -1,6 +1,12 @@
 # Builds a Go program, with the other files of its package.
-# Usage: build-go.sh OUTPUT SOURCE
+# Usage: build-go.sh OUTPUT SOURCE [FLAG...]
 out=$1 source=./$2
+shift 2
+# The flags are kept one on a line, since the shell has only one list.
+newline='
+'
+IFS=$newline
+flags=$*
 
 # Go's stacks double, so its own limit of 1 GB ends them at 512 MiB. This file, which
 # exists only for the compiler, raises that limit to the process's.
@@ -15,7 +21,10 @@ var _ = func() int {
 	return sandqDebug.SetMaxStack(int(limit.Cur))
 }()' >"$out.go"
 printf '{"Replace": {"%s": "%s"}}' "$stack" "$out.go" >"$out.json"
-build() { go build -overlay "$out.json" -o "$out" "$source" "$stack" "$@"; }
+build() (
+	set -f
+	go build -overlay "$out.json" -o "$out" $flags "$source" "$stack" "$@"
+)
 
 set -- ./*.go
 [ $# -gt 1 ] || { build; exit; }

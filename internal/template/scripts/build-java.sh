@@ -1,6 +1,11 @@
 # Compiles a Java program, and notes the class that holds main in CLASSES/main-class.
-# Usage: build-java.sh CLASSES SOURCE MEMORY_MB JAVA_TYPES_AWK
-classes=$1 source=./$2 memory=$3 outliner=$4
+# Usage: build-java.sh CLASSES SOURCE MEMORY_MB JAVA_TYPES_AWK [FLAG...]
+classes=$1 name=$2 source=./$2 memory=$3 outliner=$4
+shift 4
+# The flags are kept one on a line, since the shell has only one list.
+newline='
+'
+flags=$(IFS=$newline && printf %s "$*")
 
 # outline sets the four variables that java-types.awk describes.
 outline() {
@@ -9,10 +14,12 @@ $(LC_ALL=C awk "$outliner" "$1")
 END
 }
 
-compile() {
+compile() (
+	IFS=$newline
+	set -f
 	javac -J-XX:MaxRAM="$memory"m -J-XX:MaxRAMPercentage=70 -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 \
-		-encoding UTF-8 -d "$classes" "$named" "$@" 2>&1
-}
+		-encoding UTF-8 -d "$classes" $flags "$named" "$@" 2>&1
+)
 
 finish() {
 	[ -z "$diagnostics" ] || printf '%s\n' "$diagnostics" >&2
@@ -31,7 +38,7 @@ if [ -n "$public" ] && [ "./$public.java" != "$source" ]; then
 fi
 if [ -z "$otherwise" ]; then
 	# There is no named type. In a session, an earlier job's class must not stand in.
-	otherwise=${2%.java}
+	otherwise=${name%.java}
 	rm -f "$classes/$otherwise.class"
 fi
 

@@ -1,7 +1,8 @@
 # Runs a JavaScript program, with a heap and a stack that fit the limits.
-# Usage: run-node.sh SCRATCH SOURCE MEMORY_MB STACK_MB NODE_MODULES_JS
+# Usage: run-node.sh SCRATCH SOURCE MEMORY_MB STACK_MB NODE_MODULES_JS [ARGUMENT...]
 scratch=$1 source=$2 memory=$3 stack=$4 preload=$5
-set -- "$source"
+shift 5
+set -- "$source" "$@"
 
 # Only a program with one of these words can be an ES module.
 if grep -qwE 'await|import|export' "$source" && printf '%s\n' "$preload" 2>/dev/null >"$scratch-$$.cjs"; then

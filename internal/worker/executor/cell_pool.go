@@ -27,11 +27,32 @@ type PoolStager struct {
 	Pool     *warmpool.Pool[runner.Sandbox]
 	// CheckDisk fails if a job's writes would soon fail.
 	CheckDisk func() error
+	Checkers  *CheckerSandboxes
 	Log       *slog.Logger
 }
 
-func (p *PoolStager) stage(ctx context.Context, job *Job, plan judge.Plan, image templatecache.HeldImage) (_ cell, err error) {
-	step := plan.FirstStep()
+func (p *PoolStager) stage(ctx context.Context, job *Job, plan judge.Plan, image templatecache.HeldImage) (cell, error) {
+	checkers, err := p.Checkers.lease(ctx, job.Ref().Tenant, plan, image)
+	if err != nil {
+		return nil, err
+	}
+	lease, err := p.leaseAndStage(ctx, job, plan, image)
+	if err != nil {
+		checkers.close(false)
+		return nil, err
+	}
+	return &poolCell{lease: lease, checkers: checkers, plan: plan, digest: image.Digest, ref: job.Ref(), log: p.Log}, nil
+}
+
+func (p *PoolStager) leaseAndStage(ctx context.Context, job *Job, plan judge.Plan, image templatecache.HeldImage) (*warmpool.Lease[runner.Sandbox], error) {
+	step, err := plan.FirstStep()
+	if err != nil {
+		return nil, err
+	}
+	owner := job.Ref().Tenant
+	if plan.Spec.Tests != nil { // their warm interpreter has pytest, which no other job should see
+		owner += "/tests"
+	}
 	step.Warm = plan.Warm(func(reason string) {
 		p.Log.Warn("a warm interpreter did not start, so Python jobs start as usual: correct the template's preload, or set warm: false",
 			"template", plan.Template.Name, "reason", reason)
@@ -41,11 +62,11 @@ func (p *PoolStager) stage(ctx context.Context, job *Job, plan judge.Plan, image
 			break
 		}
 		var lease *warmpool.Lease[runner.Sandbox]
-		if lease, err = p.Pool.Lease(ctx, image.Kind, job.Ref().Tenant); err != nil {
+		if lease, err = p.Pool.Lease(ctx, image.Kind, owner); err != nil {
 			break
 		}
 		if err = lease.Sandbox.Stage(ctx, step); err == nil {
-			return &poolCell{lease: lease, plan: plan, digest: image.Digest, ref: job.Ref(), log: p.Log}, nil
+			return lease, nil
 		}
 		// The pool destroys a sandbox that it cannot reset, so a mere lost connection costs none.
 		lease.Release()
@@ -59,17 +80,19 @@ func (p *PoolStager) stage(ctx context.Context, job *Job, plan judge.Plan, image
 
 // poolCell is the cell of a leased sandbox.
 type poolCell struct {
-	lease  *warmpool.Lease[runner.Sandbox]
-	plan   judge.Plan
-	digest string
-	ref    queue.Ref
-	log    *slog.Logger
-	permit func() error
+	lease *warmpool.Lease[runner.Sandbox]
+	// checkers is nil for a job without a checker or an interactor.
+	checkers *leasedCheckers
+	plan     judge.Plan
+	digest   string
+	ref      queue.Ref
+	log      *slog.Logger
+	permit   func() error
 }
 
 func (c *poolCell) run(ctx context.Context, permit func() error, stdout, stderr io.Writer) (judge.Result, error) {
 	c.permit = permit
-	return judge.Run(ctx, c.plan, c, stdout, stderr)
+	return judge.Run(ctx, c.plan, c, c.checkers.forJudge(permit), stdout, stderr)
 }
 
 // Restage is part of judge.Cell.
@@ -95,13 +118,20 @@ func (c *poolCell) RunProgram(ctx context.Context, streams runner.Streams) (runn
 	return c.lease.Sandbox.Run(ctx, streams)
 }
 
-func (c *poolCell) files() runner.Files { return c.lease.Sandbox.Files() }
+// Files is part of judge.Cell.
+func (c *poolCell) Files() runner.Files { return c.lease.Sandbox.Files() }
+
 func (c *poolCell) imageDigest() string { return c.digest }
 
 func (c *poolCell) close(broken bool) {
+	endLease(c.lease, broken)
+	c.checkers.close(broken)
+}
+
+func endLease(lease *warmpool.Lease[runner.Sandbox], broken bool) {
 	if broken {
-		c.lease.Discard()
+		lease.Discard()
 	} else {
-		c.lease.Release()
+		lease.Release()
 	}
 }

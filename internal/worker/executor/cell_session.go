@@ -88,7 +88,7 @@ func (c *sessionCell) run(ctx context.Context, permit func() error, stdout, stde
 	if err := permit(); err != nil {
 		return judge.Result{}, err
 	}
-	result, err := judge.Run(ctx, c.plan, c, stdout, stderr)
+	result, err := judge.Run(ctx, c.plan, c, nil, stdout, stderr)
 	if err != nil {
 		return result, c.explain(c.workerCtx, err)
 	}
@@ -131,7 +131,9 @@ func (c *sessionCell) RunProgram(ctx context.Context, streams runner.Streams) (r
 	return c.staged.Run(ctx, streams)
 }
 
-func (c *sessionCell) files() runner.Files { return c.staged.Files() }
+// Files is part of judge.Cell.
+func (c *sessionCell) Files() runner.Files { return c.staged.Files() }
+
 func (c *sessionCell) imageDigest() string { return c.session.Cell().ImageDigest() }
 
 func (c *sessionCell) close(bool) {

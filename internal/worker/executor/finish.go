@@ -56,12 +56,12 @@ func (f *Finisher) record(job *Job, attempt int, plan judge.Plan) Recorder {
 func (f *Finisher) finish(job *Job, ready *readyJob, ran finishedRun, recorder Recorder) {
 	status, result := f.resultOf(ran)
 	result.ImageDigest = ready.cell.imageDigest()
-	if cases := len(ready.plan.Spec.Cases); status.Verdict() && cases > 0 {
-		result.Tally = &queue.Tally{Cases: cases, Passed: ran.CasesPassed}
+	if status.Verdict() {
+		result.Tally = ran.Tally
 	}
 	files, collectErr := f.collectFiles(job, ready, status)
 	ready.close(ran.failure != nil || collectErr != nil)
-	job.slots.Ran(ran.took)
+	job.slots.Yield()
 
 	ctx, cancel := storeContext(job)
 	defer cancel()
@@ -84,19 +84,20 @@ func (f *Finisher) resultOf(ran finishedRun) (api.Status, queue.Result) {
 	outcome := ran.Outcome
 	result := queue.Result{Run: outcome.Wall, CPU: outcome.CPU, PeakMemory: outcome.PeakMemory, Warm: outcome.Warm}
 	killed := outcome.Status == api.StatusCanceled
-	// Only the end of a job's session is reported as an *api.Error. Sandboxes give plain errors.
-	sessionEnd, _ := errors.AsType[*api.Error](cmp.Or(ran.failure, ran.killedBy))
+	// An *api.Error is the end of the job's session, or a file of a case that could not be written.
+	// Sandboxes give plain errors.
+	cause, _ := errors.AsType[*api.Error](cmp.Or(ran.failure, ran.killedBy))
 	switch {
-	case sessionEnd != nil && (ran.failure != nil || killed && sessionEnd.Code == api.CodeSessionLost):
-		// The session broke under the job.
-		result.Error = sessionEnd
+	case cause != nil && (ran.failure != nil || killed && cause.Code == api.CodeSessionLost):
+		// The session broke under the job, or a case could not start.
+		result.Error = cause
 		return api.StatusLost, result
 	case ran.failure != nil:
 		result.Error = api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", ran.failure)
 		return api.StatusLost, result
-	case killed && sessionEnd != nil:
+	case killed && cause != nil:
 		// The session was ended on purpose, so the job is canceled.
-		result.Error = sessionEnd
+		result.Error = cause
 	case killed && !errors.Is(ran.killedBy, errCanceled):
 		// The worker is stopping, or the ledger has declared it dead.
 		result.Error = api.NewError(api.CodeWorkerLost, "worker %s killed the job: %v", api.Quote(f.WorkerID), ran.killedBy)
@@ -111,9 +112,9 @@ func (f *Finisher) collectFiles(job *Job, ready *readyJob, status api.Status) (*
 	spec := ready.plan.Spec
 	switch {
 	case status.Verdict() && len(spec.Outputs) > 0:
-		return collect(job.workerCtx, ready.cell.files().Under(spec.Paths), spec.Outputs, f.Dir)
+		return collect(job.workerCtx, ready.cell.Files().Under(spec.Paths), spec.Outputs, f.Dir)
 	case status == api.StatusSucceeded && job.Ref().Tenant == queue.ImageTenant:
-		return collectLayer(job.workerCtx, ready.cell.files(), f.Dir)
+		return collectLayer(job.workerCtx, ready.cell.Files(), f.Dir)
 	}
 	return nil, nil
 }

@@ -5,11 +5,11 @@ package executor
 import (
 	"context"
 	"io"
-	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sandq/sandq/internal/judge"
+	"github.com/sandq/sandq/internal/runtimetune"
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
@@ -30,17 +30,16 @@ type finishedRun struct {
 	judge.Result
 	// failure says why the outcome is unknown, and killedBy why the job's processes were killed.
 	failure, killedBy error
-	took              time.Duration
 }
 
 func startAtGate(tracer trace.Tracer, job *Job, ready *readyJob) *gatedRun {
 	g := &gatedRun{decided: make(chan struct{}), ended: make(chan finishedRun, 1)}
 	ctx, span := tracer.Start(job.traced(job.runCtx), "run")
 	go func() {
-		began := time.Now()
+		runtimetune.GrowStack()
 		result, err := ready.cell.run(ctx, g.awaitDecision, recordedStream{g, Recorder.Stdout}, recordedStream{g, Recorder.Stderr})
 		telemetry.End(span, err)
-		g.ended <- finishedRun{Result: result, failure: err, killedBy: context.Cause(ctx), took: time.Since(began)}
+		g.ended <- finishedRun{Result: result, failure: err, killedBy: context.Cause(ctx)}
 	}()
 	return g
 }

@@ -29,8 +29,6 @@ type Preparer struct {
 	Templates Templates
 	Pool      *PoolStager
 	Sessions  *SessionStager
-	// HasSpareSandboxes says that the pool can serve a prefetched job beside each running one.
-	HasSpareSandboxes bool
 }
 
 // permanentError is a failure to start that every worker would meet again.
@@ -42,7 +40,7 @@ func (e permanentError) Error() string { return e.cause.Error() }
 type cell interface {
 	// run starts nothing of the job unless permit returns nil. An error means that the job's outcome is unknown.
 	run(ctx context.Context, permit func() error, stdout, stderr io.Writer) (judge.Result, error)
-	files() runner.Files
+	Files() runner.Files
 	imageDigest() string
 	// close destroys a pool's sandbox if that may be broken.
 	close(broken bool)
@@ -107,13 +105,6 @@ func (p *Preparer) download(ctx context.Context, job *Job, ready *readyJob, enco
 }
 
 func (p *Preparer) acquireAndStage(ctx context.Context, job *Job, ready *readyJob) (err error) {
-	// A job that was fetched before a slot was free is staged while it waits, unless it has blobs to write.
-	if job.slots.Prefetched() && !ready.inputs.HasBlobs() && p.HasSpareSandboxes {
-		if ready.cell, err = p.Pool.stage(ctx, job, ready.plan, ready.image); err != nil {
-			return err
-		}
-		return job.slots.Acquire(ctx, ready.plan.PeakLimits())
-	}
 	if !ready.plan.Spec.Background { // a background job uses no slot
 		if err := job.slots.Acquire(ctx, ready.plan.PeakLimits()); err != nil {
 			return err

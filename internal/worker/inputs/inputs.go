@@ -91,9 +91,6 @@ func explain(digest string, err error) error {
 	return failure
 }
 
-// HasBlobs reports whether any input is too large to be inline.
-func (s *Set) HasBlobs() bool { return len(s.held) > 0 }
-
 // Open returns a reader of content that is inline or has been fetched.
 func (s *Set) Open(content *queue.Content) (io.ReadCloser, error) {
 	if content.Blob != "" {

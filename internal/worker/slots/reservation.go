@@ -10,11 +10,11 @@ import (
 	"github.com/sandq/sandq/api"
 )
 
-// maxPrefetchWait is how long a job that came while no slot was free waits for one.
-const maxPrefetchWait = 4 * BriefRun
+// maxWaitBeyondSlots is how long a job waits if the last free slot went while its ticket was on the way.
+const maxWaitBeyondSlots = 200 * time.Millisecond
 
 // ErrNoSlotSoon means that the job should go back, since another worker may be free.
-var ErrNoSlotSoon = errors.New("no slot became free for a prefetched job")
+var ErrNoSlotSoon = errors.New("no slot became free for the job")
 
 // Reservation is one job's place on the worker, from its ticket to its published result.
 type Reservation struct {
@@ -33,9 +33,6 @@ type Reservation struct {
 // InSession reports whether the job is a session's.
 func (r *Reservation) InSession() bool { return r.inSession }
 
-// Prefetched reports whether the job came before it had a slot, and may be passed by a high one.
-func (r *Reservation) Prefetched() bool { return r.beyondSlots && !r.high }
-
 // Acquire waits for the job's slots and memory. A job that is larger than the whole worker gets all of it.
 func (r *Reservation) Acquire(ctx context.Context, limits api.Limits) error {
 	s := r.scheduler
@@ -48,16 +45,13 @@ func (r *Reservation) Acquire(ctx context.Context, limits api.Limits) error {
 	})
 	var overdue <-chan time.Time
 	if r.beyondSlots {
-		overdue = time.After(maxPrefetchWait)
+		overdue = time.After(maxWaitBeyondSlots)
 	}
 	select {
 	case <-r.grant:
 		return nil
 	case <-overdue:
-		s.update(func() {
-			s.withdraw(r)
-			s.prefetching = false
-		})
+		r.Yield()
 		return ErrNoSlotSoon
 	case <-ctx.Done():
 		r.Yield()
@@ -81,17 +75,6 @@ func (r *Reservation) Waiting() bool {
 
 // Yield lets other jobs have all that this one holds or waits for.
 func (r *Reservation) Yield() { r.scheduler.update(func() { r.scheduler.withdraw(r) }) }
-
-// Ran is Yield for a job that has run. Its time decides whether the worker prefetches.
-func (r *Reservation) Ran(took time.Duration) {
-	s := r.scheduler
-	s.update(func() {
-		s.withdraw(r)
-		if !r.inSession {
-			s.prefetching = took < BriefRun
-		}
-	})
-}
 
 // Close makes room for another job.
 func (r *Reservation) Close() {

@@ -6,20 +6,14 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sandq/sandq/internal/wakeup"
 )
 
-// BriefRun is the time below which a job counts as brief.
-const BriefRun = 50 * time.Millisecond
-
 // Scheduler grants slots and memory strictly in order of arrival, with high jobs first.
 //
 // A worker holds no job that it could not start at once, apart from the first that
-// turns out not to fit, and those that wait for a download. While its jobs are brief,
-// it also prefetches one for each slot, so that no slot waits for Redis.
-// A prefetched job goes back if it gets no slot soon.
+// turns out not to fit, and those that wait for a download.
 type Scheduler struct {
 	slots    int
 	memoryMB int64
@@ -32,16 +26,12 @@ type Scheduler struct {
 	// preparing will ask for slots soon, and waiting have asked.
 	preparing, waiting []*Reservation
 	pauses             int
-	// prefetching says that the last job to end was brief, and that none has gone back since.
-	prefetching bool
-	// overtakes counts the high jobs that have been granted since any other was.
-	overtakes         int
-	hasRoom, wantHigh wakeup.Signal
+	hasRoom            wakeup.Signal
 }
 
 // New returns the scheduler of an idle worker.
 func New(slots int, memoryMB int64) *Scheduler {
-	return &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New(), wantHigh: wakeup.New()}
+	return &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New()}
 }
 
 // MaxJobs bounds the jobs that a worker holds, counting those that wait for a download,
@@ -96,18 +86,12 @@ func (s *Scheduler) ReserveInSession() *Reservation {
 	return &Reservation{scheduler: s, inSession: true}
 }
 
-// room is 1 at most unless the worker prefetches, since any one job may need every slot.
-func (s *Scheduler) room() (room int) {
-	if s.pauses > 0 {
-		return 0
+// room is 1 at most, since any one job may need every slot.
+func (s *Scheduler) room() int {
+	if s.pauses == 0 && s.reserved < s.MaxJobs() && (s.hasFreeSlot() || s.onlySessionsWait()) {
+		return 1
 	}
-	if s.hasFreeSlot() || s.onlySessionsWait() {
-		room = 1
-	}
-	if s.prefetching {
-		room = max(room, 2*s.slots-s.usedSlots-len(s.preparing)-len(s.waiting))
-	}
-	return min(room, s.MaxJobs()-s.reserved)
+	return 0
 }
 
 func (s *Scheduler) hasFreeSlot() bool {
@@ -124,14 +108,11 @@ func (s *Scheduler) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	for len(s.waiting) > 0 && s.fits(s.waiting[0]) && !s.mustLetHighPass(s.waiting[0]) {
+	for len(s.waiting) > 0 && s.fits(s.waiting[0]) {
 		s.grantNext()
 	}
 	if s.room() > 0 {
 		s.hasRoom.Raise()
-	}
-	if s.canOvertake() {
-		s.wantHigh.Raise()
 	}
 }
 
@@ -144,10 +125,6 @@ func (s *Scheduler) grantNext() {
 	s.waiting = s.waiting[1:]
 	s.usedSlots += next.slots
 	s.usedMemoryMB += next.memoryMB
-	s.overtakes++
-	if !next.high {
-		s.overtakes = 0
-	}
 	next.granted = true
 	close(next.grant)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/sandq/sandq/api"
 )
@@ -143,20 +142,16 @@ func TestIntakeWakesWhenTheLastPauseEnds(t *testing.T) {
 	})
 }
 
-func TestJobsArePrefetchedOnlyWhileTheyAreBriefAndGoBackIfTheyWait(t *testing.T) {
+func TestJobThatComesWithoutAFreeSlotGoesBackIfItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 1000)
-		ask(t, c, false, 1, 1)
-		noteRun(c, BriefRun)
-		expectRoom(t, c, false)
-		noteRun(c, BriefRun/2)
-		expectRoom(t, c, true)
-		prefetched := c.Reserve(false)
-		expectRoom(t, c, false)
-		if err := prefetched.Acquire(t.Context(), api.Limits{CPUs: 1}); !errors.Is(err, ErrNoSlotSoon) {
+		running := ask(t, c, false, 1, 1)
+		if err := c.Reserve(false).Acquire(t.Context(), api.Limits{CPUs: 1}); !errors.Is(err, ErrNoSlotSoon) {
 			t.Fatalf("got %v", err)
 		}
 		expectRoom(t, c, false)
+		running.Close()
+		expectRoom(t, c, true)
 	})
 }
 
@@ -177,42 +172,4 @@ func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
 		second.Close()
 		expectGrants(t, "x-", other, third)
 	})
-}
-
-func TestHighJobsPassPrefetchedOnesButNotForEver(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := New(1, 1000)
-		running := ask(t, c, false, 1, 1)
-		noteRun(c, 0)
-		wanted := make(chan bool, 1)
-		go func() { wanted <- c.AwaitWantsHigh(t.Context()) }()
-		if synctest.Wait(); len(wanted) > 0 {
-			t.Fatal("a high job is wanted though it would pass none")
-		}
-		prefetched := ask(t, c, false, 1, 1)
-		<-wanted
-		for range maxOvertakes {
-			if !c.WantsHigh() {
-				t.Fatal("no high job is wanted")
-			}
-			high := c.Reserve(true)
-			running.Close() // before the high job has asked
-			go func() { _ = high.Acquire(t.Context(), api.Limits{CPUs: 1}) }()
-			synctest.Wait()
-			expectGrants(t, "x-", high, prefetched)
-			running = high
-		}
-		if c.WantsHigh() {
-			t.Fatal("yet another high job is wanted")
-		}
-		running.Close()
-		expectGrants(t, "x", prefetched)
-	})
-}
-
-// noteRun lets a job come and go that has run for some time.
-func noteRun(c *Scheduler, took time.Duration) {
-	r := c.Reserve(false)
-	r.Ran(took)
-	r.Close()
 }
