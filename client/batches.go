@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -35,6 +36,16 @@ func (c *Client) CloseBatch(ctx context.Context, id string) (*api.Batch, error) 
 // GetBatch returns a batch as it stands.
 func (c *Client) GetBatch(ctx context.Context, id string) (*api.Batch, error) {
 	return c.onBatch(ctx, id, request{method: http.MethodGet})
+}
+
+// ChangedTemplates returns the templates that differ now, in a setting or in their image, from what
+// the batch's rows were given. The same rows might then get other results.
+func (c *Client) ChangedTemplates(ctx context.Context, id string) ([]string, error) {
+	batch, err := c.onBatch(ctx, id, request{method: http.MethodGet, query: url.Values{"check_templates": {"true"}}})
+	if err != nil {
+		return nil, err
+	}
+	return batch.ChangedTemplates, nil
 }
 
 // WaitBatch returns a batch once it is finished, however long that takes.

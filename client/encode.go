@@ -30,17 +30,25 @@ func marshalJob(job api.JobRequest) ([]byte, *api.Error) {
 	if !utf8.ValidString(job.Stdin) && len(job.StdinBase64) == 0 {
 		job.Stdin, job.StdinBase64 = "", []byte(job.Stdin)
 	}
-	job.Files = maps.Clone(job.Files)
-	for name, file := range job.Files {
-		if file.Text != nil && file.Base64 == nil && !utf8.ValidString(*file.Text) {
-			file.Text, file.Base64 = nil, []byte(*file.Text)
-			job.Files[name] = file
+	job.Files = withBinaryFiles(job.Files)
+	for _, program := range []**api.JudgeProgram{&job.Checker, &job.Interactor} {
+		if *program != nil {
+			*program = new(**program)
+			(*program).Files = withBinaryFiles((*program).Files)
 		}
 	}
 	job.Cases = slices.Clone(job.Cases)
 	for i, one := range job.Cases {
+		job.Cases[i].Files = withBinaryFiles(one.Files)
 		if !utf8.ValidString(one.Stdin) && len(one.StdinBase64) == 0 {
 			job.Cases[i].Stdin, job.Cases[i].StdinBase64 = "", []byte(one.Stdin)
+		}
+	}
+	for i, one := range job.Cases {
+		for field, value := range map[string]json.RawMessage{"args": one.Args, "returns": one.Returns} {
+			if value != nil && !json.Valid(value) {
+				return nil, api.Invalid(api.CaseField(i)+field, "is not JSON").Suggest("Give what json.Marshal returns for the value.")
+			}
 		}
 	}
 	if err := checkText(job); err != nil {
@@ -53,6 +61,18 @@ func marshalJob(job api.JobRequest) ([]byte, *api.Error) {
 		return nil, notJSON("job", err)
 	}
 	return body.Bytes(), nil
+}
+
+// withBinaryFiles returns a copy in which text that is not UTF-8 goes as base64.
+func withBinaryFiles(files map[string]api.File) map[string]api.File {
+	files = maps.Clone(files)
+	for name, file := range files {
+		if file.Text != nil && file.Base64 == nil && !utf8.ValidString(*file.Text) {
+			file.Text, file.Base64 = nil, []byte(*file.Text)
+			files[name] = file
+		}
+	}
+	return files
 }
 
 func notJSON(what string, err error) *api.Error {
@@ -78,6 +98,12 @@ func checkText(job api.JobRequest) *api.Error {
 	var cases []string
 	for _, one := range job.Cases {
 		cases = append(append(cases, one.Name), optional(one.Expected)...)
+		cases = append(append(cases, one.Argv...), pairs(one.Env)...)
+		cases = slices.AppendSeq(cases, maps.Keys(one.Files))
+	}
+	judges := map[string][]string{}
+	for field, program := range job.JudgePrograms() {
+		judges[field] = slices.Concat(optional(program.Code), program.Argv, program.BuildFlags, slices.Collect(maps.Keys(program.Files)))
 	}
 	args := []string{job.Command}
 	for _, value := range job.Args {
@@ -90,7 +116,8 @@ func checkText(job api.JobRequest) *api.Error {
 		{"argv", job.Argv}, {"shell", optional(job.Shell)}, {"code", optional(job.Code)},
 		{"env", pairs(job.Env)}, {"labels", pairs(job.Labels)}, {"files", slices.Collect(maps.Keys(job.Files))},
 		{"name", []string{job.Name}}, {"cwd", []string{job.Cwd}}, {"user", []string{job.User}},
-		{"outputs", job.Outputs}, {"cases", cases}, {"args", args},
+		{"outputs", job.Outputs}, {"cases", cases}, {"args", args}, {"build_flags", job.BuildFlags},
+		{"checker", judges["checker"]}, {"interactor", judges["interactor"]},
 	} {
 		for _, text := range field.texts {
 			if !utf8.ValidString(text) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -27,6 +28,8 @@ type ResultOptions struct {
 	Limit int
 	// Cursor is the Next of a page that was read with the same ByLine.
 	Cursor string
+	// Filter leaves out the jobs that do not meet it.
+	Filter api.ResultFilter
 }
 
 // BatchResults yields a batch's final jobs until the batch is finished. After a
@@ -86,9 +89,24 @@ func (c *Client) resultsPage(ctx context.Context, id string, options ResultOptio
 	if options.NoOutput {
 		query.Set("output", "false")
 	}
+	for name, value := range map[string]string{
+		"status": commaList(options.Filter.Statuses), "verdict": commaList(options.Filter.Verdicts), "label": options.Filter.Label,
+	} {
+		if value != "" {
+			query.Set(name, value)
+		}
+	}
 	page, err := fetch[api.BatchResults](ctx, c, request{method: http.MethodGet, path: path + "/results", query: query, wait: wait})
 	if err == nil && page.Batch.State == "" {
 		return nil, c.foreign("sent a reply that is not a page of results")
 	}
 	return page, err
+}
+
+func commaList[T ~string](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = string(item)
+	}
+	return strings.Join(texts, ",")
 }

@@ -149,10 +149,20 @@ func (c *Client) moveToBlobs(ctx context.Context, job *api.JobRequest, least int
 	if move(&job.Stdin, job.StdinBase64, &job.StdinBlob) {
 		job.Stdin, job.StdinBase64 = "", nil
 	}
-	job.Files, job.Cases = maps.Clone(job.Files), slices.Clone(job.Cases)
-	for name, file := range job.Files {
-		if move(file.Text, file.Base64, &file.Blob) {
-			job.Files[name] = api.File{Blob: file.Blob, Mode: file.Mode}
+	moveFiles := func(files map[string]api.File) map[string]api.File {
+		files = maps.Clone(files)
+		for name, file := range files {
+			if move(file.Text, file.Base64, &file.Blob) {
+				files[name] = api.File{Blob: file.Blob, Mode: file.Mode}
+			}
+		}
+		return files
+	}
+	job.Files, job.Cases = moveFiles(job.Files), slices.Clone(job.Cases)
+	for _, program := range []**api.JudgeProgram{&job.Checker, &job.Interactor} {
+		if *program != nil {
+			*program = new(**program)
+			(*program).Files = moveFiles((*program).Files)
 		}
 	}
 	for i := range job.Cases {
@@ -163,6 +173,13 @@ func (c *Client) moveToBlobs(ctx context.Context, job *api.JobRequest, least int
 		if move(one.Expected, nil, &one.ExpectedBlob) {
 			one.Expected = nil
 		}
+		if move(nil, one.Args, &one.ArgsBlob) {
+			one.Args = nil
+		}
+		if move(nil, one.Returns, &one.ReturnsBlob) {
+			one.Returns = nil
+		}
+		one.Files = moveFiles(one.Files)
 	}
 	return err
 }

@@ -11,7 +11,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -28,6 +30,9 @@ type Options struct {
 
 	// Name is what errors call the input, such as its path.
 	Name string
+	// BatchName and Labels are given to a new batch. They are no part of its id.
+	BatchName string
+	Labels    map[string]string
 	// Defaults apply to the rows that do not say otherwise.
 	Defaults api.BatchDefaults
 	// Fresh starts a new batch, even if these rows have run before. If Out records
@@ -38,6 +43,10 @@ type Options struct {
 	// Retries is how many retries the batch may have in all. Each gives a new job to
 	// the rows that [client.Client.RetryBatch] names. A lost row may have run already.
 	Retries int
+	// Rerun, if set, runs only some rows.
+	Rerun *Rerun
+	// ScoreBy is the By of the summary's [Scorer].
+	ScoreBy string
 	// OnEvent, if set, hears how the run goes, on the goroutine that called Open or Run.
 	OnEvent func(Event)
 }
@@ -61,16 +70,39 @@ func Open(jobs io.Reader, options Options) (*Runner, error) {
 	if options.OnEvent == nil {
 		options.OnEvent = func(Event) {}
 	}
+	chosen, err := applyRerun(&options)
+	if err != nil {
+		return nil, err
+	}
 	output, state, err := openOutput(options)
 	if err != nil {
 		return nil, err
 	}
-	input, err := readInput(cmp.Or(options.Name, "the input"), jobs, options.Defaults, options.OnEvent)
+	input, err := readInput(cmp.Or(options.Name, "the input"), jobs, options.Defaults, chosen, options.OnEvent)
 	if err != nil {
 		state.close()
 		return nil, err
 	}
 	return &Runner{options: options, input: input, output: output, state: state}, nil
+}
+
+// applyRerun gives a rerun the earlier run's defaults, and returns its rows. It returns nil for any other run.
+func applyRerun(options *Options) (*choice, error) {
+	if options.Rerun == nil {
+		return nil, nil
+	}
+	earlier, earlierErr := os.Stat(options.Rerun.Results)
+	if out, err := os.Stat(options.Out); err == nil && earlierErr == nil && os.SameFile(out, earlier) {
+		return nil, fmt.Errorf("%s has the earlier results, which must stay. Write the new ones to another file", options.Out)
+	}
+	chosen, err := options.Rerun.choose()
+	if err != nil {
+		return nil, err
+	}
+	env := options.Defaults.Env
+	options.Defaults = chosen.earlier.Defaults
+	options.Defaults.Env = env
+	return chosen, nil
 }
 
 // Close frees the lock and the copy of the input. It does not cancel the batch.
@@ -97,11 +129,13 @@ func (r *Runner) Run(ctx context.Context, c *client.Client) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	log, err := r.output.openLog(batch, r.input)
+	log, err := r.output.openLog(batch, r.input, r.options.ScoreBy)
 	if err != nil {
 		return nil, err
 	}
 	defer log.file.Close()
+	r.state.Source, r.state.Defaults = r.input.source, r.options.Defaults
+	r.state.Defaults.Env = nil // it may have secrets
 
 	collector := &collector{
 		client: c, batch: batch, log: log, output: r.output, state: r.state,
@@ -113,7 +147,7 @@ func (r *Runner) Run(ctx context.Context, c *client.Client) (*Summary, error) {
 	}
 	err = errors.Join(err, r.output.finish(log))
 	if err == nil {
-		r.state.Done = true
+		r.state.Done, r.state.Rows = true, int64(len(log.latest))
 	}
 	err = errors.Join(err, r.state.save())
 	return summarize(collector.batch, r.input, log), err

@@ -19,6 +19,11 @@ var (
 	// ErrBatchGone means that the rows were submitted before, as a batch that the
 	// dispatcher does not have. Options.Fresh runs them all again.
 	ErrBatchGone = errors.New("the batch of the earlier run is gone")
+	// ErrTemplateChanged means that the rows have run before, under a template that is no longer
+	// the same. Options.Fresh runs them all again.
+	ErrTemplateChanged = errors.New("a template has changed since the earlier run")
+	// ErrNothingChosen means that no earlier result matches Options.Rerun.
+	ErrNothingChosen = errors.New("no row is chosen")
 )
 
 // refusal matches one of the errors above, and has the message of its detail.

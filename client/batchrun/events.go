@@ -2,8 +2,8 @@ package batchrun
 
 import "github.com/sandq/sandq/api"
 
-// Event is one of InvalidRow, Started, Superseded, MovedAside, Progress, Waiting
-// and Retrying. Later versions may add others.
+// Event is one of InvalidRow, Started, Superseded, MovedAside, TemplatesChanged,
+// Progress, Waiting and Retrying. Later versions may add others.
 type Event interface{ event() }
 
 // InvalidRow reports a row that cannot run.
@@ -29,6 +29,9 @@ type Superseded struct{ Path, BatchID string }
 
 // MovedAside reports that the file at Path had other content, and is now at NewPath.
 type MovedAside struct{ Path, NewPath string }
+
+// TemplatesChanged reports that the rows which were submitted earlier have other versions of these templates than new ones get.
+type TemplatesChanged struct{ Templates []string }
 
 // Phase is a part of a run. A run may skip a phase, or repeat one.
 type Phase string
@@ -58,10 +61,11 @@ type Retrying struct {
 	Rows  int64
 }
 
-func (InvalidRow) event() {}
-func (Started) event()    {}
-func (Superseded) event() {}
-func (MovedAside) event() {}
-func (Progress) event()   {}
-func (Waiting) event()    {}
-func (Retrying) event()   {}
+func (InvalidRow) event()       {}
+func (Started) event()          {}
+func (Superseded) event()       {}
+func (MovedAside) event()       {}
+func (TemplatesChanged) event() {}
+func (Progress) event()         {}
+func (Waiting) event()          {}
+func (Retrying) event()         {}

@@ -28,6 +28,8 @@ type input struct {
 	// digest is the same for all files that have the same jobs on the same lines,
 	// under the same defaults. Resuming depends on it, so it can never change.
 	digest string
+	// source is that digest for the whole file. The two differ in a rerun.
+	source string
 	// invalid counts the rows that have been rejected. notify hears of each.
 	invalid int
 	notify  func(Event)
@@ -40,21 +42,21 @@ type inputRow struct {
 	invalid bool
 }
 
-// readInput rejects each row that is wrong whatever its template.
-func readInput(name string, file io.Reader, defaults api.BatchDefaults, notify func(Event)) (*input, error) {
+// readInput rejects each row that is wrong whatever its template. chosen is nil except in a rerun.
+func readInput(name string, file io.Reader, defaults api.BatchDefaults, chosen *choice, notify func(Event)) (*input, error) {
 	spool, err := hostfs.NamelessFile()
 	if err != nil {
 		return nil, err
 	}
 	in := &input{name: name, spool: spool, notify: notify}
-	if err := in.read(file, defaults); err != nil {
+	if err := in.read(file, defaults, chosen); err != nil {
 		_ = spool.Close()
 		return nil, err
 	}
 	return in, nil
 }
 
-func (in *input) read(file io.Reader, defaults api.BatchDefaults) error {
+func (in *input) read(file io.Reader, defaults api.BatchDefaults, chosen *choice) error {
 	spool, sum := bufio.NewWriter(in.spool), sha256.New()
 	settings, err := canonical(defaults)
 	if err != nil {
@@ -67,24 +69,46 @@ func (in *input) read(file io.Reader, defaults api.BatchDefaults) error {
 		}
 		job, cause := parseRow(row.JSON)
 		if cause != nil {
-			in.rows = append(in.rows, inputRow{Place: row.Place})
-			in.reject(&in.rows[len(in.rows)-1], cause)
+			if chosen.takes(row.Line) {
+				in.rows = append(in.rows, inputRow{Place: row.Place})
+				in.reject(&in.rows[len(in.rows)-1], cause)
+			}
 			continue
 		}
 		data, err := canonical(job)
 		if err != nil {
 			return err
 		}
-		in.rows = append(in.rows, inputRow{Place: row.Place, size: len(data)})
 		fmt.Fprintf(sum, "\n%d ", row.Line)
 		sum.Write(data)
+		if !chosen.takes(row.Line) {
+			continue
+		}
+		if chosen != nil {
+			chosen.replaceLimits(job)
+		}
+		// The canonical form would sort the keys in a call's arguments, whose order the function can see.
+		if chosen != nil || job.Call != "" {
+			if data, err = json.Marshal(job); err != nil {
+				return err
+			}
+		}
+		in.rows = append(in.rows, inputRow{Place: row.Place, size: len(data)})
 		_, _ = spool.Write(data) // Flush has the error
 	}
 	if err := spool.Flush(); err != nil {
 		return fmt.Errorf("copy %s: %w. Set TMPDIR to a folder with more room", in.name, err)
 	}
-	in.digest = hex.EncodeToString(sum.Sum(nil))
-	return nil
+	in.source = hex.EncodeToString(sum.Sum(nil))
+	in.digest = in.source
+	if chosen == nil {
+		return nil
+	}
+	if in.source != chosen.earlier.Source {
+		return fmt.Errorf("%s, or the variables given with it, differ from those of the run that wrote %s. Give the same ones", in.name, chosen.Results)
+	}
+	in.digest, err = chosen.digest()
+	return err
 }
 
 func parseRow(text []byte) (*api.JobRequest, *api.Error) {
@@ -103,14 +127,14 @@ func parseRow(text []byte) (*api.JobRequest, *api.Error) {
 }
 
 // canonical returns the JSON of RFC 8785, which the order of a struct's fields
-// does not affect.
+// does not affect. Numbers stay as they are written, so that those of a call lose no digit.
 func canonical(v any) ([]byte, error) {
 	data, err := json.Marshal(v)
 	if err != nil {
 		return nil, err
 	}
 	value := jsontext.Value(data)
-	err = value.Canonicalize()
+	err = value.Canonicalize(jsontext.CanonicalizeRawInts(false), jsontext.CanonicalizeRawFloats(false))
 	return value, err
 }
 

@@ -18,7 +18,7 @@ func check(t *testing.T, err error) {
 
 func TestTheDigestFollowsTheMeaningOfRowsAndDefaults(t *testing.T) {
 	digest := func(file string, defaults api.BatchDefaults) string {
-		in, err := readInput("f", strings.NewReader(file), defaults, func(Event) {})
+		in, err := readInput("f", strings.NewReader(file), defaults, nil, func(Event) {})
 		check(t, err)
 		check(t, in.spool.Close())
 		return in.digest

@@ -15,7 +15,7 @@ import (
 // output is where results end up: in a file, or in a stream.
 type output interface {
 	// openLog returns the log that takes the batch's results as they finish.
-	openLog(batch *api.Batch, in *input) (*resultLog, error)
+	openLog(batch *api.Batch, in *input, scoreBy string) (*resultLog, error)
 	// flush is called after each page of results, and with final once all are there.
 	flush(log *resultLog, final bool) error
 	// finish is called when the run ends, however it ends.
@@ -68,9 +68,9 @@ type fileOutput struct {
 }
 
 // openLog continues the file if it is this batch's, and otherwise moves it aside.
-func (f *fileOutput) openLog(batch *api.Batch, in *input) (*resultLog, error) {
+func (f *fileOutput) openLog(batch *api.Batch, in *input, scoreBy string) (*resultLog, error) {
 	if f.state.Batch == batch.ID && f.state.CreatedAt.Equal(batch.CreatedAt) {
-		log, err := openResultLog(f.path, batch.ID)
+		log, err := openResultLog(f.path, batch.ID, scoreBy)
 		if !errors.Is(err, errForeignLine) {
 			return log, err
 		}
@@ -91,7 +91,7 @@ func (f *fileOutput) openLog(batch *api.Batch, in *input) (*resultLog, error) {
 	if err := f.state.save(); err != nil {
 		return nil, err
 	}
-	return openResultLog(f.path, batch.ID)
+	return openResultLog(f.path, batch.ID, scoreBy)
 }
 
 func (f *fileOutput) flush(*resultLog, bool) error { return nil }
@@ -128,13 +128,13 @@ type streamOutput struct {
 	pending []inputRow
 }
 
-func (s *streamOutput) openLog(_ *api.Batch, in *input) (*resultLog, error) {
+func (s *streamOutput) openLog(_ *api.Batch, in *input, scoreBy string) (*resultLog, error) {
 	file, err := hostfs.NamelessFile()
 	if err != nil {
 		return nil, err
 	}
 	s.pending = in.rows
-	return newResultLog(file), nil
+	return newResultLog(file, scoreBy), nil
 }
 
 // flush stops at a row with no verdict unless it is final, as a retry could still

@@ -26,6 +26,7 @@ type resultLog struct {
 	size int64
 	// latest has the last result of each line.
 	latest map[int64]loggedResult
+	scorer Scorer
 	// unsorted says that the file is out of order, or has a result that was replaced.
 	unsorted bool
 	lastLine int64
@@ -39,17 +40,17 @@ type loggedResult struct {
 	truncated    bool
 }
 
-func newResultLog(file *os.File) *resultLog {
-	return &resultLog{file: file, latest: map[int64]loggedResult{}}
+func newResultLog(file *os.File, scoreBy string) *resultLog {
+	return &resultLog{file: file, latest: map[int64]loggedResult{}, scorer: Scorer{By: scoreBy}}
 }
 
 // openResultLog indexes the results in a file, and drops a last line that was cut short.
-func openResultLog(path, batch string) (*resultLog, error) {
+func openResultLog(path, batch, scoreBy string) (*resultLog, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, err
 	}
-	log := newResultLog(file)
+	log := newResultLog(file, scoreBy)
 	if err := log.scan(batch); err != nil {
 		_ = file.Close()
 		return nil, err
@@ -105,6 +106,7 @@ func (l *resultLog) index(job *api.JobInfo, size int) {
 		offset: l.size, size: int64(size), id: job.ID, status: job.Status,
 		hasVerdict: job.HasVerdict(), truncated: job.StdoutTruncated || job.StderrTruncated,
 	}
+	l.scorer.Add(job)
 	l.size += int64(size)
 	if job.Line <= l.lastLine {
 		l.unsorted = true

@@ -22,7 +22,7 @@ func TestAnOutputCutAtAnyByteIsCompletedInOrder(t *testing.T) {
 	whole := two + one + retried
 	for _, cut := range []int{0, 3, 40, len(two) - 1, len(two), len(two) + 1, len(whole) - 1, len(whole)} {
 		check(t, os.WriteFile(path, []byte(whole[:cut]), 0o640))
-		log, err := openResultLog(path, "b")
+		log, err := openResultLog(path, "b", "")
 		check(t, err)
 		for i, id := range []string{"x", "y", "z"} {
 			check(t, log.add(&api.Job{JobInfo: api.JobInfo{ID: id, Batch: "b", Line: int64(2 - i%2), Status: api.StatusFailed}}))
@@ -40,7 +40,7 @@ func TestAnOutputWithOtherContentIsNotTouched(t *testing.T) {
 	own := resultLine(t, "b", 1, "x")
 	for _, content := range []string{"notes", "notes\n", own + "notes", own + resultLine(t, "other", 2, "y")} {
 		check(t, os.WriteFile(path, []byte(content), 0o600))
-		_, err := openResultLog(path, "b")
+		_, err := openResultLog(path, "b", "")
 		if got, _ := os.ReadFile(path); !errors.Is(err, errForeignLine) || string(got) != content {
 			t.Errorf("%q became %q, with %v", content, got, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/hostfs"
 )
 
@@ -23,6 +24,9 @@ type state struct {
 	// Input is the digest of the rows and defaults.
 	Input string `json:"input"`
 	Batch string `json:"batch"`
+	// Source is the digest of the whole file, of which a rerun takes only some rows. Defaults are the run's, without Env.
+	Source   string            `json:"source,omitempty"`
+	Defaults api.BatchDefaults `json:"defaults,omitzero"`
 	// CreatedAt tells the batch from a later one with its id.
 	CreatedAt time.Time `json:"created_at"`
 	// Fresh says that Options.Fresh began the batch.
@@ -31,6 +35,8 @@ type state struct {
 	Cursor string `json:"cursor"`
 	// Done says that a run saw the batch to its end.
 	Done bool `json:"done"`
+	// Rows is how many results the file then had.
+	Rows int64 `json:"rows,omitempty"`
 }
 
 // stateFile holds the state, and is the lock on the results. With no file, as for a

@@ -3,6 +3,7 @@ package batchrun
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +24,7 @@ func TestBatchStateOfVersion1IsReadAndANewerOneIsRefused(t *testing.T) {
 		return locked.state, nil
 	}
 	want := state{Version: 1, Input: "sha256:ab", Batch: "b", CreatedAt: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Fresh: true, Cursor: "7", Done: true}
-	if got, err := load(golden); err != nil || got != want {
+	if got, err := load(golden); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v", got, err)
 	}
 	if _, err := load(strings.Replace(golden, "1", "2", 1)); err == nil || !strings.Contains(err.Error(), "another version of sandq") {

@@ -33,19 +33,39 @@ func (s *submitter) findOrCreate(ctx context.Context, earlier state) (*api.Batch
 		return nil, err
 	}
 	resumed := batch != nil
+	if resumed {
+		if err := s.checkTemplates(ctx, batch, earlier); err != nil {
+			return nil, err
+		}
+	}
 	if !resumed || batch.State == api.BatchOpen {
 		if err := s.check(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if !resumed {
-		batch, err = s.client.CreateBatch(ctx, api.BatchRequest{ID: id, Defaults: s.options.Defaults})
+		batch, err = s.client.CreateBatch(ctx, api.BatchRequest{ID: id, Name: s.options.BatchName, Labels: s.options.Labels, Defaults: s.options.Defaults})
 		if err != nil {
 			return nil, err
 		}
 	}
 	s.options.OnEvent(Started{Batch: batch, Resumed: resumed, Rows: len(s.input.rows), Invalid: s.input.invalid})
 	return batch, nil
+}
+
+// checkTemplates refuses to give out the results of a batch that has ended, if its rows would run differently now.
+// A run that is only being completed goes on, and says so.
+func (s *submitter) checkTemplates(ctx context.Context, batch *api.Batch, earlier state) error {
+	changed, err := s.client.ChangedTemplates(ctx, batch.ID)
+	if err != nil || len(changed) == 0 {
+		return err
+	}
+	if interrupted := earlier.Batch == batch.ID && !earlier.Done; interrupted || batch.State != api.BatchFinished {
+		s.options.OnEvent(TemplatesChanged{Templates: changed})
+		return nil
+	}
+	return refusal{ErrTemplateChanged, fmt.Errorf("these rows have run as batch %s, but the template %s has changed since, so nothing was run or written. "+
+		"\"sandq batch results %[1]s\" prints the old results", batch.ID, strings.Join(changed, " and "))}
 }
 
 // find returns the id of this run's batch, and the batch if it exists.

@@ -20,6 +20,8 @@ type Summary struct {
 	// Missing are the rows without a result: they were skipped as invalid, or the
 	// batch was canceled before they were submitted, or the run stopped early.
 	Missing []int64
+	// Scores counts the verdicts of the results that were fetched, and gives pass@k.
+	Scores *Scores
 }
 
 // WithVerdict returns how many rows have a verdict. If all went well, that is Rows.
@@ -32,7 +34,7 @@ func (s *Summary) WithVerdict() int {
 }
 
 func summarize(batch *api.Batch, in *input, log *resultLog) *Summary {
-	s := &Summary{Batch: batch, Rows: len(in.rows), Results: len(log.latest), Verdicts: map[api.Status]int64{}}
+	s := &Summary{Batch: batch, Rows: len(in.rows), Results: len(log.latest), Verdicts: map[api.Status]int64{}, Scores: log.scorer.Scores()}
 	for _, row := range in.rows {
 		result, logged := log.latest[row.Line]
 		switch {

@@ -15,8 +15,8 @@ import (
 )
 
 func batchCommand() *cobra.Command {
-	return group("batch", "Run a file of jobs, and inspect, cancel and retry batches",
-		batchRunCommand(), batchListCommand(), batchResultsCommand(),
+	return group("batch", "Run a file of jobs, and inspect, score, cancel and retry batches",
+		batchRunCommand(), batchRerunCommand(), batchSummaryCommand(), batchListCommand(), batchResultsCommand(),
 		onBatchCommand("get", "Show a batch as it stands", getBatch),
 		onBatchCommand("cancel", "Cancel a batch, and wait until it has ended", cancelBatch),
 		onBatchCommand("retry", "Give a new job to each row that sandq failed to run, or whose output it lost", retryBatch))
@@ -64,8 +64,10 @@ func batchResultsCommand() *cobra.Command {
 	asFinished := cmd.Flags().Bool("as-finished", false, "print each job as it finishes, so a retried row comes again")
 	cmd.Flags().BoolVar(&options.NoWait, "no-wait", false, "stop at the first result that is not there yet")
 	cmd.Flags().BoolVar(&options.NoOutput, "no-output", false, "leave the jobs' output out")
+	var filter filterFlags
+	filter.register(cmd)
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
-		options.ByLine, options.Limit = !*asFinished, api.MaxBatchRows
+		options.ByLine, options.Limit, options.Filter = !*asFinished, api.MaxBatchRows, filter.filter()
 		for page, err := range c.BatchPages(cmd.Context(), args[0], options) {
 			if err != nil {
 				return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sandq/sandq/client/batchrun"
 )
@@ -29,6 +30,9 @@ func (r *batchReporter) print(event batchrun.Event) {
 		r.out.note("the earlier batch for %s may still be running; \"sandq batch cancel %s\" stops it", e.Path, e.BatchID)
 	case batchrun.MovedAside:
 		r.out.note("%s had other content, which is now in %s", e.Path, e.NewPath)
+	case batchrun.TemplatesChanged:
+		r.out.note("the template %s has changed since this batch began, and the rows sent before keep the old one; to run all under the new one, cancel the batch and add --fresh",
+			strings.Join(e.Templates, " and "))
 	case batchrun.Progress:
 		r.progress.update(e)
 	case batchrun.Waiting:

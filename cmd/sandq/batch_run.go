@@ -21,78 +21,105 @@ import (
 	"github.com/sandq/sandq/internal/hostfs"
 )
 
+// batchRunFlags are those that "batch run" and "batch rerun" share.
+type batchRunFlags struct {
+	options batchrun.Options
+	env     []string
+	scores  scoreFlags
+}
+
+func (f *batchRunFlags) register(cmd *cobra.Command) {
+	flags, options := cmd.Flags(), &f.options
+	flags.StringVarP(&options.Out, "out", "o", "", "write the results to the file `OUT`")
+	flags.StringVar(&options.BatchName, "name", "", "give a new batch this `NAME`, which lists show")
+	flags.BoolVar(&options.Fresh, "fresh", false, "start a new batch, even if these rows have run before")
+	flags.IntVar(&options.Retries, "retries", 0, "run again the rows that sandq failed to run or to store the output of, until the batch has had `N` retries")
+	f.scores.register(cmd)
+	registerEnv(cmd, &f.env)
+}
+
+func (f *batchRunFlags) check(cmd *cobra.Command) (err error) {
+	options, defaults := &f.options, &f.options.Defaults
+	switch {
+	case options.Out == "":
+		return usageError(cmd, "give -o with a file for the results, or - for stdout")
+	case strings.HasSuffix(options.Out, ".gz"):
+		return usageError(cmd, "the results are not compressed, so drop .gz from the name, or pipe \"-o -\" to gzip")
+	case options.Retries < 0:
+		return usageError(cmd, "--retries is negative")
+	}
+	if defaults.Env, err = parseEnv(cmd, f.env); err != nil {
+		return err
+	}
+	probe := api.JobRequest{
+		Code: new(string), Name: options.BatchName, Env: defaults.Env, Priority: defaults.Priority, Limits: defaults.Limits, BuildLimits: defaults.BuildLimits,
+	}
+	if err := probe.Validate(); err != nil {
+		return err
+	}
+	options.ScoreBy = f.scores.by
+	return f.scores.check(cmd)
+}
+
 func batchRunCommand() *cobra.Command {
-	var options batchrun.Options
-	var env []string
+	var run batchRunFlags
 	cmd := &cobra.Command{
 		Use:   "run FILE -o OUT",
 		Short: "Run each row of a JSONL file, and write the results",
 		Long: `Run each job in FILE (- for stdin), and write each final job to OUT (- for stdout).
 
 Run the same command again to resume: no row runs twice. Ctrl-C leaves the batch
-running. The flags from --template on are for the rows that do not say otherwise.
+running. --env and the flags after it are for the rows that do not say otherwise.
 
 Exit codes: 0 every row has a verdict, good or bad; 1 some row has none; 3 rows
 were skipped; 125 sandq refused the file or failed; 130 interrupted.`,
 		Example: `  sandq batch run jobs.jsonl -o results.jsonl --timeout 10
   ./make-jobs | sandq batch run - -o - | jq -r .status`,
 	}
-	flags, defaults := cmd.Flags(), &options.Defaults
+	flags, defaults := cmd.Flags(), &run.options.Defaults
 	flags.SortFlags = false
-	flags.StringVarP(&options.Out, "out", "o", "", "write the results to the file `OUT`")
-	flags.BoolVar(&options.Fresh, "fresh", false, "start a new batch, even if these rows have run before")
-	flags.BoolVar(&options.SkipInvalid, "skip-invalid", false, "run the good rows of a file that has bad ones")
-	flags.IntVar(&options.Retries, "retries", 0, "run again the rows that sandq failed to run or to store the output of, until the batch has had `N` retries")
+	flags.BoolVar(&run.options.SkipInvalid, "skip-invalid", false, "run the good rows of a file that has bad ones")
+	run.register(cmd)
 	flags.StringVarP(&defaults.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
 	flags.StringVar(&defaults.Language, "language", "", "the `LANGUAGE` of code (default python)")
-	registerEnv(cmd, &env)
 	registerLimits(cmd, &defaults.Limits, &defaults.BuildLimits)
 	flags.StringVar((*string)(&defaults.Priority), "priority", "", "the `LEVEL`: high, normal or low (default)")
-	cmd.Args = func(cmd *cobra.Command, args []string) (err error) {
-		switch {
-		case len(args) != 1:
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
 			return usageError(cmd, "give one file of jobs, or - for stdin")
-		case options.Out == "":
-			return usageError(cmd, "give -o with a file for the results, or - for stdout")
-		case strings.HasSuffix(options.Out, ".gz"):
-			return usageError(cmd, "the results are not compressed, so drop .gz from the name, or pipe \"-o -\" to gzip")
-		case options.Retries < 0:
-			return usageError(cmd, "--retries is negative")
 		}
-		if defaults.Env, err = parseEnv(cmd, env); err != nil {
-			return err
-		}
-		probe := api.JobRequest{Code: new(string), Env: defaults.Env, Priority: defaults.Priority, Limits: defaults.Limits, BuildLimits: defaults.BuildLimits}
-		if err := probe.Validate(); err != nil {
-			return err
-		}
-		return nil
+		return run.check(cmd)
 	}
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
-		jobs := cmd.InOrStdin()
-		options.Name = "stdin"
-		if args[0] != "-" {
-			file, err := os.Open(args[0])
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			jobs, options.Name = file, args[0]
-		}
-		if file, ok := jobs.(*os.File); ok && options.Out != "-" && hostfs.IsAt(file, options.Out) {
-			return fmt.Errorf("%s is both the input and the output. Give another --out", options.Out)
-		}
-		stream, closeStream, err := openOutStream(options.Out, out.stdout)
+		return run.runFile(cmd, c, out, args[0])
+	})
+	return cmd
+}
+
+// runFile runs the jobs at a path, which is "-" for stdin.
+func (f *batchRunFlags) runFile(cmd *cobra.Command, c *client.Client, out *console, path string) error {
+	jobs, options := cmd.InOrStdin(), f.options
+	options.Name = "stdin"
+	if path != "-" {
+		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}
-		if stream != nil {
-			defer closeStream()
-			options.Out, options.Stream = "", stream
-		}
-		return runBatch(cmd.Context(), c, out, jobs, options)
-	})
-	return cmd
+		defer file.Close()
+		jobs, options.Name = file, path
+	}
+	if file, ok := jobs.(*os.File); ok && options.Out != "-" && hostfs.IsAt(file, options.Out) {
+		return fmt.Errorf("%s is both the input and the output. Give another --out", options.Out)
+	}
+	stream, closeStream, err := openOutStream(options.Out, out.stdout)
+	if err != nil {
+		return err
+	}
+	if stream != nil {
+		defer closeStream()
+		options.Out, options.Stream = "", stream
+	}
+	return runBatch(cmd.Context(), c, out, jobs, options, &f.scores)
 }
 
 // openOutStream opens an --out that is stdout, a pipe or a device. For a file it returns nil.
@@ -127,7 +154,7 @@ func checkNewOut(path string, statErr error) error {
 }
 
 // runBatch prints a run's progress and its summary.
-func runBatch(ctx context.Context, c *client.Client, out *console, jobs io.Reader, options batchrun.Options) error {
+func runBatch(ctx context.Context, c *client.Client, out *console, jobs io.Reader, options batchrun.Options, scores *scoreFlags) error {
 	reporter := &batchReporter{out: out, fresh: options.Fresh, retries: options.Retries}
 	options.OnEvent = reporter.print
 	runner, err := batchrun.Open(jobs, options)
@@ -150,5 +177,5 @@ func runBatch(ctx context.Context, c *client.Client, out *console, jobs io.Reade
 		resumable := options.Stream == nil || !options.Fresh
 		return printStopped(out, summary, resumable, err)
 	}
-	return printSummary(out, summary)
+	return printSummary(out, summary, scores)
 }

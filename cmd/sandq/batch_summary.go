@@ -21,7 +21,7 @@ const (
 )
 
 // printSummary reports a finished batch, and returns its exit code.
-func printSummary(out *console, s *batchrun.Summary) error {
+func printSummary(out *console, s *batchrun.Summary, scores *scoreFlags) error {
 	batch, verdicts := s.Batch, s.WithVerdict()
 	took := ""
 	if batch.FinishedAt != nil {
@@ -29,6 +29,9 @@ func printSummary(out *console, s *batchrun.Summary) error {
 	}
 	out.note("batch %s finished%s: %d of %d rows have a verdict", batch.ID, took, verdicts, s.Rows)
 	out.note("  the programs' verdicts: %s", tally(s.Verdicts, api.StatusSucceeded, api.StatusFailed, api.StatusTimedOut, api.StatusOutOfMemory))
+	if len(s.Scores.Verdicts) > 0 {
+		out.note("  their answers, as judged: %s", tally(s.Scores.Verdicts, api.Verdicts()...))
+	}
 	if len(s.Unfinished)+len(s.OutputLost) == 0 {
 		out.note("  sandq's own failures: none")
 	}
@@ -50,6 +53,11 @@ func printSummary(out *console, s *batchrun.Summary) error {
 			why = "never submitted"
 		}
 		out.note("  %s, and not in the results: %s (%s)", why, plural(len(s.Missing), "row"), someLines(s.Missing))
+	}
+	if (scores.asked || len(s.Scores.Verdicts) > 0) && !batch.Canceled && s.Scores.Rows > 0 {
+		for _, line := range scores.lines(s.Scores) {
+			out.note("  %s", line)
+		}
 	}
 	switch {
 	case verdicts == s.Rows:
@@ -101,6 +109,8 @@ func withFlagAdvice(err error) error {
 		return fmt.Errorf("%w. Wait for it, or give another --out", err)
 	case errors.Is(err, batchrun.ErrUnreadableState):
 		return fmt.Errorf("%w. Add --fresh to run them all", err)
+	case errors.Is(err, batchrun.ErrTemplateChanged):
+		return fmt.Errorf("%w. Add --fresh to run every row again", err)
 	case errors.Is(err, batchrun.ErrInvalidRows):
 		return fmt.Errorf("%w. Correct the file, or add --skip-invalid", err)
 	case errors.Is(err, batchrun.ErrBatchGone):
@@ -111,8 +121,8 @@ func withFlagAdvice(err error) error {
 	return err
 }
 
-// tally lists how many rows have each of these statuses.
-func tally(counts map[api.Status]int64, statuses ...api.Status) string {
+// tally lists how many rows have each of these statuses or verdicts.
+func tally[T ~string](counts map[T]int64, statuses ...T) string {
 	var parts []string
 	for _, status := range statuses {
 		if n := counts[status]; n > 0 {

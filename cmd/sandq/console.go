@@ -26,13 +26,17 @@ type console struct {
 	notedAt map[api.Code]time.Time
 }
 
+func newConsole(cmd *cobra.Command) *console {
+	return &console{stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), notedAt: map[api.Code]time.Time{}}
+}
+
 // connect returns a client whose retries are noted on the command's console.
 func connect(cmd *cobra.Command) (*client.Client, *console, error) {
 	config, err := client.ConfigFromEnv()
 	if err != nil {
 		return nil, nil, err
 	}
-	out := &console{stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), notedAt: map[api.Code]time.Time{}}
+	out := newConsole(cmd)
 	config.OnRetry = out.noteRetry
 	c, err := client.New(config)
 	return c, out, err

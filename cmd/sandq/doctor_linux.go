@@ -63,12 +63,13 @@ func fleetChecks(ctx context.Context) []devstack.Check {
 		workers, err = c.Workers(ctx)
 	}
 	checks := []devstack.Check{dispatcher, {Name: "workers", Found: fmt.Sprintf("%d alive", len(workers))}}
-	if hasCode(err, api.CodeScopeMissing) {
+	switch {
+	case hasCode(err, api.CodeScopeMissing):
 		checks = checks[:1] // only an admin sees them
-	} else if err != nil {
+	case err != nil:
 		dispatcher.Problem = err
 		return []devstack.Check{dispatcher}
-	} else if len(workers) == 0 {
+	case len(workers) == 0:
 		return []devstack.Check{dispatcher, {Name: "workers", Problem: errors.New("none is alive: start one, or read its log")}}
 	}
 	probe := devstack.Check{Name: "a job"}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +22,7 @@ type jobFlags struct {
 	shell, code, stdin       string
 	interactive, noWarm      bool
 	env, labels, files, args []string
+	judging                  judgeFlags
 }
 
 func (f *jobFlags) register(cmd *cobra.Command) {
@@ -27,7 +30,7 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.shell, "shell", "", "run a shell `SCRIPT` in place of ARGV")
 	flags.BoolVar(&job.Login, "login", false, "run --shell as a login shell")
 	flags.StringVar(&f.code, "code", "", "run the program in `FILE` (- for stdin) in place of ARGV")
-	flags.StringVar(&job.Language, "language", "", "the `LANGUAGE` of --code (default python)")
+	flags.StringVar(&job.Language, "language", "", "the `LANGUAGE` of --code (default by its extension, or else python)")
 	flags.BoolVar(&f.noWarm, "no-warm", false, "start Python afresh, and not as a fork of a warm interpreter")
 	flags.StringVar(&job.Command, "command", "", "run the template's command with this `NAME` in place of ARGV")
 	flags.StringArrayVarP(&f.args, "arg", "a", nil, "give --command the argument `NAME=VALUE` (repeatable)")
@@ -48,6 +51,8 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "read stdin to its end, and give it to the job")
 	flags.StringVar(&f.stdin, "stdin", "", "give the job `FILE` as its stdin")
 	flags.StringArrayVar(&job.Outputs, "output", nil, "bring back the files that match `GLOB` (repeatable)")
+
+	f.judging.register(cmd, job)
 
 	registerLimits(cmd, &job.Limits, &job.BuildLimits)
 	flags.StringVar((*string)(&job.Keep), "keep", "", "the `PART` of longer output to keep: head (default) or ends")
@@ -90,7 +95,7 @@ func parseEnv(cmd *cobra.Command, pairs []string) (map[string]string, error) {
 	return env, nil
 }
 
-// request returns a valid job that lacks only its files and stdin, so that a
+// request returns a valid job that lacks only its files, stdin and cases, so that a
 // mistake is reported before anything is uploaded.
 func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobRequest, err error) {
 	job = f.job
@@ -111,12 +116,15 @@ func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobReques
 		return job, usageError(cmd, "stdin cannot be both the program and its input")
 	case given("command") && (len(argv) > 0 || given("shell") || given("code")):
 		return job, usageError(cmd, "--command takes its arguments as --arg NAME=VALUE, and does not go with ARGV, --shell or --code")
-	case given("command"):
+	case given("command"), f.judging.hasTests() && len(argv) == 0 && !given("shell") && !given("code"):
 	case len(argv) > 0 && !given("shell") && !given("code"):
 		job.Argv = argv
 	case len(argv) == 0 && given("shell") && !given("code"):
 		job.Shell = &f.shell
 	case len(argv) == 0 && !given("shell") && given("code"):
+		if language := languageOfExtension[filepath.Ext(f.code)]; language != api.DefaultLanguage {
+			job.Language = cmp.Or(job.Language, language)
+		}
 		if job.Code, err = readCode(f.code, cmd.InOrStdin()); err != nil {
 			return job, fmt.Errorf("--code: %w", err)
 		}
@@ -132,6 +140,9 @@ func (f *jobFlags) request(cmd *cobra.Command, argv []string) (job api.JobReques
 		return job, err
 	}
 	if job.Labels, err = parseLabels(cmd, f.labels); err != nil {
+		return job, err
+	}
+	if err := f.judging.describe(cmd, &job); err != nil {
 		return job, err
 	}
 	if err := job.Validate(); err != nil {

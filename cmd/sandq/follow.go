@@ -74,6 +74,9 @@ func (c *console) noteResult(job *api.JobInfo) {
 	case job.Status == api.StatusCanceled:
 		c.note("the job was canceled")
 	}
+	if job.Verdict != "" {
+		c.noteVerdict(job)
+	}
 }
 
 // noteBuild shows a build that did not succeed. Its output is not the program's,

@@ -30,23 +30,11 @@ type inputs struct {
 }
 
 // attach fills in the job's files and its stdin, which is a path, "-" or empty.
-func (in *inputs) attach(ctx context.Context, job *api.JobRequest, specs []string, stdinPath string, stdin io.Reader) error {
-	sources := map[string]string{}
-	for _, spec := range specs {
-		if err := findFiles(spec, sources); err != nil {
-			return fmt.Errorf("--file %s: %w", spec, err)
-		}
-	}
-	job.Files = map[string]api.File{}
-	for dest, source := range sources {
-		file, err := in.loadPath(ctx, source)
-		if err != nil {
-			return fmt.Errorf("--file %s: %w", source, err)
-		}
-		job.Files[dest] = file
+func (in *inputs) attach(ctx context.Context, job *api.JobRequest, specs []string, stdinPath string, stdin io.Reader) (err error) {
+	if job.Files, err = in.loadFiles(ctx, "--file", specs); err != nil {
+		return err
 	}
 	var file api.File
-	var err error
 	if stdinPath == "-" {
 		file, err = in.load(ctx, stdin)
 	} else if stdinPath != "" {
@@ -57,6 +45,25 @@ func (in *inputs) attach(ctx context.Context, job *api.JobRequest, specs []strin
 	}
 	job.StdinBase64, job.StdinBlob = file.Base64, file.Blob
 	return nil
+}
+
+// loadFiles returns the files that the values of a flag name.
+func (in *inputs) loadFiles(ctx context.Context, flag string, specs []string) (map[string]api.File, error) {
+	sources := map[string]string{}
+	for _, spec := range specs {
+		if err := findFiles(spec, sources); err != nil {
+			return nil, fmt.Errorf("%s %s: %w", flag, spec, err)
+		}
+	}
+	files := map[string]api.File{}
+	for dest, source := range sources {
+		file, err := in.loadPath(ctx, source)
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", flag, source, err)
+		}
+		files[dest] = file
+	}
+	return files, nil
 }
 
 // findFiles adds the files that one --file names to sources, by their path in the job.

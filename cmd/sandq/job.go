@@ -66,6 +66,13 @@ func jobGetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if job.Passed != nil && !*job.Passed { // its cases come with its output
+			whole, err := c.Get(cmd.Context(), job.ID)
+			if err != nil {
+				return err
+			}
+			job = &whole.JobInfo
+		}
 		if job.Status == api.StatusQueued {
 			waiting, err := c.Waiting(cmd.Context(), job.ID)
 			if err != nil {

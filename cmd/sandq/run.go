@@ -35,6 +35,7 @@ template's default.`,
 		Example: `  sandq run -- python3 -c 'print(6 * 7)'
   sandq run --timeout 30s --file src --shell 'cd src && python3 -m unittest'
   sandq run --json --code solution.py --stdin case.txt
+  sandq run -t polyglot --language cpp --code sol.cpp --cases data --checker check.cpp
   sandq run -t agent --command test --arg path=tests`,
 		RunE: func(cmd *cobra.Command, argv []string) (err error) {
 			if r.job, err = flags.request(cmd, argv); err != nil {
@@ -51,6 +52,9 @@ template's default.`,
 			defer r.client.Close()
 			in := inputs{client: r.client}
 			if err := in.attach(cmd.Context(), &r.job, flags.files, flags.stdin, cmd.InOrStdin()); err != nil {
+				return err
+			}
+			if err := flags.judging.attach(cmd.Context(), &in, &r.job); err != nil {
 				return err
 			}
 			return r.run(cmd.Context())

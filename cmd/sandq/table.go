@@ -60,8 +60,16 @@ func printJob(w io.Writer, job *api.JobInfo) error {
 	}
 	add("retry of", job.RetryOf)
 	add("status", string(job.Status))
+	add("verdict", string(job.Verdict))
 	if job.CasesPassed != nil {
-		add("cases passed", strconv.Itoa(*job.CasesPassed))
+		passed := strconv.Itoa(*job.CasesPassed)
+		if job.CasesTotal != nil {
+			passed += fmt.Sprintf(" of %d", *job.CasesTotal)
+		}
+		add("cases passed", passed)
+	}
+	if job.Score != nil {
+		add("score", fmt.Sprintf("%.4g", *job.Score))
 	}
 	add("waiting", job.Waiting)
 	if job.ExitCode != nil {
@@ -95,7 +103,10 @@ func printJob(w io.Writer, job *api.JobInfo) error {
 	for _, key := range slices.Sorted(maps.Keys(job.Labels)) {
 		add("label", key+"="+job.Labels[key])
 	}
-	return printTable(w, rows)
+	if job.Verdict == api.VerdictBuildError && job.Build != nil {
+		rows.addLines("build", job.Build.Stdout+job.Build.Stderr)
+	}
+	return printTable(w, append(rows, explainVerdict(job)...))
 }
 
 func streamSize(bytes int64, truncated bool) string {

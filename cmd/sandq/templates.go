@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,7 +18,7 @@ import (
 func templatesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "templates [NAME]",
-		Short: "List templates, or show one with its rules and named commands",
+		Short: "List templates, or show one with its rules, named commands and the commands of its languages",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 {
 				return usageError(cmd, "give at most one template")
@@ -97,7 +100,52 @@ func printTemplate(w io.Writer, t *api.Template) error {
 			rows = append(rows, []string{"  --arg " + arg.Name, describeArg(arg)})
 		}
 	}
-	return printTable(w, rows)
+	var scripts scriptList
+	for _, name := range t.Languages {
+		language := t.LanguageCommands[name]
+		rows.add("language "+name, language.File)
+		rows.add("  build", scripts.commandLine(language.Build))
+		rows.add("  run", scripts.commandLine(language.Run))
+		for _, variable := range slices.Sorted(maps.Keys(language.Env)) {
+			rows.add("  env", variable+"="+language.Env[variable])
+		}
+	}
+	if err := printTable(w, rows); err != nil {
+		return err
+	}
+	return scripts.print(w)
+}
+
+// scriptList has the words of commands that are too long for a table.
+type scriptList []string
+
+// commandLine puts a number in place of each word that has several lines.
+func (s *scriptList) commandLine(argv []string) string {
+	words := slices.Clone(argv)
+	for i, word := range words {
+		switch {
+		case strings.Contains(word, "\n"):
+			if !slices.Contains(*s, word) {
+				*s = append(*s, word)
+			}
+			words[i] = fmt.Sprintf("<script %d>", slices.Index(*s, word)+1)
+		case word == "" || strings.ContainsAny(word, " \t\"'"):
+			words[i] = strconv.Quote(word)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func (s scriptList) print(w io.Writer) error {
+	var text strings.Builder
+	for i, script := range s {
+		fmt.Fprintf(&text, "\n<script %d>\n", i+1)
+		for line := range strings.SplitSeq(strings.TrimRight(script, "\n"), "\n") {
+			fmt.Fprintln(&text, printable(strings.ReplaceAll("\t"+line, "\t", "    ")))
+		}
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
 }
 
 func describeArg(arg api.CommandArg) string {
