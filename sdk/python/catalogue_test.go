@@ -74,7 +74,7 @@ func className(code api.Code) (name string) {
 func errorsModule() string {
 	entries := api.Catalogue()
 	slices.SortFunc(entries, func(a, b api.CatalogueEntry) int { return strings.Compare(string(a.Code), string(b.Code)) })
-	bases := []string{"OutputLost", "RequestError", "SandqError", "ServerError"}
+	bases := []string{"JobFailed", "OutputLost", "RequestError", "SandqError", "ServerError"}
 	for _, name := range families {
 		bases = append(bases, name)
 	}

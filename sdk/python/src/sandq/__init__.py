@@ -9,13 +9,14 @@ from ._files import AsyncFiles
 from ._session import AsyncSession
 from ._sync import Client, Files, Session
 from .errors import SandqError
-from .models import Job, Output, Progress
+from .models import Batch, Job, Output, Progress
 from .options import JobRequest, Limits
 
 __all__ = [
     "AsyncClient",
     "AsyncFiles",
     "AsyncSession",
+    "Batch",
     "Client",
     "Files",
     "Job",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,11 +13,13 @@ from ._encode import given, upload_blob, with_json
 from ._session import SANDBOX_SLACK, Acquiring, AsyncSession
 from ._transport import Request, Transport, new_id, path_of
 from ._wire import AsyncWire, BlockingWire
-from .models import Job, Output, Progress, SessionInfo, Template
+from .models import Batch, Job, Output, Progress, SessionInfo, Status, Template, Verdict
 from .options import BatchDefaults, Content, JobOptions, JobRequest, SessionOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_SWEEP_SLACK = 60.0  # the dispatcher's time to go through every row of a batch
 
 
 class AsyncClient:
@@ -56,13 +58,14 @@ class AsyncClient:
             await self._abandon(path)
         await self._transport.wire.close()
 
-    async def run(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
+    async def run(self, argv: Sequence[str] | None = None, *, check: bool = False, **job: Unpack[JobOptions]) -> Job:
         """Runs one of `argv`, `shell`, `code` and `command`, and returns the final job, whatever the program did.
 
         If sandq could not start the job, lost it or lost some of its output, that error is raised, with the job in its `job`.
         A call that is interrupted cancels its job, unless you chose the `id`.
+        With `check`, a job that does not succeed raises `JobFailed`.
         """
-        return await _jobs.run(self._transport, {**job, "argv": argv})
+        return await _jobs.run(self._transport, {**job, "argv": argv}, check)
 
     async def submit(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Returns a job as soon as it is accepted."""
@@ -101,26 +104,34 @@ class AsyncClient:
         id: str | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        lines: Container[int] | None = None,
+        skip_invalid: bool | Callable[[errors.SandqError], object] = False,
+        check: bool = False,
         **defaults: Unpack[BatchDefaults],
     ) -> AsyncGenerator[Job, None]:
         """Runs the jobs as one batch, and yields each final job: in their order, or else as they end. `line` counts them from 1.
 
         A job that sandq could not start, or lost, or whose output it lost, is yielded too, so check `has_verdict`. Leaving the loop early
         cancels the rest, unless you chose the `id`: the same id and jobs then resume the batch, and run nothing twice.
+
+        `lines` runs only those jobs, under their own numbers. `skip_invalid` leaves out each job that is refused, with a warning,
+        or with a call of the function that you give. With `check`, the first job that does not succeed raises its error.
         """
         batch = id or new_id()
         path = path_of("batches", batch)
         report = progress if callable(progress) else _batch.ProgressLine() if progress else None
-        await self._transport.json(
-            with_json("POST", "/v1/batches", {"id": batch, "name": name, "labels": labels, "defaults": given(defaults)})
-        )
+        on_invalid = skip_invalid if callable(skip_invalid) else _batch.warn_of_invalid if skip_invalid else None
+        request = {"id": batch, "name": name, "labels": labels, "defaults": given(defaults)}
+        if (await self._transport.fetch(Batch, with_json("POST", "/v1/batches", request))).rows:
+            await _batch.refuse_stale(self._transport, path)
         if not id:
             self._open_maps[path] = os.getpid()
         try:
-            await _batch.fill(self._transport, path, jobs)
-            async with aclosing(_batch.results(self._transport, path, ordered, report)) as results:
+            chosen = ((line, job) for line, job in enumerate(jobs, 1) if lines is None or line in lines)
+            await _batch.Filler(self._transport, path, given(defaults), on_invalid).fill(chosen)
+            async with aclosing(_batch.results(self._transport, path, ordered, report, {})) as results:
                 async for job in results:
-                    yield job
+                    yield job.check() if check else job
             self._open_maps.pop(path, None)
         except errors.ServerError as error:
             self._open_maps.pop(path, None)  # it runs on, to be resumed
@@ -129,6 +140,45 @@ class AsyncClient:
             raise
         finally:
             await self._abandon(path)
+
+    async def get_batch(self, id: str) -> Batch:
+        """Returns a batch as it stands."""
+        return await self._transport.fetch(Batch, Request("GET", path_of("batches", id)))
+
+    async def list_batches(self) -> AsyncGenerator[Batch, None]:
+        """Yields the tenant's batches, newest first."""
+        cursor = None
+        while True:
+            page = await self._transport.json(Request("GET", "/v1/batches", {"cursor": cursor}))
+            for batch in page["batches"]:
+                yield self._transport.parse(Batch, batch)
+            if not (cursor := page.get("next")):
+                return
+
+    async def cancel_batch(self, id: str) -> Batch:
+        """Closes a batch, and cancels its jobs that are not final. It finishes once their processes are gone."""
+        return await self._transport.fetch(Batch, Request("POST", path_of("batches", id) + "/cancel", slack=_SWEEP_SLACK))
+
+    async def retry_batch(self, id: str) -> Batch:
+        """Gives a new job to each row that sandq failed to run, or whose output it could not store. A lost row may have run already."""
+        batch = await self.get_batch(id)
+        if not batch.retryable:
+            return batch
+        request = with_json("POST", path_of("batches", id) + "/retry", {"round": batch.round + 1}, slack=_SWEEP_SLACK)
+        return await self._transport.fetch(Batch, request)
+
+    def batch_results(
+        self,
+        id: str,
+        *,
+        status: Status | Iterable[Status] | None = None,
+        verdict: Verdict | Iterable[Verdict] | None = None,
+        label: str | None = None,
+        ordered: bool = True,
+    ) -> AsyncGenerator[Job, None]:
+        """Yields a batch's final jobs until it is finished. The filters are for a status, a verdict, and a label's KEY or KEY=VALUE."""
+        only = {"status": _batch.comma_list(status), "verdict": _batch.comma_list(verdict), "label": label}
+        return _batch.results(self._transport, path_of("batches", id), ordered, None, only)
 
     def session(self, key: str | None = None, **options: Unpack[SessionOptions]) -> Acquiring:
         """Acquires the live session that has `key`, or else a new one.

@@ -106,7 +106,12 @@ class JobEncoder:
             job["stdin_blob"] = await upload_blob(self._transport, job.pop("stdin"))
         await self._inputs(job)
         if "files" in job:
-            job["files"] = {os.fspath(path): await self._file(job["files"][path]) for path in sorted(job["files"], key=os.fspath)}
+            job["files"] = await self._files(job["files"])
+        for name in ("checker", "interactor"):
+            if isinstance(job.get(name), Mapping):
+                program = job[name] = given(job[name])
+                if "files" in program:
+                    program["files"] = await self._files(program["files"])
         if "cases" in job:
             job["cases"] = [await self._case(f"cases[{index}]", case) for index, case in enumerate(job["cases"])]
         return job
@@ -120,7 +125,29 @@ class JobEncoder:
             raise _missing_answer(f"{field}.{answers[0]}", case[answers[0]], remedy)
         # A table with a column for each of the two has a gap in one of them.
         present = {name: value for name, value in given(case).items() if not (name in answers and _is_missing(value))}
+        if "returns" in case and not (answers or "returns_blob" in present):
+            present["returns"] = case["returns"]  # here None is an answer
+        for name in ("args", "returns"):
+            if name in present:
+                await self._value(present, name, field + ".")
+        if "files" in present:
+            present["files"] = await self._files(present["files"])
         return await self._inputs(present, field + ".")
+
+    async def _value(self, case: dict[str, Any], name: str, prefix: str) -> None:
+        """Checks a value of a call, and moves it to a blob if it is large."""
+        try:
+            data = dumps(case[name])
+        except errors.InvalidRequest as error:
+            raise errors.InvalidRequest(f"{prefix}{name}: {error.message}", error.suggestion, details={"field": prefix + name}) from None
+        if len(data) <= min(_INLINE_ITEM, self._room) or name == "args" and not data.startswith(b"["):
+            self._room -= len(data)
+        else:
+            del case[name]
+            case[name + "_blob"] = await upload_blob(self._transport, data)
+
+    async def _files(self, files: Mapping[Any, Any]) -> dict[str, Mapping[str, str]]:
+        return {os.fspath(path): await self._file(files[path]) for path in sorted(files, key=os.fspath)}
 
     async def _inputs(self, fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         for name in ("stdin", "expected"):

@@ -12,7 +12,7 @@ from ._transport import LEAST_POLL, LONG_POLL, Request, Transport, new_id, path_
 from .models import Job
 
 
-async def run(transport: Transport, fields: dict[str, Any]) -> Job:
+async def run(transport: Transport, fields: dict[str, Any], check: bool = False) -> Job:
     """Returns the final job. If it is interrupted, it cancels a job whose id the caller did not choose."""
     id = fields.get("id") or new_id()
     try:
@@ -26,7 +26,7 @@ async def run(transport: Transport, fields: dict[str, Any]) -> Job:
         if not fields.get("id"):
             await transport.clean_up(Request("POST", path_of("jobs", id) + "/cancel"))
         raise
-    return job.raise_for_error()
+    return job.check() if check else job.raise_for_error()
 
 
 async def submit(transport: Transport, fields: dict[str, Any], wait_s: float = 0) -> Job:

@@ -16,11 +16,15 @@ from ._reply import Reply, parse_time, read_each_with, read_with
 
 Status = Literal["queued", "running", "succeeded", "failed", "timed_out", "out_of_memory", "canceled", "expired", "error", "lost"]
 
+Verdict = Literal[
+    "accepted", "wrong_answer", "runtime_error", "time_limit", "memory_limit", "output_limit", "build_error", "checker_error"
+]
+
 BY_CODE: dict[str, type[SandqError]] = {}
 
 
 class SandqError(Exception):
-    """A refusal of a request, or the reason why a job has no verdict. What a program did is never one."""
+    """A refusal of a request, or the reason why a job has no verdict. What a program did is one only with `check`."""
 
     code: str = ""
     """A stable word from the error catalogue."""
@@ -123,6 +127,23 @@ class OutputLost(JobError):
         return error
 
 
+class JobFailed(SandqError):
+    """With `check`: a job did not succeed. `job` says how it ended."""
+
+    code = "job_failed"
+    job: Job
+
+    @classmethod
+    def of(cls, job: Job) -> JobFailed:
+        failed_build = job.build if job.build and job.build.status != "succeeded" else None
+        step = job.first_bad_case or failed_build or job
+        how = f"the verdict {job.verdict}" if job.verdict else f"the status {job.status} and the exit code {job.exit_code}"
+        cause = (job.first_bad_case.message if job.first_bad_case else job.message) or step.stderr[-500:].strip()
+        error = cls(f"job {job.id} ended with {how}" + (f": {cause}" if cause else ""), "Its result is in this error's job.")
+        error.job, error.docs = job, "docs/python-sdk.md#errors"
+        return error
+
+
 class ServerError(SandqError):
     """sandq, or the way to it, failed."""
 
@@ -184,6 +205,23 @@ class Step(Reply):
 class CaseResult(Step):
     name: str = ""
     passed: bool = False
+    verdict: Verdict | None = None
+    score: float | None = None
+    message: str = ""
+    returned: Any = None
+    """The value of a `call`. It is also None if that was too large to keep."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult(Reply):
+    """The outcome of one of pytest's tests."""
+
+    __test__ = False  # pytest would take it for a class of tests
+
+    name: str
+    passed: bool = False
+    outcome: str = ""
+    message: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +274,12 @@ class Job(Step):
     cases: list[CaseResult] = field(default_factory=list, metadata=read_each_with(CaseResult.from_json))
     passed: bool | None = None
     cases_passed: int | None = None
+    cases_total: int | None = None
+    verdict: Verdict | None = None
+    score: float | None = None
+    """From 0 to 1. It is None unless the job was judged, and after a `checker_error`."""
+    message: str = ""
+    tests: list[TestResult] = field(default_factory=list, metadata=read_each_with(TestResult.from_json))
     value: str | None = None
     result: Any = None
     exception: PythonException | None = field(default=None, metadata=read_with(PythonException.from_json))
@@ -261,6 +305,17 @@ class Job(Step):
     def has_verdict(self) -> bool:
         """Whether the status says what the program did, good or bad, and sandq lost none of its output. Score no other job."""
         return self.status in ("succeeded", "failed", "timed_out", "out_of_memory") and not self.output_lost
+
+    @property
+    def first_bad_case(self) -> CaseResult | None:
+        """The case that gave the job its verdict, if one did not pass."""
+        return next((case for case in self.cases if not case.passed), None)
+
+    def check(self) -> Job:
+        """Like `raise_for_error`, but also raises `JobFailed` unless the job has succeeded."""
+        if self.raise_for_error().status != "succeeded":
+            raise JobFailed.of(self)
+        return self
 
     def raise_for_error(self) -> Job:
         """Raises an error if sandq could not start the job, lost it or lost some of its output, and otherwise returns the job."""

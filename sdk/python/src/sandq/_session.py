@@ -51,9 +51,9 @@ class AsyncSession:
     async def _leave(self) -> None:
         await self._transport.clean_up(self._exit_request())
 
-    async def run(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
+    async def run(self, argv: Sequence[str] | None = None, *, check: bool = False, **job: Unpack[JobOptions]) -> Job:
         """Is the client's `run`, after the session's earlier jobs. Jobs with `code` share one Python interpreter."""
-        return await _jobs.run(self._transport, {**job, "argv": argv, "session": self.id})
+        return await _jobs.run(self._transport, {**job, "argv": argv, "session": self.id}, check)
 
     async def submit(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
         """Returns a job as soon as it is accepted. With `background`, later jobs do not wait for it."""

@@ -7,6 +7,7 @@ from ._outcome import ConflictError as ConflictError
 from ._outcome import ForbiddenError as ForbiddenError
 from ._outcome import GoneError as GoneError
 from ._outcome import JobError as JobError
+from ._outcome import JobFailed as JobFailed
 from ._outcome import LimitError as LimitError
 from ._outcome import NotFoundError as NotFoundError
 from ._outcome import OutputLost as OutputLost

@@ -13,6 +13,8 @@ from ._outcome import PythonException as PythonException
 from ._outcome import SandqError, error_from_json
 from ._outcome import Status as Status
 from ._outcome import Step as Step
+from ._outcome import TestResult as TestResult
+from ._outcome import Verdict as Verdict
 from ._reply import Reply as Reply
 from ._reply import parse_time, read_each_with, read_with
 
@@ -46,6 +48,27 @@ class Progress(Reply):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Batch(Progress):
+    """A batch as it stood at the reply."""
+
+    state: Literal["open", "closed", "finished"]
+    name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    canceled: bool = False
+    round: int = 0
+    output_lost: int = 0
+    changed_templates: list[str] = field(default_factory=list)
+    created_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    finished_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    expires_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+
+    @property
+    def retryable(self) -> int:
+        """How many of its rows a retry would run again."""
+        return self.counts.get("lost", 0) + self.counts.get("error", 0) + self.counts.get("expired", 0) + self.output_lost
+
+
+@dataclass(frozen=True, kw_only=True)
 class SessionInfo(Reply):
     """A session as it stood at the reply."""
 
@@ -69,6 +92,7 @@ class Template(Reply):
     runtime: str = ""
     isolation: str = ""
     languages: list[str] = field(default_factory=list)
+    language_commands: dict[str, dict[str, Any]] = field(default_factory=dict)
     capabilities: list[str] = field(default_factory=list)
     commands: list[dict[str, Any]] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)

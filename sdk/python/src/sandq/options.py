@@ -35,6 +35,33 @@ class Case(TypedDict, total=False):
     expected: Content
     expected_blob: str
     limits: Limits
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    files: Mapping[str, Content | File]
+    args: Sequence[object]
+    """With `call`: the arguments, as values that JSON can hold."""
+    args_blob: str
+    returns: object
+    """With `call`: the value that passes, which may be None."""
+    returns_blob: str
+
+
+class JudgeProgram(TypedDict, total=False):
+    """A checker or an interactor."""
+
+    code: str
+    language: str
+    files: Mapping[str, Content | File]
+    protocol: Literal["testlib", "kattis"]
+    argv: Sequence[str]
+    build_flags: Sequence[str]
+    max_score: float
+    limits: Limits
+
+
+class Tests(TypedDict, total=False):
+    paths: Sequence[str]
+    must_pass: Sequence[str]
 
 
 class BatchDefaults(TypedDict, total=False):
@@ -66,8 +93,14 @@ class JobOptions(BatchDefaults, total=False):
     user: str | None
     outputs: Sequence[str] | None
     cases: Sequence[Case] | None
-    compare: Literal["trim", "exact", "float"] | None
+    compare: Literal["trim", "exact", "tokens", "float", "json"] | None
     tolerance: float | None
+    ignore_case: bool
+    checker: JudgeProgram | None
+    interactor: JudgeProgram | None
+    call: str | None
+    tests: Tests | None
+    build_flags: Sequence[str] | None
     stop_on_failure: bool
     keep: Literal["head", "ends"] | None
     merge_stderr: bool
