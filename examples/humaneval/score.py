@@ -18,17 +18,14 @@ from typing import Any
 
 Row = dict[str, Any]
 
-# os._exit(0) would succeed before the tests have run, so passing takes this line too.
-CHECKED = "-- all checks passed --"
-
-# In a namespace of its own, a sample's `if __name__ == "__main__"` does not run.
+# sandq calls this function, so a sample passes only if its checks have returned. What it prints or exits with changes nothing.
+# In a namespace of its own, a sample has only the names that it imports, and its `if __name__ == "__main__"` does not run.
 HARNESS = """\
-import os
-try:
+import sys
+def run_checks():
+    sys.setrecursionlimit(1000)
     exec({program!r}, {{}})
-except SystemExit:
-    raise SystemExit("the sample exited before its checks had passed")
-os.write(1, {checked!r})
+    return True
 """
 
 
@@ -53,8 +50,8 @@ def job(problem: Row, completion: str) -> Row:
     """Return the job that tests one completion."""
     program = f"{problem['prompt']}{completion}\n{problem['test']}\n"
     program += f"check({problem['entry_point']})\n"
-    code = HARNESS.format(program=program, checked=CHECKED.encode())
-    return {"name": problem["task_id"], "code": code, "keep": "ends"}
+    code = HARNESS.format(program=program)
+    return {"name": problem["task_id"], "code": code, "call": "run_checks", "cases": [{"returns": True}]}
 
 
 def pass_at(k: int, outcomes: list[bool]) -> float:
@@ -90,13 +87,7 @@ def main() -> None:
 
     outcomes: defaultdict[str, list[bool]] = defaultdict(list)
     for result in read_rows(out):
-        passed = result["status"] == "succeeded" and CHECKED in result["stdout"]
-        if result["status"] == "succeeded" and result["stdout_truncated"] and not passed:
-            sys.exit(
-                f"no score, because the output of sample {result['line']} was cut where"
-                " it may say that its checks passed: raise --output-bytes"
-            )
-        outcomes[result["name"]].append(passed)
+        outcomes[result["name"]].append(result["passed"])
     print(f"{len(jobs)} samples, for {len(outcomes)} of {len(problems)} problems")
     for k in args.k:
         if all(len(each) >= k for each in outcomes.values()):
