@@ -84,8 +84,8 @@ type outcome struct {
 }
 
 // run runs a command whose first word is a path, absolute or from dir.
-func (r *bare) run(ctx context.Context, dir string, timeout time.Duration, argv ...string) (outcome, error) {
-	limited, cancel := context.WithTimeout(ctx, timeout)
+func (r *bare) run(ctx context.Context, dir string, argv ...string) (outcome, error) {
+	limited, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
 	var output bytes.Buffer
 	cmd := exec.CommandContext(limited, argv[0], argv[1:]...)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/template"
@@ -64,7 +63,7 @@ func benchHumanEval(ctx context.Context, b *bench) error {
 		return each(ctx, callers, len(tasks), func(ctx context.Context, i int) error { return s.succeed(ctx, request(tasks[i], tasks[i].Solution)) })
 	}, func() (float64, error) {
 		return each(ctx, cores, len(tasks), func(ctx context.Context, i int) error {
-			got, err := host.run(ctx, dirs[i], time.Minute, "/usr/bin/python3", "main.py")
+			got, err := host.run(ctx, dirs[i], "/usr/bin/python3", "main.py")
 			if err == nil && !got.succeeded {
 				return fmt.Errorf("%s fails without a sandbox: %s", tasks[i].ID, got.output)
 			}

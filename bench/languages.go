@@ -146,7 +146,7 @@ func (j judges) withoutSandbox(ctx context.Context, set taskSet, t task, body st
 			for i := range argv {
 				argv[i] = strings.ReplaceAll(argv[i], "/tmp/", dir+"/")
 			}
-			got, err = j.host.run(ctx, dir, taskTimeout, slices.Insert(argv, 0, "/usr/bin/env")...)
+			got, err = j.host.run(ctx, dir, slices.Insert(argv, 0, "/usr/bin/env")...)
 		}
 	}
 	return set.passes(got), err

@@ -39,6 +39,7 @@ var scenarios = []scenario{
 	{name: "humaneval", run: benchHumanEval, needsData: true},
 	{name: "numpy", run: benchNumpy},
 	{name: "printing", run: benchPrinting},
+	{name: "checker", run: benchChecker},
 	{name: "languages", run: benchLanguages, needsData: true},
 	{name: "batch", run: benchBatch},
 	{name: "cancel", run: benchCancel},

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/template"
@@ -62,7 +61,7 @@ func benchNumpy(ctx context.Context, b *bench) error {
 	}
 	ours, baseline, err := b.alternate(func() (float64, error) { return sustain(ctx, callers, sustainedSpan, job) }, func() (float64, error) {
 		return sustain(ctx, cores, sustainedSpan, func(ctx context.Context) error {
-			got, err := host.run(ctx, dir, time.Minute, "/usr/bin/python3", "main.py")
+			got, err := host.run(ctx, dir, "/usr/bin/python3", "main.py")
 			if err == nil && !got.succeeded {
 				return fmt.Errorf("it fails without a sandbox: %s", got.output)
 			}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -44,7 +43,7 @@ func benchPrinting(ctx context.Context, b *bench) error {
 	judged.Cases = []api.Case{{Expected: new(expected.String())}}
 
 	withoutSandbox := func() (float64, error) {
-		got, err := host.run(ctx, dir, time.Minute, "/bin/sh", "-c", "exec python3 main.py >file")
+		got, err := host.run(ctx, dir, "/bin/sh", "-c", "exec python3 main.py >file")
 		if err == nil && !got.succeeded {
 			err = fmt.Errorf("it fails without a sandbox: %s", got.output)
 		}

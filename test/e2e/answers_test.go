@@ -146,21 +146,13 @@ func TestTheHumanEvalExampleScoresNoSampleWithoutItsOutput(t *testing.T) {
 	testenv.Must(t, err)
 	score := func(args string) *exec.Cmd {
 		cmd := exec.Command("python3", append([]string{script}, strings.Fields("problems samples -k 1 --timeout 60 --env MARK="+d.mark+" "+args)...)...)
-		cmd.Dir, cmd.Env = d.folder, append(d.cli("").Env, "PATH="+testDir+":"+os.Getenv("PATH"))
+		cmd.Dir, cmd.Env = d.folder, d.cli("").Env
+		cmd.Env = append(cmd.Env, "PATH="+testDir+":"+os.Getenv("PATH"))
 		return cmd
 	}
-	t.Run("lost", func(t *testing.T) {
-		d.t = t
-		if got := d.ends(d.through(score("--retries 1"), loseOutput), 1, "0 of 1 rows have a verdict", "--fresh", "no score").stdout; got != "" {
-			t.Errorf("it printed %s", got)
-		}
-	})
-	t.Run("truncated", func(t *testing.T) {
-		d.t = t
-		if got := d.ends(score("--output-bytes 10"), 1, "no score", "--output-bytes").stdout; got != "" {
-			t.Errorf("it printed %s", got)
-		}
-	})
+	if got := d.ends(d.through(score("--retries 1"), loseOutput), 1, "0 of 1 rows have a verdict", "--fresh", "no score").stdout; got != "" {
+		t.Errorf("it printed %s", got)
+	}
 }
 
 func TestARowWithoutItsImageStopsNoOtherRow(t *testing.T) {

@@ -323,7 +323,7 @@ func TestTheHumanEvalExampleScoresOnlyWholeRuns(t *testing.T) {
 {"task_id": "neg", "prompt": "def neg(a):\n", "entry_point": "neg", "test": "def check(f):\n    assert f(2) == -2"}`)
 	d.write("samples", `{"task_id": "add", "completion": "    return a + b\nif __name__ == '__main__':\n    input()"}
 {"task_id": "add", "completion": "    return a - b"}
-{"task_id": "add", "completion": "    import os; os._exit(0)"}
+{"task_id": "add", "completion": "    import os, sys; print(open(sys.argv[0]).read(), flush=True); os._exit(0)"}
 {"task_id": "add", "completion": "    return ("}
 {"task_id": "neg", "completion": "    print('x' * 9999); return -a"}
 {"task_id": "neg", "completion": "    return 0 - a"}`)

@@ -305,7 +305,6 @@ func TestBatchRetryRunsOnlyRowsWithoutAVerdict(t *testing.T) {
 func TestBatchYieldsToAHighJobAndItsCancelKillsWhatRuns(t *testing.T) {
 	s := shared(t)
 	b := openBatch(t, s.caller, "{}")
-	s.run(t, shell("sleep 0.1")) // after a brief job, a worker takes some ahead for a moment
 	b.do("POST /rows", rowsBody(slices.Repeat([]string{`{"argv": ["sleep", "300"]}`}, 500)...))
 	testenv.Eventually(t, "the batch has every slot", func() bool { return b.do("GET ", "").Counts[api.StatusRunning] == slots })
 	high := s.submit(t, api.JobRequest{Argv: []string{"echo", "high"}, Priority: api.PriorityHigh})

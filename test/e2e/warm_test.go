@@ -21,18 +21,20 @@ func TestPythonJobsAreForksUnlessThatWouldShow(t *testing.T) {
 	for name, c := range map[string]struct {
 		request api.JobRequest
 		stdout  string
+		warm    bool
 	}{
-		"the default template":   {api.JobRequest{Code: code}, "True False\n"},
-		"an argv":                {api.JobRequest{Argv: []string{"python3", "main.py"}, Files: map[string]api.File{"main.py": {Text: code}}}, "True False\n"},
-		"a template's modules":   {api.JobRequest{Code: code, Template: "preloading"}, "True True\n"},
-		"opted out":              {api.JobRequest{Code: code, Warm: new(false)}, "False False\n"},
-		"a variable":             {api.JobRequest{Code: code, Template: "preloading", Env: map[string]string{"K": "job"}}, "False False\n"},
-		"a module that is amiss": {api.JobRequest{Code: code, Template: "unloadable"}, "False False\n"},
+		// Only the modules that the template names are in sight.
+		"the default template":   {api.JobRequest{Code: code}, "False False\n", true},
+		"an argv":                {api.JobRequest{Argv: []string{"python3", "main.py"}, Files: map[string]api.File{"main.py": {Text: code}}}, "False False\n", true},
+		"a template's modules":   {api.JobRequest{Code: code, Template: "preloading"}, "False True\n", true},
+		"opted out":              {api.JobRequest{Code: code, Warm: new(false)}, "False False\n", false},
+		"a variable":             {api.JobRequest{Code: code, Template: "preloading", Env: map[string]string{"K": "job"}}, "False False\n", false},
+		"a module that is amiss": {api.JobRequest{Code: code, Template: "unloadable"}, "False False\n", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			job := s.run(t, c.request)
 			expect(t, job, api.StatusSucceeded, c.stdout)
-			if job.Warm != (c.stdout != "False False\n") {
+			if job.Warm != c.warm {
 				t.Errorf("warm is %v", job.Warm)
 			}
 		})

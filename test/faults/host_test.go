@@ -115,7 +115,7 @@ func TestTemplateThatCannotStartLeavesTheWorkerActive(t *testing.T) {
 		job.Template = name
 		expect(t, f, f.Submit(job), ending{status: api.StatusError, code: api.CodeSandboxFailed})
 	}
-	if status, _ := get("/readyz"); status != http.StatusOK || strings.Contains(f.Workers[0].Log(), "giving a job back") {
+	if status, _ := get("/readyz"); status != http.StatusOK || strings.Contains(f.Workers[0].Log(), "this worker is faulty") {
 		t.Errorf("/readyz answers %d, after:\n%s", status, f.Workers[0].Log())
 	}
 	expectService(t, f)

@@ -110,7 +110,8 @@ func TestStalledBodiesHoldUpOnlyTheirOwnTenant(t *testing.T) {
 		must(io.WriteString(conn, "2\r\n[]\r\n0\r\n\r\n"))(t)
 	}
 	for _, conn := range stalled {
-		reply := must(http.ReadResponse(bufio.NewReader(conn), nil))(t)
+		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		testenv.Must(t, err)
 		body := must(io.ReadAll(reply.Body))(t)
 		testenv.Must(t, reply.Body.Close())
 		if !strings.Contains(string(body), "a JSON object starts with {") {

@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package verdicts tests that the sandbox changes no verdict. Each program runs as
+// Package verdicts tests the judge, and that the sandbox changes no verdict. For the latter,
+// each program runs as
 // a bare process and in every way that a stack with default settings offers, and
 // must give its stated result each time.
 package verdicts

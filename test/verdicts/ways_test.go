@@ -73,6 +73,7 @@ func runWarm(t *testing.T, p *program) result {
 func runAsCase(t *testing.T, p *program) result {
 	request := p.request()
 	request.Stdin, request.Cases = "", []api.Case{{Stdin: p.stdin, Expected: &p.stdout}}
+	request.Limits = request.Limits.Or(api.Limits{OutputBytes: 1 << 20}) // or a passing case would keep only its start
 	job := run(t, request)
 	if passed, want := job.Passed != nil && *job.Passed, p.exitCode == 0 && p.buildError == ""; passed != want {
 		t.Errorf("passed is %v", passed)
