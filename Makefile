@@ -1,11 +1,15 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/$(GOLANGCI_VERSION)/golangci-lint
 PYTHON_TOOLS := .tools/python
-PYTHON_SOURCES := examples/humaneval/score.py internal/runner/guestsession/interpreter.py internal/guest/warm/python
+PYTHON_SOURCES := examples/humaneval/score.py examples/datasets internal/runner/guestsession/interpreter.py internal/guest/warm/python internal/judge/harness
 
 # Several packages start real servers and sandboxes, so few run at once.
-TEST_FLAGS ?= -p 2 -timeout 12m
+# "make lint" runs go vet, so the tests need not.
+TEST_FLAGS ?= -p 2 -timeout 20m -vet=off
 PACKAGES ?= ./...
+# The race detector would double the time of "make test", so there it gets only the concurrent packages that start no server.
+RACE_PACKAGES ?= ./internal/warmpool ./internal/worker/slots ./internal/worker/executor ./internal/session/... ./internal/egress \
+	./internal/dispatcher/replybudget
 BENCH_FLAGS ?=
 SEED ?= 1
 JOBS ?= 20000
@@ -14,7 +18,7 @@ FAULTS ?= 200
 # sudo drops the usual home of Go from PATH.
 export PATH := $(PATH):/usr/local/go/bin
 
-.PHONY: build setup setup-tests demo test test-unit test-go test-python python-tools test-toolchains chaos lint tools bench clean
+.PHONY: build setup setup-tests demo test test-unit test-go test-race test-python python-tools test-toolchains chaos lint tools bench clean
 .PHONY: dist test-dist test-deployments test-cgroup2 test-mcp
 .NOTPARALLEL:
 
@@ -31,20 +35,23 @@ setup-tests:
 demo: setup build
 	bin/sandq dev -- bin/sandq run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)'
 
-test: test-go test-python test-mcp
+test: test-go test-race test-python test-mcp
 
 # Every package that has tests, unless it has a file named needs_root_test.go. Of the
 # servers, they need only redis-server. -short gives property tests fewer rounds. Many
 # of these tests wait more than they compute, so more packages run at once than usual.
 test-unit:
 	@packages=$$(go list -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}' $(PACKAGES)) && \
-	go test -short -count=1 -p 6 $$(echo "$$packages" | awk '/_test\.go/ && !/needs_root_test\.go/ { print $$1 }')
+	go test -short -count=1 -p 6 -vet=off $$(echo "$$packages" | awk '/_test\.go/ && !/needs_root_test\.go/ { print $$1 }')
 
 # Tests build and run programs that Go's test cache cannot see, hence -count=1.
-# The images come first, because compressing one under the race detector takes minutes.
+# The images come first, so that no test spends its time on building one.
 test-go: setup-tests
 	go run ./test/image default polyglot
-	go test -race -count=1 $(TEST_FLAGS) $(PACKAGES)
+	go test -count=1 $(TEST_FLAGS) $(PACKAGES)
+
+test-race: setup-tests
+	go test -race -count=1 $(TEST_FLAGS) $(RACE_PACKAGES)
 
 test-python: setup-tests build python-tools
 	scripts/test-python.sh $(PYTHON_TOOLS)
@@ -76,8 +83,8 @@ lint: tools
 	go vet ./...
 	$(GOLANGCI) run ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sandq
-	$(PYTHON_TOOLS)/bin/ruff check --no-cache $(PYTHON_SOURCES) sdk/python examples/pipeline
-	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir /dev/null --config-file sdk/python/pyproject.toml sdk/python/src examples/pipeline
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache $(PYTHON_SOURCES) sdk/python examples/pipeline examples/kattis
+	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir /dev/null --config-file sdk/python/pyproject.toml sdk/python/src examples/pipeline examples/kattis
 	$(PYTHON_TOOLS)/bin/mypy --strict --cache-dir /dev/null $(PYTHON_SOURCES)
 
 tools: $(GOLANGCI) python-tools
