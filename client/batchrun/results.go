@@ -30,7 +30,7 @@ func ReadResults(file io.Reader) iter.Seq2[*api.JobInfo, error] {
 
 func readResult(row jsonl.Row, job *api.JobInfo) error {
 	if err := json.Unmarshal(row.JSON, job); err != nil {
-		return fmt.Errorf("line %d is not a job's result: %w. Run \"sandq batch run\" again to mend a file that was cut short", row.TextLine, err)
+		return fmt.Errorf("line %d is not a job's result: %w. To get the file as it was written, repeat its \"sandq batch run\"", row.TextLine, err)
 	}
 	if job.Status == "" {
 		return fmt.Errorf("line %d has no status, so it is not a job's result. Give the file that \"sandq batch run\" wrote", row.TextLine)

@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/jsonl"
 	"github.com/sandq/sandq/internal/strictjson"
+	"github.com/sandq/sandq/internal/textfile"
 )
 
 // loadCases reads a file or a folder of cases. hasChecker allows an input without an answer.
@@ -63,7 +64,7 @@ func casesInFolder(ctx context.Context, in *inputs, root string, hasChecker bool
 		if len(cases) == api.MaxCases {
 			return fmt.Errorf("a job takes at most %d cases. Give a folder that has fewer", api.MaxCases)
 		}
-		input, err := in.loadPath(ctx, filepath.Join(root, name))
+		input, err := loadCaseFile(ctx, in, filepath.Join(root, name))
 		if err != nil {
 			return err
 		}
@@ -77,6 +78,18 @@ func casesInFolder(ctx context.Context, in *inputs, root string, hasChecker bool
 		return err
 	})
 	return cases, err
+}
+
+// loadCaseFile gives text as UTF-8 without a byte order mark, and any other content as it is.
+func loadCaseFile(ctx context.Context, in *inputs, path string) (api.File, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return api.File{}, err
+	}
+	if text, err := textfile.Decode(data); err == nil {
+		data = text
+	}
+	return in.load(ctx, bytes.NewReader(data))
 }
 
 func findAnswer(stem string) string {
@@ -93,7 +106,7 @@ func findAnswer(stem string) string {
 }
 
 func loadAnswer(ctx context.Context, in *inputs, path string, into *api.Case) error {
-	answer, err := in.loadPath(ctx, path)
+	answer, err := loadCaseFile(ctx, in, path)
 	if err == nil && !utf8.Valid(answer.Base64) {
 		answer, err = in.upload(ctx, bytes.NewReader(answer.Base64), int64(len(answer.Base64)))
 	}

@@ -104,7 +104,7 @@ func TestRunJudgesAProgramFromFiles(t *testing.T) {
 	d := newBatchDesk(t)
 	testenv.Must(t, os.Mkdir(filepath.Join(d.folder, "data"), 0o700))
 	for name, content := range map[string]string{
-		"data/1.in": "1", "data/1.ans": "2\r\n", "data/2.in": "2", "data/2.out": "5", "twice.py": "def f(n): return 2 * n\nif __name__ == '__main__': print(f(int(input())))",
+		"data/1.in": "1", "data/1.ans": "\ufeff2\r\n", "data/2.in": "2", "data/2.out": "5", "twice.py": "def f(n): return 2 * n\nif __name__ == '__main__': print(f(int(input())))",
 		"check.sh": ". ./lib.sh", "lib.sh": "exit 0", "calls.json": "\ufeff[{\"args\": [2], \"returns\": 4}]", "gap.jsonl": `{"expected": null}`,
 	} {
 		d.write(name, content)
