@@ -1,7 +1,8 @@
 version: "2"
 
 run:
-  timeout: 10m
+  # In CI it runs beside the tests, at the lowest priority.
+  timeout: 60m
   build-tags: [deployments, dist, toolchains]
   allow-parallel-runners: true
 
