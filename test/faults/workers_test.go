@@ -173,8 +173,10 @@ func TestClaimWhoseReplyIsDroppedStartsTheJobOnce(t *testing.T) {
 	job.Image = registry.image
 	id := f.Submit(job)
 	f.Eventually("the worker downloads the image", registry.asked.Load)
-	awaitHeld(f, w, 1)
-	expectService(t, f) // and by now the reply to the take
+	f.Eventually("the worker says why the job waits, so it has the reply to its take", func() bool {
+		waiting, err := f.Client.Waiting(f.Context(), id)
+		return err == nil && waiting.Reason == api.WaitImage
+	})
 
 	gaveUp := w.ToRedis.DropRepliesFrom("evalsha", id)
 	registry.open()

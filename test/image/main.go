@@ -9,6 +9,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/template"
@@ -19,15 +20,19 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	var builds sync.WaitGroup
+	defer builds.Wait()
 	for _, name := range os.Args[1:] {
 		t, found := templates[name]
 		if !found {
 			log.Fatalf("there is no built-in template %q", name)
 		}
-		path, err := image.Build(context.Background(), t.Source.Packages, image.DefaultCacheDir(), slog.Default())
-		if err != nil {
-			log.Fatal(err)
-		}
-		fmt.Println(path)
+		builds.Go(func() {
+			path, err := image.Build(context.Background(), t.Source.Packages, image.DefaultCacheDir(), slog.Default())
+			if err != nil {
+				log.Fatal(err)
+			}
+			fmt.Println(path)
+		})
 	}
 }
