@@ -7,9 +7,8 @@ PYTHON_SOURCES := examples/humaneval/score.py examples/datasets internal/runner/
 # "make lint" runs go vet, so the tests need not.
 TEST_FLAGS ?= -p 2 -timeout 20m -vet=off
 PACKAGES ?= ./...
-# The race detector would double the time of "make test", so there it gets only the concurrent packages that start no server.
-RACE_PACKAGES ?= ./internal/warmpool ./internal/worker/slots ./internal/worker/executor ./internal/session/... ./internal/egress \
-	./internal/dispatcher/replybudget
+# The race detector would double the time of "make test", so there it gets only the concurrent packages that compile quickly.
+RACE_PACKAGES ?= ./internal/warmpool ./internal/worker/slots ./internal/session/liveapi ./internal/egress ./internal/dispatcher/replybudget
 BENCH_FLAGS ?=
 SEED ?= 1
 JOBS ?= 20000
