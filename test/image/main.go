@@ -21,7 +21,6 @@ func main() {
 		log.Fatal(err)
 	}
 	var builds sync.WaitGroup
-	defer builds.Wait()
 	for _, name := range os.Args[1:] {
 		t, found := templates[name]
 		if !found {
@@ -35,4 +34,5 @@ func main() {
 			fmt.Println(path)
 		})
 	}
+	builds.Wait()
 }
