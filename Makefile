@@ -17,7 +17,7 @@ FAULTS ?= 200
 # sudo drops the usual home of Go from PATH.
 export PATH := $(PATH):/usr/local/go/bin
 
-.PHONY: build setup setup-tests demo test test-unit test-go test-race test-python python-tools test-toolchains chaos lint tools bench clean
+.PHONY: build setup setup-tests demo test test-unit test-go test-race test-python python-tools test-toolchains chaos soak lint tools bench clean
 .PHONY: dist test-dist test-deployments test-cgroup2 test-mcp
 .NOTPARALLEL:
 
@@ -30,6 +30,7 @@ setup:
 
 setup-tests:
 	@scripts/setup.sh --tests
+	@scripts/s3-server.sh "$(CURDIR)/.tools/s3"
 
 demo: setup build
 	bin/sandq dev -- bin/sandq run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)'
@@ -77,6 +78,9 @@ dist:
 chaos: setup-tests
 	go test -count=1 -timeout 0 -v -run '^TestPromisesHoldThroughChaos$$' ./test/chaos \
 		-seed $(SEED) -jobs $(JOBS) -faults $(FAULTS) -expiry 6s
+
+soak: setup-tests
+	go test -count=1 -timeout 0 -v ./test/soak -full
 
 lint: tools
 	go vet ./...

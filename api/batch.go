@@ -4,10 +4,11 @@ import "time"
 
 // BatchRequest creates a batch.
 type BatchRequest struct {
-	ID       string            `json:"id,omitempty" doc:"Idempotency key, per tenant: 1 to 64 of A-Z a-z 0-9 _ -, but not _ alone. Generated when absent."`
-	Name     string            `json:"name,omitempty" doc:"Free text, echoed in the batch."`
-	Labels   map[string]string `json:"labels,omitempty" doc:"Free pairs, echoed in the batch."`
-	Defaults BatchDefaults     `json:"defaults,omitzero" doc:"What each row takes unless it says otherwise."`
+	ID         string            `json:"id,omitempty" doc:"Idempotency key, per tenant: 1 to 64 of A-Z a-z 0-9 _ -, but not _ alone. Generated when absent."`
+	Name       string            `json:"name,omitempty" doc:"Free text, echoed in the batch."`
+	Labels     map[string]string `json:"labels,omitempty" doc:"Free pairs, echoed in the batch."`
+	Defaults   BatchDefaults     `json:"defaults,omitzero" doc:"What each row takes unless it says otherwise."`
+	RetentionS float64           `json:"retention_s,omitzero" doc:"Delete each row's output, cases and output files this many seconds after that row's end, if the fleet and the row keep them longer."`
 }
 
 // BatchDefaults are the fields of a job that a batch can give once for all rows.
@@ -70,6 +71,7 @@ type Batch struct {
 	Counts     map[Status]int64  `json:"counts" doc:"Rows by the status of their latest job. It has every status."`
 	OutputLost int64             `json:"output_lost" doc:"Rows whose status is a verdict, but whose output sandq could not store. A retry runs them again."`
 
+	RetentionS       float64  `json:"retention_s,omitzero" doc:"As it was created with."`
 	ChangedTemplates []string `json:"changed_templates,omitempty" doc:"With check_templates: the templates that differ now, in a setting or in their image, from what its rows were given."`
 
 	CreatedAt     time.Time  `json:"created_at"`

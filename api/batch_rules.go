@@ -13,7 +13,7 @@ func (r *BatchRequest) Validate() *Error {
 	if err := (&JobRequest{ID: r.ID, Name: r.Name, Labels: r.Labels}).validateNames(); err != nil {
 		return err
 	}
-	return r.Defaults.Validate()
+	return cmp.Or(validateRetention(r.RetentionS), r.Defaults.Validate())
 }
 
 // Validate checks all that can be known without the templates, and returns the first fault.

@@ -67,7 +67,7 @@ type CatalogueEntry struct {
 
 const checkEffects = "The job may have run. Check its effects before you submit it again, or mark such jobs idempotent."
 
-var catalogue = slices.Concat(coreEntries, fileEntries, liveEntries, fleetEntries, imageEntries, policyEntries, runtimeEntries, tenantEntries)
+var catalogue = slices.Concat(coreEntries, fileEntries, liveEntries, fleetEntries, imageEntries, policyEntries, runtimeEntries, tenantEntries, storageEntries)
 
 var coreEntries = []CatalogueEntry{
 	{CodeMalformedJSON, http.StatusBadRequest, false,
@@ -110,7 +110,7 @@ var coreEntries = []CatalogueEntry{
 		"The batch is closed and takes no new rows, or is canceled and takes no retry.",
 		"Put the rows in a new batch."},
 	{CodeBatchExpired, http.StatusGone, false,
-		"The batch's retention has passed, and its results are gone.",
+		"The batch was deleted or its retention has passed, and its results are gone.",
 		"Its rows may have run. To run them again, use a new batch id."},
 	{CodeSessionNotFound, http.StatusNotFound, false,
 		"The tenant has no session with that id.",
@@ -128,7 +128,7 @@ var coreEntries = []CatalogueEntry{
 		"The key belongs to a live session of another template or image, or a fork's key is in use.",
 		"Use another key, or delete the session that has it."},
 	{CodeSessionsFull, http.StatusServiceUnavailable, true,
-		"No worker has room for a session, and none is parked.",
+		"No worker has room for another session of the tenant, and none is parked.",
 		"Release or delete sessions that are not needed, or send the request again later. The operator can add workers."},
 	{CodeSnapshotNotFound, http.StatusNotFound, false,
 		"The tenant has no snapshot with that id.",
@@ -152,10 +152,10 @@ var coreEntries = []CatalogueEntry{
 		"The template's image is still being built.",
 		"Send the request again in a few seconds."},
 	{CodeStorageFull, http.StatusServiceUnavailable, true,
-		"Redis or JetStream is too full for new work. Accepted work goes on.",
-		"Send the request again later. The operator can add room or shorten the retention."},
+		"The tenant has its whole share of a store, which details.rule then names, or the store is full. Accepted work is kept.",
+		"Delete what is no longer needed, or send the request again later. The operator can add room or shorten the retention."},
 	{CodeUnavailable, http.StatusServiceUnavailable, true,
-		"The dispatcher cannot reach Redis or NATS, or is stopping.",
+		"The dispatcher cannot reach Redis, NATS or the S3 store, or is stopping.",
 		"Send the request again, with the same job id: it will not run twice."},
 	{CodeInternal, http.StatusInternalServerError, false,
 		"sandq met a state that it did not expect.",

@@ -47,6 +47,7 @@ type GroupStatus struct {
 	Name          string              `json:"name"`
 	Queued        int64               `json:"queued"`
 	Capped        int64               `json:"capped" doc:"Queued jobs that more workers would not start, because of their tenants' caps."`
+	OutOfRoom     int64               `json:"out_of_room" doc:"Queued jobs that more workers would not start, because their tenants have no room for their output."`
 	Running       int64               `json:"running"`
 	BacklogAgeS   float64             `json:"backlog_age_s" doc:"Seconds since the oldest queued job outside a session was accepted."`
 	Waiting       *Waiting            `json:"waiting,omitempty" doc:"Why its jobs wait, if any outside a session do."`
@@ -64,6 +65,7 @@ type TenantStatus struct {
 	Backlog    int64  `json:"backlog" doc:"Jobs that wait for the tenant's turn."`
 	Active     int64  `json:"active" doc:"Jobs that run, or are next for a worker."`
 	MaxRunning int64  `json:"max_running" doc:"The cap on active jobs, or 0 for none."`
+	OutOfRoom  bool   `json:"out_of_room" doc:"Its backlog waits until it has room in the store."`
 }
 
 // StoreStatus is how full one store is.
@@ -104,11 +106,15 @@ const (
 	WaitSessionStart WaitReason = "session_starting"
 	WaitWorkerAbsent WaitReason = "worker_absent"
 	WaitStarting     WaitReason = "starting"
+	// WaitStorage is also for a running job that has ended, and has no room for its output.
+	WaitStorage WaitReason = "storage_full"
+	// WaitStore is only for such a job, whose store does not answer.
+	WaitStore WaitReason = "store_unavailable"
 )
 
 // Waiting says why a job has not started.
 type Waiting struct {
-	Reason  WaitReason `json:"reason" doc:"A stable word. It is none for a job that is not queued."`
+	Reason  WaitReason `json:"reason" doc:"A stable word. It is none for a job that waits for nothing."`
 	Message string     `json:"message" doc:"The cause, and any remedy."`
 	Ahead   int64      `json:"ahead,omitempty" doc:"At least this many jobs go first."`
 	Worker  string     `json:"worker,omitempty" doc:"The worker that has the job or its session."`

@@ -53,7 +53,7 @@ type JobInfo struct {
 	Line       int64             `json:"line,omitempty" doc:"Its row in that batch."`
 	RetryOf    string            `json:"retry_of,omitempty" doc:"The id of the row's earlier job, which this one replaces."`
 	Status     Status            `json:"status" enum:"queued,running,succeeded,failed,timed_out,out_of_memory,canceled,expired,error,lost"`
-	Waiting    string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet."`
+	Waiting    string            `json:"waiting,omitempty" doc:"Why a queued job cannot start, when the cause is not just a busy fleet, or why a job that has ended cannot store its output."`
 	ExitCode   *int              `json:"exit_code" doc:"Null unless a process ended. 128+n after signal n."`
 	Signal     *int              `json:"signal" doc:"The number of the signal that ended the process, else null."`
 
@@ -68,7 +68,8 @@ type JobInfo struct {
 	StderrBytes     int64 `json:"stderr_bytes" doc:"Bytes of stderr kept."`
 	StdoutTruncated bool  `json:"stdout_truncated" doc:"The program wrote more than output_bytes to stdout."`
 	StderrTruncated bool  `json:"stderr_truncated" doc:"The program wrote more than output_bytes to stderr."`
-	OutputLost      bool  `json:"output_lost" doc:"sandq failed to keep output that was within the limit."`
+	OutputLost      bool  `json:"output_lost" doc:"Output that was within the limit is missing: sandq failed to keep it, or it was deleted."`
+	OutputDeleted   bool  `json:"output_deleted,omitzero" doc:"Its output, cases and output files were deleted, on request or after its retention_s."`
 
 	Attempts        int        `json:"attempts" doc:"How many times the job may have been started."`
 	Worker          string     `json:"worker"`

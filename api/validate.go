@@ -130,7 +130,7 @@ func (r *JobRequest) validateOptions() *Error {
 	if r.StartWithinS < 0 {
 		return Invalid("start_within_s", "is negative").Suggest("Give a time above 0, or leave it out to wait for ever.")
 	}
-	return nil
+	return validateRetention(r.RetentionS)
 }
 
 // ValidateEnv checks that env has POSIX names and fits an exec.

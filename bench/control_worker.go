@@ -144,8 +144,8 @@ func (w *simulatedWorker) Accept(ticket queue.Ticket) {
 
 // serve claims the job at once, and holds its slot until it has a permit to end.
 func (w *simulatedWorker) serve(ticket queue.Ticket) error {
-	hold := queue.Hold{Ref: ticket.Ref, Token: results.NewToken()}
-	if _, err := w.Ledger.Holds.TakeAndClaim(w.ctx, ticket, w.id, hold.Token); err != nil {
+	hold := queue.Hold{Ref: ticket.Ref, Token: api.NewID()}
+	if _, err := w.Ledger.Holds.TakeAndClaim(w.ctx, ticket, w.id, hold.Token, 1); err != nil {
 		return err
 	}
 	select {

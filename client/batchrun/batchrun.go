@@ -30,9 +30,10 @@ type Options struct {
 
 	// Name is what errors call the input, such as its path.
 	Name string
-	// BatchName and Labels are given to a new batch. They are no part of its id.
-	BatchName string
-	Labels    map[string]string
+	// BatchName, Labels and RetentionS are given to a new batch. They are no part of its id.
+	BatchName  string
+	Labels     map[string]string
+	RetentionS float64
 	// Defaults apply to the rows that do not say otherwise.
 	Defaults api.BatchDefaults
 	// Fresh starts a new batch, even if these rows have run before. If Out records

@@ -44,7 +44,9 @@ func (s *submitter) findOrCreate(ctx context.Context, earlier state) (*api.Batch
 		}
 	}
 	if !resumed {
-		batch, err = s.client.CreateBatch(ctx, api.BatchRequest{ID: id, Name: s.options.BatchName, Labels: s.options.Labels, Defaults: s.options.Defaults})
+		batch, err = s.client.CreateBatch(ctx, api.BatchRequest{
+			ID: id, Name: s.options.BatchName, Labels: s.options.Labels, Defaults: s.options.Defaults, RetentionS: s.options.RetentionS,
+		})
 		if err != nil {
 			return nil, err
 		}

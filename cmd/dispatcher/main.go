@@ -47,6 +47,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.CacheDir, "cache-dir", s.CacheDir, "where images built from packages are kept")
 	flags.DurationVar(&s.Retention, "retention", s.Retention, "how long final jobs, their output and unused blobs are kept")
 	flags.Int64Var(&s.StorageMB, "storage-mb", 0, "the most that JetStream's streams may hold (default: up to 32 GiB)")
+	flags.StringVar(&s.S3URL, "s3-url", "", dispatcher.S3URLUsage)
 	flags.IntVar(&s.Replicas, "replicas", s.Replicas, "copies of each stream (default: as they are, and for new ones 3 in a NATS cluster)")
 	flags.Int64Var(&s.MaxBlobMB, "max-blob-mb", s.MaxBlobMB, "the largest blob that a caller may upload")
 	flags.IntVar(&s.MaxRequests, "max-requests", s.MaxRequests, "the most requests that one tenant may have open, waits and streams included")

@@ -15,8 +15,8 @@ import (
 )
 
 func batchCommand() *cobra.Command {
-	return group("batch", "Run a file of jobs, and inspect, score, cancel and retry batches",
-		batchRunCommand(), batchRerunCommand(), batchSummaryCommand(), batchListCommand(), batchResultsCommand(),
+	return group("batch", "Run a file of jobs, and inspect, score, cancel, retry and delete batches",
+		batchRunCommand(), batchRerunCommand(), batchSummaryCommand(), batchListCommand(), batchResultsCommand(), batchDeleteCommand(),
 		onBatchCommand("get", "Show a batch as it stands", getBatch),
 		onBatchCommand("cancel", "Cancel a batch, and wait until it has ended", cancelBatch),
 		onBatchCommand("retry", "Give a new job to each row that sandq failed to run, or whose output it lost", retryBatch))

@@ -34,6 +34,7 @@ func (f *batchRunFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&options.BatchName, "name", "", "give a new batch this `NAME`, which lists show")
 	flags.BoolVar(&options.Fresh, "fresh", false, "start a new batch, even if these rows have run before")
 	flags.IntVar(&options.Retries, "retries", 0, "run again the rows that sandq failed to run or to store the output of, until the batch has had `N` retries")
+	flags.Var((*seconds)(&options.RetentionS), "retention", "have the fleet delete each row's output and files this `TIME` after that row's end")
 	f.scores.register(cmd)
 	registerEnv(cmd, &f.env)
 }
@@ -53,6 +54,7 @@ func (f *batchRunFlags) check(cmd *cobra.Command) (err error) {
 	}
 	probe := api.JobRequest{
 		Code: new(string), Name: options.BatchName, Env: defaults.Env, Priority: defaults.Priority, Limits: defaults.Limits, BuildLimits: defaults.BuildLimits,
+		RetentionS: options.RetentionS,
 	}
 	if err := probe.Validate(); err != nil {
 		return err

@@ -39,7 +39,7 @@ func printSummary(out *console, s *batchrun.Summary, scores *scoreFlags) error {
 		out.note("  sandq's own failures: %s (%s)", tally(batch.Counts, api.StatusLost, api.StatusError, api.StatusExpired), someLines(s.Unfinished))
 	}
 	if len(s.OutputLost) > 0 {
-		out.note("  sandq lost some output of %s (%s)", plural(len(s.OutputLost), "row"), someLines(s.OutputLost))
+		out.note("  output was lost or deleted for %s (%s)", plural(len(s.OutputLost), "row"), someLines(s.OutputLost))
 	}
 	if len(s.Truncated) > 0 {
 		out.note("  the output of %s was truncated (%s); see --output-bytes before you compare it", plural(len(s.Truncated), "row"), someLines(s.Truncated))
@@ -65,7 +65,7 @@ func printSummary(out *console, s *batchrun.Summary, scores *scoreFlags) error {
 	case batch.Canceled:
 		out.note("the batch was canceled; add --fresh to run every row again")
 	case int64(len(s.OutputLost)) > batch.OutputLost:
-		out.note("no retry takes a row whose output was lost after its end; add --fresh to run every row again")
+		out.note("no retry takes a row whose output was lost or deleted after its end; add --fresh to run every row again")
 	case len(s.Unfinished)+len(s.OutputLost) > 0:
 		out.note("add --retries %d to give only the rows without a verdict a new job; a lost one may have run already", batch.Round+1)
 	case verdicts+len(s.Missing) == s.Rows:

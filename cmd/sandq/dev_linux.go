@@ -18,6 +18,7 @@ import (
 	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/daemon"
 	"github.com/sandq/sandq/internal/devstack"
+	"github.com/sandq/sandq/internal/dispatcher"
 	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/template"
@@ -37,7 +38,7 @@ func devCommand() *cobra.Command {
 			"With CMD, runs that once a job can run, then stops everything and exits with its code.\n\n" + fmt.Sprintf(daemon.Precedence, "dev"),
 		RunE: o.run,
 	}
-	flags := cmd.Flags()
+	flags, defaults := cmd.Flags(), dispatcher.DefaultConfig()
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.stack.Dir, "dir", client.DevDir(), "the folder for all its data")
 	flags.StringVar(&o.file, "config", "", "the YAML file of settings, templates and tenants")
@@ -45,6 +46,12 @@ func devCommand() *cobra.Command {
 	flags.StringVar(&o.stack.Backend, "backend", "containerd", "containerd, or process, which needs no root and gives jobs NO ISOLATION")
 	flags.IntVar(&o.stack.Slots, "slots", 0, "CPUs to give to jobs at once (default: all)")
 	flags.Int64Var(&o.stack.ImageCacheMB, "image-cache-mb", 0, "disk for images, above which the least recently used are evicted (default: half of the free disk)")
+	flags.Int64Var(&o.stack.StorageMB, "storage-mb", 0, "the most that JetStream's streams may hold (default: half of the free disk, up to 32 GiB)")
+	flags.StringVar(&o.stack.S3URL, "s3-url", "", dispatcher.S3URLUsage)
+	flags.DurationVar(&o.stack.Retention, "retention", defaults.Retention, "how long final jobs, their output and unused blobs are kept")
+	flags.Int64Var(&o.stack.MaxBlobMB, "max-blob-mb", defaults.MaxBlobMB, "the largest blob that a caller may upload")
+	flags.Int64Var(&o.stack.MemoryMB, "memory-mb", 0, "memory for jobs and sessions together (default: 90% of the machine's)")
+	flags.Int64Var(&o.stack.SessionMemoryMB, "session-memory-mb", 0, "the most of that which sessions may use (default: half)")
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	daemon.DeclarePrint(flags)
 	return cmd

@@ -8,7 +8,7 @@ import (
 	"github.com/sandq/sandq/client"
 )
 
-// waitingPoll is how often a queued job is asked why it has not started.
+// waitingPoll is how often a job is asked why it waits.
 const waitingPoll = 2 * time.Second
 
 // follow copies a job's output to the console until the job is final.
@@ -30,9 +30,9 @@ func follow(ctx context.Context, c *client.Client, out *console, id string) (*ap
 	return job, err
 }
 
-// noteWaiting notes each new reason why a job is queued, until it is not.
+// noteWaiting notes each new reason why a job waits, until it is final.
 func noteWaiting(ctx context.Context, c *client.Client, out *console, job *api.JobInfo) {
-	for noted := ""; job.Status == api.StatusQueued; {
+	for noted := ""; !job.Status.Final(); {
 		if job.Waiting != "" && job.Waiting != noted {
 			noted = job.Waiting
 			out.note("waiting: %s", noted)
@@ -57,7 +57,9 @@ func (c *console) noteResult(job *api.JobInfo) {
 	if job.StderrTruncated {
 		c.note("stderr was truncated to %d bytes; see --output-bytes and --keep", job.StderrBytes)
 	}
-	if job.OutputLost {
+	if job.OutputDeleted {
+		c.note("the output was deleted, on request or after the job's retention")
+	} else if job.OutputLost {
 		c.note("some of the output was lost through a failure of sandq's own")
 	}
 	switch build := job.Build; {

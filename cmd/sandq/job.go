@@ -15,8 +15,8 @@ import (
 const listPage = 100
 
 func jobCommand() *cobra.Command {
-	return group("job", "Inspect, follow, feed, signal, cancel and list jobs",
-		jobGetCommand(), jobWhyCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobListCommand(), jobStdinCommand(), jobSignalCommand())
+	return group("job", "Inspect, follow, feed, signal, cancel, delete and list jobs",
+		jobGetCommand(), jobWhyCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobDeleteCommand(), jobListCommand(), jobStdinCommand(), jobSignalCommand())
 }
 
 // withClient makes the body of a command that talks to a dispatcher.

@@ -43,7 +43,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceUsage:  true,
 	}
 	root.AddCommand(runCommand(), batchCommand(), jobCommand(), cpCommand(), sessionCommand(), shellCommand(), templatesCommand())
-	root.AddCommand(mcpCommand(), imageCommand(), tokenCommand(), statusCommand(), workersCommand())
+	root.AddCommand(mcpCommand(), imageCommand(), tokenCommand(), statusCommand(), workersCommand(), usageCommand(), purgeCommand(), blobCommand())
 	root.AddCommand(hostCommands()...)
 	daemon.RefuseOctal(root)
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args

@@ -90,7 +90,7 @@ func textCells(values ...any) (row []string) {
 func outOf[N int | int64](part, whole N) string { return fmt.Sprint(part, "/", whole) }
 
 func jobWhyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "why ID", Short: "Say why a job has not started", Args: oneID("job")}
+	cmd := &cobra.Command{Use: "why ID", Short: "Say why a job has not started, or has no result yet", Args: oneID("job")}
 	asJSON := cmd.Flags().Bool("json", false, "print the reason as JSON")
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
 		waiting, err := c.Waiting(cmd.Context(), args[0])

@@ -97,7 +97,9 @@ func printJob(w io.Writer, job *api.JobInfo) error {
 		add("stdout", streamSize(job.StdoutBytes, job.StdoutTruncated))
 		add("stderr", streamSize(job.StderrBytes, job.StderrTruncated))
 	}
-	if job.OutputLost {
+	if job.OutputDeleted {
+		add("output", "deleted")
+	} else if job.OutputLost {
 		add("output", "some was lost")
 	}
 	for _, key := range slices.Sorted(maps.Keys(job.Labels)) {

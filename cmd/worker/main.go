@@ -35,7 +35,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&s.Snapshotter, "snapshotter", s.Snapshotter, "containerd's snapshotter")
 	flags.StringVar(&s.Guest, "guest", "", "the sandq-guest program (default: beside this one)")
 	flags.IntVar(&s.Slots, "slots", s.Slots, "CPUs to give to jobs at once")
-	flags.Int64Var(&s.MemoryMB, "memory-mb", s.MemoryMB, "memory to give to jobs at once")
+	flags.Int64Var(&s.MemoryMB, "memory-mb", s.MemoryMB, "memory for jobs and sessions together")
 	flags.IntVar(&s.PoolCap, "pool-cap", 0, "the most sandboxes to keep (default: 4 per slot, and from 16 to 128 more: one for each 64 MB of --memory-mb)")
 	flags.DurationVar(&s.PoolIdleTimeout, "pool-idle-timeout", s.PoolIdleTimeout, "how long to keep an idle sandbox above a template's minimum")
 	flags.Int64Var(&s.BlobCacheMB, "blob-cache-mb", s.BlobCacheMB, "disk for blobs that no job is using")
@@ -43,7 +43,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.Int64Var(&s.MinFreeDiskMB, "min-free-disk-mb", s.MinFreeDiskMB, "below this much free disk, ask that no new jobs be accepted")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", s.DrainTimeout, "how long running jobs may go on after SIGTERM")
 	flags.IntVar(&s.MaxSessions, "max-sessions", s.MaxSessions, "the most sessions to hold")
-	flags.Int64Var(&s.SessionMemoryMB, "session-memory-mb", 0, "take no new session once they use this much together (default: half of --memory-mb)")
+	flags.Int64Var(&s.SessionMemoryMB, "session-memory-mb", 0, "the most memory that all sessions may use (default: half of --memory-mb)")
 	flags.StringVar(&s.SessionsOnStop, "sessions-on-stop", s.SessionsOnStop, "at SIGTERM: drain (serve them until the drain timeout), end, or keep (for the next process)")
 	flags.StringVar(&s.metricsListen, "metrics-listen", "", "an address for /metrics, /healthz and /readyz (default: none)")
 }

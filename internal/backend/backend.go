@@ -32,8 +32,10 @@ type Backend struct {
 	Blobs   blobs.Store
 }
 
-// Temporary reports whether an error is an outage of Redis or NATS.
-func Temporary(err error) bool { return queue.Temporary(err) || errors.Is(err, bus.ErrUnavailable) }
+// Temporary reports whether an error is an outage of Redis, NATS or the S3 store.
+func Temporary(err error) bool {
+	return queue.Temporary(err) || errors.Is(err, bus.ErrUnavailable) || errors.Is(err, blobs.ErrBucketUnavailable)
+}
 
 // Connect waits for servers that are not up yet, and fails at once for a wrong
 // address format, password, certificate or setting.
@@ -54,7 +56,7 @@ func Connect(ctx context.Context, cfg Config, log *slog.Logger) (*Backend, error
 		return nil, err
 	}
 	b.Results = results.NewStore(b.Bus, log)
-	b.Blobs = blobs.Store{Records: b.Ledger.Blobs, Objects: blobs.NewJetStreamObjects(b.Bus.JetStream)}
+	b.Blobs = blobs.Store{Records: b.Ledger.Blobs, Objects: blobs.NewObjects(b.Ledger, b.Bus.JetStream)}
 	return b, nil
 }
 
@@ -83,6 +85,7 @@ func (b *Backend) Ping(ctx context.Context) error {
 
 // Close disconnects.
 func (b *Backend) Close() {
+	b.Blobs.Objects.Close()
 	b.Bus.Close()
 	b.Ledger.Close()
 }

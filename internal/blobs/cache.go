@@ -118,6 +118,7 @@ func (e *Cached) fetch(ctx context.Context, tenant, digest string) error {
 	if err != nil {
 		return err
 	}
+	defer content.Close()
 	err = hostfs.Replace(e.Path, 0o600, func(w io.Writer) error {
 		_, err := io.Copy(w, content)
 		return err

@@ -17,16 +17,16 @@ const (
 	offsetHeader = "Sandq-Offset"
 )
 
-// JetStreamObjects keeps each object as messages on one subject, each with its offset in
+// JetStream keeps each object as messages on one subject, each with its offset in
 // a header. JetStream's own object store would make a consumer for every read.
-type JetStreamObjects struct{ js *bus.JetStream }
+type JetStream struct{ js *bus.JetStream }
 
-// NewJetStreamObjects returns the objects in the stream for blobs.
-func NewJetStreamObjects(js *bus.JetStream) *JetStreamObjects { return &JetStreamObjects{js: js} }
+// NewJetStream returns the objects in the stream for blobs.
+func NewJetStream(js *bus.JetStream) *JetStream { return &JetStream{js: js} }
 
-// Write is part of Objects.
-func (o *JetStreamObjects) Write(ctx context.Context, name string, content io.Reader) (int64, error) {
-	buf := make([]byte, ChunkBytes)
+// Write is part of Backend.
+func (o *JetStream) Write(ctx context.Context, name string, content io.Reader, expected int64) (int64, error) {
+	buf := make([]byte, o.BufferBytes(expected))
 	var size int64
 	for {
 		n, readErr := fill(content, buf)
@@ -46,6 +46,17 @@ func (o *JetStreamObjects) Write(ctx context.Context, name string, content io.Re
 	}
 }
 
+// BufferBytes is part of Backend.
+func (o *JetStream) BufferBytes(size int64) int64 { return bufferFor(size, ChunkBytes) }
+
+// bufferFor returns the size of a buffer, up to most, into which content of this size can be read to its end.
+func bufferFor(size, most int64) int64 {
+	if size < 0 {
+		return most
+	}
+	return min(size+1, most)
+}
+
 // fill differs from io.ReadFull in keeping the end of the content apart from a
 // reader's own io.ErrUnexpectedEOF.
 func fill(r io.Reader, buf []byte) (n int, err error) {
@@ -57,8 +68,8 @@ func fill(r io.Reader, buf []byte) (n int, err error) {
 	return n, err
 }
 
-// Has is part of Objects.
-func (o *JetStreamObjects) Has(ctx context.Context, name string, size int64) (bool, error) {
+// Has is part of Backend.
+func (o *JetStream) Has(ctx context.Context, name string, size int64) (bool, error) {
 	if size == 0 {
 		return true, nil
 	}
@@ -66,9 +77,9 @@ func (o *JetStreamObjects) Has(ctx context.Context, name string, size int64) (bo
 	return chunks == (size+ChunkBytes-1)/ChunkBytes, err
 }
 
-// Read is part of Objects.
-func (o *JetStreamObjects) Read(ctx context.Context, name string, size int64) io.Reader {
-	return &objectReader{ctx: ctx, cursor: o.js.Cursor(bus.BlobsStream, bus.BlobsPrefix+name, time.Time{}), size: size}
+// Read is part of Backend.
+func (o *JetStream) Read(ctx context.Context, name string, size int64) io.ReadCloser {
+	return io.NopCloser(&objectReader{ctx: ctx, cursor: o.js.Cursor(bus.BlobsStream, bus.BlobsPrefix+name, time.Time{}), size: size})
 }
 
 type objectReader struct {
@@ -88,7 +99,7 @@ func (r *objectReader) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		if msg == nil || msg.Header.Get(offsetHeader) != strconv.FormatInt(r.fetched, 10) {
-			return 0, bus.ErrMissing
+			return 0, ErrNotFound
 		}
 		r.chunk = msg.Data
 		r.fetched += int64(len(msg.Data))
@@ -101,8 +112,8 @@ func (r *objectReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// List is part of Objects.
-func (o *JetStreamObjects) List(ctx context.Context) ([]string, error) {
+// List is part of Backend.
+func (o *JetStream) List(ctx context.Context) ([]string, error) {
 	subjects, err := o.js.Subjects(ctx, bus.BlobsStream, bus.BlobsPrefix+"*")
 	names := make([]string, len(subjects))
 	for i, subject := range subjects {
@@ -111,7 +122,7 @@ func (o *JetStreamObjects) List(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-// Delete is part of Objects.
-func (o *JetStreamObjects) Delete(ctx context.Context, name string) error {
+// Delete is part of Backend.
+func (o *JetStream) Delete(ctx context.Context, name string) error {
 	return o.js.Purge(ctx, bus.BlobsStream, bus.BlobsPrefix+name)
 }

@@ -26,7 +26,7 @@ func TestUploadThatOutlastsItsLimitIsToldSo(t *testing.T) {
 	f.put(t, known)
 	for name, content := range map[string]string{"a new blob": fresh, "a blob that is stored": known} {
 		slow := trickle{strings.NewReader(content)}
-		_, err := blobs.PutWithin(f.Store, t.Context(), 250*time.Millisecond, tenant, api.Digest([]byte(content)), slow)
+		_, err := blobs.PutWithin(f.Store, t.Context(), 250*time.Millisecond, api.Digest([]byte(content)), ofUnknownSize(slow), asUpload)
 		e, ok := errors.AsType[*api.Error](err)
 		if !ok || e.Code != api.CodeLimitExceeded || e.Details.Limit != 0.25 || !strings.Contains(e.Message, "0.25 seconds") || !strings.Contains(e.Suggestion, "Split") {
 			t.Errorf("%s: got %v", name, err)

@@ -96,11 +96,11 @@ func (p *pausable) rush(t *testing.T, read func(i int) error) {
 
 func TestCrowdOfDownloadsKeepsItsConnection(t *testing.T) {
 	f, data := newFixture(t, usualStreams), noise(512<<10)
-	_, err := f.objects.Write(t.Context(), "object", bytes.NewReader(data))
+	_, err := f.objects.Write(t.Context(), "object", bytes.NewReader(data), -1)
 	must(t, err)
 	p := f.pausable(t)
 	p.rush(t, func(int) error {
-		_, err := io.CopyN(io.Discard, blobs.NewJetStreamObjects(p.JetStream).Read(t.Context(), "object", int64(len(data))), int64(len(data)))
+		_, err := io.CopyN(io.Discard, blobs.NewJetStream(p.JetStream).Read(t.Context(), "object", int64(len(data))), int64(len(data)))
 		return err
 	})
 }

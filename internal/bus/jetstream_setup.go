@@ -55,8 +55,8 @@ type Streams struct {
 
 func (c Streams) configs(total int64) []jetstream.StreamConfig {
 	configs := []jetstream.StreamConfig{
-		{Name: BlobsStream, Subjects: []string{BlobsPrefix + "*"}, MaxBytes: total / 20 * 12, Discard: jetstream.DiscardNew},
-		{Name: OutputStream, Subjects: []string{OutputPrefix + "*"}, MaxBytes: total / 20 * 7, Discard: jetstream.DiscardNew, MaxAge: c.OutputAge},
+		{Name: BlobsStream, Subjects: []string{BlobsPrefix + "*"}, MaxBytes: total / 20 * 17, Discard: jetstream.DiscardNew},
+		{Name: OutputStream, Subjects: []string{OutputPrefix + "*"}, MaxBytes: total / 20 * 2, Discard: jetstream.DiscardNew, MaxAge: c.OutputAge},
 		// Results are copies of the ledger's, so old ones may make way for new ones.
 		{
 			Name: ResultsStream, Subjects: []string{"sandq.*.result.*.*"}, MaxBytes: total / 20, Discard: jetstream.DiscardOld, MaxAge: c.ResultAge,
@@ -81,6 +81,13 @@ func (j *JetStream) EnsureStreams(ctx context.Context, c Streams) error {
 	}
 	for total := cmp.Or(c.Bytes, DefaultStorageBytes); ; total /= 2 {
 		configs := c.configs(total)
+		if old := before[OutputStream]; old != nil {
+			// Format 1 kept all output in that stream, which therefore cannot shrink until its content has expired.
+			blobs, output := &configs[0], &configs[1]
+			excess := min(max(int64(old.State.Bytes)-output.MaxBytes, 0), blobs.MaxBytes/2)
+			blobs.MaxBytes -= excess
+			output.MaxBytes += excess
+		}
 		var needed int64
 		for i, config := range configs {
 			if existing, found := before[config.Name]; found && c.Bytes == 0 {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/bus"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -49,9 +48,9 @@ func askedStore(t *testing.T, err error) int64 {
 }
 
 func TestStreamsOpenWholeOnAServerThatHasShrunk(t *testing.T) {
-	f, ctx, token, data := newFixture(t, usualStreams), t.Context(), results.NewToken(), noise(3*mib)
-	f.record(t, token, data)
-	_, err := f.objects.Write(ctx, "old", bytes.NewReader(data))
+	f, ctx, output, data := newFixture(t, usualStreams), t.Context(), noise(mib/2), noise(3*mib)
+	f.addOutput(t, output)
+	_, err := f.objects.Write(ctx, "old", bytes.NewReader(data), -1)
 	must(t, err)
 	// The second is below what is stored.
 	for _, limit := range []int64{64 * mib, mib, 64 * mib} {
@@ -59,10 +58,10 @@ func TestStreamsOpenWholeOnAServerThatHasShrunk(t *testing.T) {
 		for _, size := range []int64{0, 32 * mib, usualStreams.Bytes, 2 * usualStreams.Bytes} {
 			must(t, f.Bus.JetStream.EnsureStreams(ctx, bus.Streams{OutputAge: 2 * time.Hour, ResultAge: time.Hour, Bytes: size}))
 		}
-		f.expectStdout(t, token, data)
+		f.expectOutput(t, output)
 		f.expectObject(t, "old", data)
 	}
-	_, err = f.objects.Write(ctx, "new", bytes.NewReader(data))
+	_, err = f.objects.Write(ctx, "new", bytes.NewReader(data), -1)
 	must(t, err)
 	f.expectObject(t, "new", data)
 
@@ -72,7 +71,7 @@ func TestStreamsOpenWholeOnAServerThatHasShrunk(t *testing.T) {
 	must(t, f.Bus.JetStream.EnsureStreams(ctx, small))
 	f.limitStore(t, small.Bytes)
 	must(t, f.Bus.JetStream.SetOutputAge(ctx, 4*time.Hour))
-	f.expectStdout(t, token, data)
+	f.expectOutput(t, output)
 	f.expectObject(t, "old", data)
 }
 
@@ -107,24 +106,24 @@ func TestNewStreamsShareASmallServerInProportion(t *testing.T) {
 	for _, name := range []string{"SANDQ_BLOBS", bus.OutputStream, "SANDQ_RESULTS"} {
 		must(t, f.RawJS.DeleteStream(t.Context(), name))
 	}
-	// That holds 60% of 32 GiB, and next to nothing more.
-	f.limitStore(t, bus.DefaultStorageBytes/20*12+mib)
+	// That holds 85% of 32 GiB, and next to nothing more.
+	f.limitStore(t, bus.DefaultStorageBytes/20*17+mib)
 	must(t, f.Bus.JetStream.EnsureStreams(t.Context(), bus.Streams{OutputAge: time.Hour, ResultAge: time.Hour}))
 	output, blobs, err := f.Bus.JetStream.Levels(t.Context())
-	if must(t, err); output.Limit*12 != blobs.Limit*7 {
+	if must(t, err); output.Limit*17 != blobs.Limit*2 {
 		t.Errorf("output has %d bytes, and blobs have %d", output.Limit, blobs.Limit)
 	}
 }
 
 func TestRaisedOutputAgeOutlastsARestartUntilItIsLowered(t *testing.T) {
-	f, ctx, token := newFixture(t, usualStreams), t.Context(), results.NewToken()
-	f.record(t, token, noise(1000))
+	f, ctx := newFixture(t, usualStreams), t.Context()
+	f.addOutput(t, noise(1000))
 	must(t, f.Bus.JetStream.SetOutputAge(ctx, 48*time.Hour))
 	must(t, f.Bus.JetStream.EnsureStreams(ctx, usualStreams))
 	if age := f.Stream(t, bus.OutputStream).CachedInfo().Config.MaxAge; age != 48*time.Hour {
 		t.Errorf("the age is %v", age)
 	}
-	f.expectStdout(t, token, noise(1000))
+	f.expectOutput(t, noise(1000))
 	must(t, f.Bus.JetStream.SetOutputAge(ctx, 100*time.Millisecond))
 	testenv.Eventually(t, "the output expires", func() bool { return f.Stream(t, bus.OutputStream).CachedInfo().State.Msgs == 0 })
 }

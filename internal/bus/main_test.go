@@ -5,10 +5,10 @@ package bus_test
 import (
 	"bytes"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
-	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/bus/bustest"
@@ -28,32 +28,25 @@ var (
 type fixture struct {
 	*bustest.Fixture
 	results *results.Store
-	objects *blobs.JetStreamObjects
+	objects *blobs.JetStream
 }
 
 func newFixture(t *testing.T, streams bus.Streams) *fixture {
 	t.Helper()
 	f := bustest.Start(t, streams)
-	return &fixture{f, results.NewStore(f.Bus, testenv.Logger(t)), blobs.NewJetStreamObjects(f.Bus.JetStream)}
+	return &fixture{f, results.NewStore(f.Bus, testenv.Logger(t)), blobs.NewJetStream(f.Bus.JetStream)}
 }
 
-// record stores the whole stdout of an attempt.
-func (f *fixture) record(t *testing.T, token string, stdout []byte) {
-	recorder := f.results.Record(results.Attempt{Tenant: "team", ID: "job", Number: 1, Token: token}, 1<<30, api.KeepHead)
-	_, _ = recorder.Stdout().Write(stdout)
-	recorder.Close(t.Context())
-}
-
-func (f *fixture) expectStdout(t *testing.T, token string, want []byte) {
+// addOutput stores one message in the output stream.
+func (f *fixture) addOutput(t *testing.T, data []byte) {
 	t.Helper()
-	replay := f.results.Replay(token, results.Offsets{})
-	var got []byte
-	for len(got) < len(want) {
-		chunk, err := replay.NextSealed(t.Context(), results.Offsets{Stdout: int64(len(want))})
-		must(t, err)
-		got = append(got, chunk.Data...)
-	}
-	if !bytes.Equal(got, want) {
-		t.Errorf("the %d bytes that were replayed are not those that were recorded", len(got))
+	must(t, f.Bus.JetStream.Append(t.Context(), &bus.Message{Subject: bus.OutputPrefix + "job", Data: data}))
+}
+
+func (f *fixture) expectOutput(t *testing.T, want []byte) {
+	t.Helper()
+	msg, err := f.Bus.JetStream.Cursor(bus.OutputStream, bus.OutputPrefix+"job", time.Time{}).Next(t.Context(), int64(len(want)), true)
+	if err != nil || msg == nil || !bytes.Equal(msg.Data, want) {
+		t.Errorf("the output is not what was stored: %v", err)
 	}
 }

@@ -10,8 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sandq/sandq/internal/bus"
-	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/blobs"
 )
 
 func TestAReplicaThatIsBehindOrDeadLosesNothing(t *testing.T) {
@@ -23,9 +22,9 @@ func TestAReplicaThatIsBehindOrDeadLosesNothing(t *testing.T) {
 
 func readPastReplica(t *testing.T, replica nats.MsgHandler) {
 	f := newFixture(t, usualStreams)
-	data, token := noise(600<<10), results.NewToken()
-	f.record(t, token, data)
-	_, err := f.objects.Write(t.Context(), "object", bytes.NewReader(data))
+	data := noise(600 << 10)
+	f.addOutput(t, data)
+	_, err := f.objects.Write(t.Context(), "object", bytes.NewReader(data), -1)
 	must(t, err)
 
 	// From now on, the replica gets all direct gets.
@@ -38,11 +37,11 @@ func readPastReplica(t *testing.T, replica nats.MsgHandler) {
 	_, err = f.Raw.Subscribe("$JS.API.DIRECT.GET.*", replica)
 	must(t, errors.Join(err, f.Raw.Flush()))
 
-	f.expectStdout(t, token, data)
+	f.expectOutput(t, data)
 	if got, err := io.ReadAll(f.objects.Read(t.Context(), "object", int64(len(data)))); err != nil || !bytes.Equal(got, data) {
 		t.Errorf("read %d bytes of the object, and %v", len(got), err)
 	}
-	if _, err := io.ReadAll(f.objects.Read(t.Context(), "absent", 1)); !errors.Is(err, bus.ErrMissing) {
+	if _, err := io.ReadAll(f.objects.Read(t.Context(), "absent", 1)); !errors.Is(err, blobs.ErrNotFound) {
 		t.Errorf("an absent object: got %v", err)
 	}
 }

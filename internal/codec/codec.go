@@ -17,6 +17,7 @@ func Marshal(v any) ([]byte, error) {
 	enc.Reset(&buf)
 	enc.SetCustomStructTag("json")
 	enc.UseCompactInts(true)
+	enc.SetSortMapKeys(true) // so that equal cases have equal digests
 	if err := enc.Encode(v); err != nil {
 		return nil, fmt.Errorf("encode %T: %w", v, err)
 	}

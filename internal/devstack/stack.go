@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -39,7 +40,11 @@ type Config struct {
 	Shares map[string]template.Tenant
 	// ImageCacheMB is the worker's, and follows the free disk if it is 0.
 	ImageCacheMB int64
-	Log          *slog.Logger
+	// These are the daemons' settings of the same names. Each has its default if it is zero.
+	StorageMB, MaxBlobMB, MemoryMB, SessionMemoryMB int64
+	S3URL                                           string
+	Retention                                       time.Duration
+	Log                                             *slog.Logger
 }
 
 // Stack is a running stack.

@@ -2,10 +2,12 @@ package dispatcher
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
@@ -14,6 +16,9 @@ import (
 
 // defaultMaxRequests bounds the requests of one tenant that are open at once.
 const defaultMaxRequests = 20_000
+
+// S3URLUsage describes the flag for Config.S3URL.
+const S3URLUsage = "keep blobs, snapshots, images and output in this bucket, as s3://[KEY:SECRET@]BUCKET[/FOLDER][?endpoint=URL] (default: in JetStream)"
 
 // Config is a dispatcher's settings. All dispatchers of a fleet should have the same.
 type Config struct {
@@ -39,7 +44,9 @@ type Config struct {
 	// Retention is how long a final job, its output and an unused blob are kept.
 	Retention time.Duration
 	// StorageMB bounds JetStream's streams together. See bus.Streams for 0.
-	StorageMB    int64
+	StorageMB int64
+	// S3URL, if set, names the bucket that takes blobs and output in place of JetStream.
+	S3URL        string
 	Replicas     int
 	MaxBlobMB    int64
 	WorkerExpiry time.Duration
@@ -76,5 +83,18 @@ func (c *Config) validate() error {
 	case c.SessionGrace < time.Second:
 		return errors.New("--session-grace must be at least 1s")
 	}
-	return nil
+	_, err := c.bucket()
+	return err
+}
+
+// bucket returns nil if JetStream is the object store.
+func (c *Config) bucket() (*blobs.BucketURL, error) {
+	if c.S3URL == "" {
+		return nil, nil
+	}
+	bucket, err := blobs.ParseBucketURL(c.S3URL)
+	if err != nil {
+		return nil, fmt.Errorf("read --s3-url: %w", err)
+	}
+	return bucket, nil
 }

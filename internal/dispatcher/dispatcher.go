@@ -79,7 +79,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	census := fleetstatus.NewCensus(b.Ledger, capacity, s.catalog.Groups)
 	publisher := upkeep.NewPublisher(b.Ledger, b.Bus, b.Results, output)
 	keyring := auth.NewKeyring(cfg.Tokens, b.Ledger.Tokens, time.Now)
-	quotas := control.NewQuotas(cfg.Tenants, b.Ledger.Blobs)
+	quotas := control.NewQuotas(cfg.Tenants)
 	workers := workerrpc.NewClient(b.Bus.Dial, t.Log)
 	s.onClose(workers.Close)
 
@@ -94,12 +94,14 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	s.router = router.New(c.Access, cfg.MaxRequests, t, protocols(c, workers, t.Metrics)...)
 	s.reloader = &reloader{catalog: s.catalog, quotas: quotas, ledger: b.Ledger, log: t.Log}
 
+	bucket, _ := cfg.bucket() // it has been validated
+	useBucket := func(ctx context.Context) error { return b.Blobs.Objects.UseBucket(ctx, bucket) }
 	stores := upkeep.Stores{
 		Ledger: b.Ledger, JetStream: b.Bus.JetStream, Catalog: s.catalog, Capacity: capacity, Log: t.Log,
-		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas,
+		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas, Bucket: bucket,
 	}
-	if err := setUp(ctx, t.Log, stores.EnsureStreams, s.reloader.tellLedger, keyring.Refresh, stores.Measure); err != nil {
-		return fmt.Errorf("set up Redis and JetStream: %w", err)
+	if err := setUp(ctx, t.Log, stores.EnsureStreams, useBucket, s.reloader.tellLedger, keyring.Refresh, stores.Measure); err != nil {
+		return fmt.Errorf("set up the stores: %w", err)
 	}
 	if cfg.NATSIssuerSeed != "" {
 		stop, err := serveNATSLogins(cfg, b.Bus, c.Tokens)
@@ -113,7 +115,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	s.onClose(s.catalog.Close)
 	s.onClose(census.ExportMetrics(t))
 	reaper := upkeep.Reaper{
-		Ledger: b.Ledger, Blobs: b.Blobs, Nudge: b.Bus.Nudge, Log: t.Log, Meter: t.Meter,
+		Ledger: b.Ledger, Objects: b.Blobs.Objects, Nudge: b.Bus.Nudge, Log: t.Log, Meter: t.Meter,
 		WorkerExpiry: cfg.WorkerExpiry, SessionGrace: cfg.SessionGrace, Retention: cfg.Retention,
 	}
 	s.onClose(upkeep.Start(t.Log, slices.Concat(reaper.Passes(), publisher.Passes(), stores.Passes(), []upkeep.Pass{

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"sync"
+
+	"github.com/sandq/sandq/internal/share"
 )
 
 // Bounds on open connections. Any more wait in the kernel's backlog for one to close.
@@ -19,8 +21,10 @@ type limitedListener struct {
 	net.Listener
 	ctx context.Context
 	// These are semaphores. A connection holds a slot of cell, and a worker slot:
-	// either one that is reserved for this cell, or one that all cells share.
-	cell, reserved, shared chan struct{}
+	// either one that is reserved for this cell, or one of its tenant's share.
+	cell, reserved chan struct{}
+	shared         *share.Limiter
+	tenant         string
 	// onFull is called when a connection must wait for a worker slot.
 	onFull func()
 	open   sync.WaitGroup
@@ -28,7 +32,9 @@ type limitedListener struct {
 
 // Accept acquires the worker slot last, so that a cell which is idle holds none.
 func (l *limitedListener) Accept() (net.Conn, error) {
-	if l.acquireEither(l.cell, nil) == nil {
+	select {
+	case l.cell <- struct{}{}:
+	case <-l.ctx.Done():
 		return nil, net.ErrClosed
 	}
 	conn, err := l.Listener.Accept()
@@ -36,8 +42,8 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 		<-l.cell
 		return nil, err
 	}
-	workerSlots := l.acquireWorkerSlot()
-	if workerSlots == nil {
+	releaseWorkerSlot := l.acquireWorkerSlot()
+	if releaseWorkerSlot == nil {
 		_ = conn.Close()
 		<-l.cell
 		return nil, net.ErrClosed
@@ -46,42 +52,41 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	stop := context.AfterFunc(l.ctx, func() { _ = conn.Close() })
 	return &limitedConn{conn, sync.OnceFunc(func() {
 		stop()
-		<-workerSlots
+		releaseWorkerSlot()
 		<-l.cell
 		l.open.Done()
 	})}, nil
 }
 
-// acquireWorkerSlot prefers a reserved slot. It returns as acquireEither does.
-func (l *limitedListener) acquireWorkerSlot() chan struct{} {
-	for _, slots := range []chan struct{}{l.reserved, l.shared} {
-		select {
-		case slots <- struct{}{}:
-			return slots
-		default:
-		}
+// acquireWorkerSlot prefers a reserved slot. It returns nil once the cell has ended.
+func (l *limitedListener) acquireWorkerSlot() (release func()) {
+	releaseReserved := func() { <-l.reserved }
+	select {
+	case l.reserved <- struct{}{}:
+		return releaseReserved
+	default:
+	}
+	if release := l.shared.TryAcquire(l.tenant, 1); release != nil {
+		return release
 	}
 	l.onFull()
-	return l.acquireEither(l.reserved, l.shared)
-}
-
-// acquireEither waits for a slot of either semaphore and returns that semaphore, or
-// nil once the cell has ended.
-func (l *limitedListener) acquireEither(first, second chan struct{}) chan struct{} {
-	var acquired chan struct{}
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	granted := make(chan func(), 1)
+	go func() {
+		release, _ := l.shared.Acquire(ctx, l.tenant, 1)
+		granted <- release
+	}()
 	select {
-	case first <- struct{}{}:
-		acquired = first
-	case second <- struct{}{}:
-		acquired = second
-	case <-l.ctx.Done():
-		return nil
+	case release := <-granted:
+		return release
+	case l.reserved <- struct{}{}:
+		cancel()
+		if spare := <-granted; spare != nil {
+			spare()
+		}
+		return releaseReserved
 	}
-	if l.ctx.Err() != nil {
-		<-acquired
-		return nil
-	}
-	return acquired
 }
 
 // limitedConn releases its slots when it is closed.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sandq/sandq/internal/share"
 )
 
 type lines chan string
@@ -16,15 +18,16 @@ func (l lines) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func TestFullWorkerShutsNoCellOut(t *testing.T) {
-	g, logged := &Gateway{sharedSlots: make(chan struct{}, 2)}, make(lines, 2)
+func TestFullWorkerShutsNoCellOrTenantOut(t *testing.T) {
+	const tenantsShare = 2
+	g, logged := &Gateway{sharedSlots: share.NewLimiter(3, 2)}, make(lines, 2)
 	// fill opens a cell and idle connections to it, and then one with a request that the proxy answers itself.
-	fill := func(idle int) (first, last net.Conn) {
+	fill := func(tenant string, idle int) (first, last net.Conn) {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(g.Serve(listener, Rules{}, slog.New(slog.NewTextHandler(logged, nil))))
+		t.Cleanup(g.Serve(listener, tenant, Rules{}, slog.New(slog.NewTextHandler(logged, nil))))
 		for i := range idle + 1 {
 			conn, err := net.Dial("tcp", listener.Addr().String())
 			if err != nil {
@@ -46,12 +49,14 @@ func TestFullWorkerShutsNoCellOut(t *testing.T) {
 		}
 	}
 
-	first, waiting := fill(ownConnections + cap(g.sharedSlots))
-	if line := <-logged; !strings.Contains(line, "all in use") || len(g.sharedSlots) != cap(g.sharedSlots) {
-		t.Fatalf("logged %q with %d slots taken", line, len(g.sharedSlots))
+	first, waiting := fill("heavy", ownConnections+tenantsShare)
+	if line := <-logged; !strings.Contains(line, "all in use") {
+		t.Fatalf("logged %q", line)
 	}
-	_, other := fill(ownConnections - 1)
-	served(other)
+	_, otherCell := fill("heavy", ownConnections-1)
+	served(otherCell)
+	_, otherTenant := fill("light", ownConnections)
+	served(otherTenant)
 	_ = first.Close()
 	served(waiting)
 }

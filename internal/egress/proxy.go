@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sandq/sandq/internal/share"
 )
 
 const (
@@ -27,12 +29,12 @@ const (
 // Gateway serves the proxies of one worker's cells.
 type Gateway struct {
 	outside     Outside
-	sharedSlots chan struct{}
+	sharedSlots *share.Limiter
 }
 
 // NewGateway returns a gateway to a network.
 func NewGateway(outside Outside) *Gateway {
-	return &Gateway{outside: outside, sharedSlots: make(chan struct{}, MaxWorkerConnections)}
+	return &Gateway{outside: outside, sharedSlots: share.NewLimiter(MaxWorkerConnections, share.Ratio)}
 }
 
 // proxy serves one cell.
@@ -44,7 +46,7 @@ type proxy struct {
 
 // Serve answers on a cell's listener, which it takes over. Once stop has
 // returned, no connection of that cell is left.
-func (g *Gateway) Serve(listener net.Listener, rules Rules, log *slog.Logger) (stop func()) {
+func (g *Gateway) Serve(listener net.Listener, tenant string, rules Rules, log *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &proxy{guard: guard{rules, g.outside}, log: log}
 	silent := slog.NewLogLogger(slog.DiscardHandler, slog.LevelError) // a job's malformed requests are not the worker's errors
@@ -77,9 +79,9 @@ func (g *Gateway) Serve(listener net.Listener, rules Rules, log *slog.Logger) (s
 	}
 	limited := &limitedListener{
 		Listener: listener, ctx: ctx,
-		cell: make(chan struct{}, MaxCellConnections), reserved: make(chan struct{}, ownConnections), shared: g.sharedSlots,
+		cell: make(chan struct{}, MaxCellConnections), reserved: make(chan struct{}, ownConnections), shared: g.sharedSlots, tenant: tenant,
 		onFull: sync.OnceFunc(func() {
-			log.Warn("a connection waits, because the worker's shared connections are all in use", "limit", cap(g.sharedSlots))
+			log.Warn("a connection waits, because its tenant has its whole share of the worker's connections", "limit", MaxWorkerConnections)
 		}),
 	}
 	limited.open.Go(func() { _ = server.Serve(limited) })

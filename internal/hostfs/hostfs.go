@@ -96,9 +96,18 @@ func Tail(path string) string {
 
 // NamelessFile returns a temporary file that is freed however sandq ends.
 func NamelessFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "sandq-")
+	file, err := NamelessFileIn("")
 	if err != nil {
 		return nil, fmt.Errorf("%w. Set TMPDIR to a folder that you may write in", err)
+	}
+	return file, nil
+}
+
+// NamelessFileIn is NamelessFile on the file system of dir.
+func NamelessFileIn(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, "sandq-")
+	if err != nil {
+		return nil, err
 	}
 	if err := os.Remove(file.Name()); err != nil {
 		_ = file.Close()

@@ -23,6 +23,9 @@ type Pinned struct {
 	Import string `json:"import,omitempty"`
 	// Layer is the digest of a blob with one more layer: the result of a setup.
 	Layer string `json:"layer,omitempty"`
+	// Owner names a template that is for some tenants only, if Login is that template's. Workers cache the
+	// image apart for it, or any tenant who named the same reference would get it without the login.
+	Owner string `json:"owner,omitempty"`
 }
 
 // Login is a registry's user name and password. When it is empty, the Docker
@@ -34,10 +37,14 @@ type Login struct {
 
 // Key names the image in a worker's cache and pool.
 func (p Pinned) Key() string {
+	key := p.Archive + p.Reference
 	if p.Layer != "" {
-		return p.Archive + p.Reference + " with " + p.Layer
+		key += " with " + p.Layer
 	}
-	return p.Archive + p.Reference
+	if p.Owner != "" {
+		key += " of " + p.Owner
+	}
+	return key
 }
 
 // Replace returns the image for a job that asks for ref. It keeps the login only
@@ -51,7 +58,7 @@ func (p Pinned) Replace(ref string) Pinned {
 	own, ownErr := name.ParseReference(p.Reference)
 	wanted, wantedErr := name.ParseReference(ref)
 	if ownErr == nil && wantedErr == nil && own.Context().RegistryStr() == wanted.Context().RegistryStr() {
-		other.Login = p.Login
+		other.Login, other.Owner = p.Login, p.Owner
 	}
 	return other
 }

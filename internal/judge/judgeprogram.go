@@ -83,6 +83,7 @@ func (j *judgeProgram) step(command, arguments []string, limits api.Limits, file
 	maps.Copy(env, language.Env)
 	maps.Copy(env, t.Env)
 	return &runner.Job{
+		Tenant:  j.plan.Tenant,
 		Command: func(string) []string { return argv }, Files: files, Env: env, User: t.User, Workdir: judgeWorkdir, Limits: limits, Buffered: true,
 	}
 }

@@ -31,6 +31,7 @@ type Inputs interface {
 
 // Plan lays a job over its template, and so knows the command and the limits of each step.
 type Plan struct {
+	Tenant   string
 	Spec     *queue.Spec
 	Template *template.Template
 	Inputs   Inputs
@@ -160,7 +161,8 @@ func (p Plan) buildLimits() api.Limits {
 func (p Plan) program(limits api.Limits) *runner.Job {
 	spec, t, language := p.Spec, p.Template, p.language()
 	step := &runner.Job{
-		Env: map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
+		Tenant: p.Tenant,
+		Env:    map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
 		Background: spec.Background, Terminal: spec.Terminal, Buffered: spec.Buffered || len(spec.Cases) > 0,
 	}
 	if spec.Terminal != nil {

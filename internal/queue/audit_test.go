@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -69,6 +70,11 @@ type storedJob struct {
 	Batch      string     `json:"batch"`
 	Line       int64      `json:"line"`
 	Retry      int        `json:"retry"`
+	Cost       int        `json:"cost"`
+	Object     string     `json:"object"`
+	Counted    string     `json:"counted"`
+	Slots      int        `json:"slots"`
+	AwaitsRoom bool       `json:"awaits_room"`
 }
 
 func (r *rig) decode(meta string) (job storedJob) {
@@ -121,6 +127,8 @@ func (r *rig) audit() dump {
 	for ref := range got["sandq:outbox"] {
 		r.same(ref+" of the outbox is final", r.decode(got["sandq:job:"+ref]["meta"]).Status.Final(), true)
 	}
+	r.auditStorage(got)
+	r.auditTime(got)
 	for key := range got {
 		if derived.MatchString(key) && want[key] == nil {
 			r.t.Fatalf("%s should not exist, but has %v", key, got[key])
@@ -217,14 +225,13 @@ func (r *rig) deriveBatch(want dump, name string, fields, tallies map[string]str
 	}
 	ref := queue.ParseRef(name)
 	want.add("sandq:batches:"+ref.Tenant, ref.ID, 1)
-	want.add("sandq:batch-starts", name, 1)
 	if tallies["jobs:queued"]+tallies["jobs:running"]+fields["retrying"] == "" {
 		want.add("sandq:batch-rests", name, 1)
 	}
 }
 
 // lasting matches what a ledger has after all retention has passed.
-var lasting = regexp.MustCompile(`^(test:clock|asynq:queues|sandq:(format|sequence|lanes|shares|watch|results|sizes|turned-away:.*))$`)
+var lasting = regexp.MustCompile(`^(test:clock|asynq:queues|sandq:(format|sequence|lanes|shares|watch|results|sizes|store|usage:.*|turned-away:.*))$`)
 
 // expectEmpty lets all retention pass, and checks that only tombstones with an end are left.
 func (r *rig) expectEmpty() {
@@ -233,14 +240,8 @@ func (r *rig) expectEmpty() {
 	for range 2 { // a blob's retention starts when its job ends
 		r.reapOld(retention)
 	}
-	for objects := []string{""}; len(objects) > 0; {
-		var err error
-		objects, err = r.Blobs.LeaseTrash(ctx)
-		r.must(err)
-		for _, object := range objects {
-			r.must(r.Blobs.ForgetObject(ctx, object))
-		}
-	}
+	r.emptyTrash()
+	r.must(r.Retention.SweepAccounts(ctx, time.Second))
 	for key, fields := range r.dump() {
 		if tombstone := fields["expired"] != "" && len(fields) == 2 && r.redis.TTL(ctx, key).Val() > 0; !tombstone && !lasting.MatchString(key) {
 			r.t.Fatalf("%s is left, with %q", key, fields)

@@ -19,9 +19,10 @@ func (r BatchRef) String() string { return r.Tenant + ":" + r.ID }
 
 // BatchHead is what a batch was created with.
 type BatchHead struct {
-	Name     string            `json:"name,omitempty"`
-	Labels   map[string]string `json:"labels,omitempty"`
-	Defaults api.BatchDefaults `json:"defaults"`
+	Name       string            `json:"name,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	Defaults   api.BatchDefaults `json:"defaults"`
+	RetentionS float64           `json:"retention_s,omitempty"`
 }
 
 // Batch is a batch as the ledger has it.
@@ -71,7 +72,7 @@ func (b *Batch) Info(retention time.Duration) api.Batch {
 	info := api.Batch{
 		ID: b.Ref.ID, Name: b.Head.Name, Labels: b.Head.Labels, State: b.State(), Canceled: b.has("canceled"),
 		Round: int(integer(b.fields["round"])), Counts: map[api.Status]int64{}, OutputLost: integer(b.fields["output_lost"]),
-		CreatedAt: b.time("created"), ResultSubject: api.ResultSubject(b.Ref.Tenant, b.Ref.ID, "*"),
+		RetentionS: b.Head.RetentionS, CreatedAt: b.time("created"), ResultSubject: api.ResultSubject(b.Ref.Tenant, b.Ref.ID, "*"),
 	}
 	if info.Labels == nil {
 		info.Labels = map[string]string{}

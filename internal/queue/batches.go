@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,6 +18,7 @@ var (
 	batchCloseScript    = loadScript("batch_close")
 	batchRetryScript    = loadScript("batch_retry")
 	batchWorkScript     = loadScript("batch_work")
+	batchDeleteScript   = loadScript("batch_delete")
 	batchAddTermsScript = loadScript("batch_add_terms")
 )
 
@@ -68,6 +70,16 @@ func (b *Batches) Cancel(ctx context.Context, ref BatchRef) error {
 // output, unless it has had this round. CompleteWork then gives them new jobs.
 func (b *Batches) Retry(ctx context.Context, ref BatchRef, round int) error {
 	return b.change(ctx, batchRetryScript, script.Args{"batch": ref.String(), "round": round})
+}
+
+// Delete forgets a batch as if it had expired, and discards its output files. CompleteWork then deletes
+// its jobs. The error is ErrInUse if any of them is not final.
+func (b *Batches) Delete(ctx context.Context, ref BatchRef) error {
+	return b.deleteIfIdleBefore(ctx, ref, math.MaxInt64)
+}
+
+func (b *Batches) deleteIfIdleBefore(ctx context.Context, ref BatchRef, micros int64) error {
+	return b.change(ctx, batchDeleteScript, script.Args{"batch": ref.String(), "idle_before": micros})
 }
 
 // CompleteWork completes a cancel, retry or deletion that has begun. It calls
@@ -135,7 +147,7 @@ func (b *Batches) CompletePendingWork(ctx context.Context, nudge func(incarnatio
 	return classify(err)
 }
 
-// Oldest returns the oldest batch that has not expired and its age, which is 0 if there is none.
+// Oldest returns the oldest batch of format 1 that has not expired and its age, which is 0 if there is none.
 func (b *Batches) Oldest(ctx context.Context) (BatchRef, time.Duration, error) {
 	p := redisOf(b.client).Pipeline()
 	oldest, now := p.ZRangeWithScores(ctx, keys.BatchStarts, 0, 0), p.Time(ctx)

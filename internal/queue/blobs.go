@@ -1,9 +1,9 @@
 package queue
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"time"
+	"math"
 
 	"github.com/redis/go-redis/v9"
 
@@ -13,12 +13,34 @@ import (
 
 var (
 	blobUseScript    = loadScript("blob_use")
-	blobBeginScript  = loadScript("blob_begin")
 	blobCommitScript = loadScript("blob_commit")
+	blobDeleteScript = loadScript("blob_delete")
 )
 
-// MaxUploadTime is how long an object may take to become a blob.
-const MaxUploadTime = time.Hour
+// BlobKind says how long a blob stays once nothing pins it.
+type BlobKind string
+
+// The kinds, from the one that lasts longest.
+const (
+	// BlobUpload stays for the retention after its last use.
+	BlobUpload BlobKind = "upload"
+	// BlobOutput is a job's output file. It also goes when that job is deleted.
+	BlobOutput BlobKind = "output"
+	// BlobTemporary is made by sandq from a job's inputs or a session's files. It goes within seconds.
+	BlobTemporary BlobKind = "temporary"
+)
+
+// BlobPurpose is why a blob is stored. Its zero value is for a blob that is only read.
+type BlobPurpose struct {
+	Kind BlobKind
+	// Hold is that of the job whose output file the blob is. The job pins it from then on.
+	Hold Hold
+}
+
+func (p BlobPurpose) addTo(args script.Args) script.Args {
+	args["kind"], args["job_ref"], args["token"] = string(p.Kind), p.Hold.Ref.String(), p.Hold.Token
+	return args
+}
 
 // Blob says where the content of a digest is.
 type Blob struct {
@@ -28,12 +50,12 @@ type Blob struct {
 
 func blobName(tenant, digest string) string { return tenant + ":" + digest }
 
-// Blobs records which object holds the content of each blob, and which objects may be deleted.
+// Blobs records which object holds the content of each blob.
 type Blobs struct{ client connection }
 
 // Use returns a tenant's blob, and renews its retention.
-func (b *Blobs) Use(ctx context.Context, tenant, digest string) (Blob, error) {
-	reply, err := run(ctx, b.client, blobUseScript, script.Args{"name": blobName(tenant, digest)}).Slice()
+func (b *Blobs) Use(ctx context.Context, tenant, digest string, purpose BlobPurpose) (Blob, error) {
+	reply, err := run(ctx, b.client, blobUseScript, purpose.addTo(script.Args{"name": blobName(tenant, digest)})).Slice()
 	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, notFound(err)
 }
 
@@ -54,72 +76,23 @@ func (b *Blobs) Missing(ctx context.Context, tenant string, digests []string) (m
 	return missing, classify(err)
 }
 
-// BeginObject is called before an object is written. Unless Commit follows
-// within MaxUploadTime, the object becomes trash.
-func (b *Blobs) BeginObject(ctx context.Context, object string) error {
-	return run(ctx, b.client, blobBeginScript, script.Args{
-		"object":         object,
-		"trash_after_us": (MaxUploadTime + time.Minute).Microseconds(),
-	}).Err()
-}
-
-// AbandonObject makes an object that was begun trash at once.
-func (b *Blobs) AbandonObject(ctx context.Context, object string) error {
-	return run(ctx, b.client, blobBeginScript, script.Args{"object": object, "trash_after_us": 0}).Err()
-}
-
 // Commit records a written object as a tenant's blob. If the blob has another object
-// already, that one stays unless it is the broken one. The tenant may store maxMB, unless that is 0.
-func (b *Blobs) Commit(ctx context.Context, tenant, digest string, blob Blob, broken string, maxMB int64) error {
-	fits, err := run(ctx, b.client, blobCommitScript, script.Args{
+// already, that one stays unless it is the broken one.
+func (b *Blobs) Commit(ctx context.Context, tenant, digest string, blob Blob, broken string, purpose BlobPurpose) error {
+	return run(ctx, b.client, blobCommitScript, purpose.addTo(script.Args{
 		"name":          blobName(tenant, digest),
 		"object":        blob.Object,
 		"size":          blob.Size,
 		"broken_object": broken,
-		"max_bytes":     maxMB << 20,
-	}).Bool()
-	if err == nil && !fits {
-		return &QuotaError{Quota: QuotaStored, Limit: maxMB}
-	}
-	return err
+	})).Err()
 }
 
-// LeaseTrash returns some objects that no blob needs. They come again after a minute
-// unless ForgetObject is told of them.
-func (b *Blobs) LeaseTrash(ctx context.Context) ([]string, error) {
-	return leaseDue(ctx, b.client, keys.Trash, time.Minute)
+// Delete forgets a blob, and returns its size. The error is ErrInUse if anything pins it.
+func (b *Blobs) Delete(ctx context.Context, tenant, digest string) (size int64, _ error) {
+	return b.deleteIfUsedBefore(ctx, blobName(tenant, digest), math.MaxInt64)
 }
 
-// ForgetObject takes an object off the list of trash.
-func (b *Blobs) ForgetObject(ctx context.Context, object string) error {
-	_, err := redisOf(b.client).TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.ZRem(ctx, keys.Trash, object)
-		p.SRem(ctx, keys.Objects, object)
-		return nil
-	})
-	return classify(err)
-}
-
-// UnknownObjects returns those of some objects that are neither a blob's, nor trash, nor being written.
-func (b *Blobs) UnknownObjects(ctx context.Context, objects []string) (strays []string, err error) {
-	members := make([]any, len(objects))
-	for i, object := range objects {
-		members[i] = object
-	}
-	known, err := redisOf(b.client).SMIsMember(ctx, keys.Objects, members...).Result()
-	for i := range known {
-		if !known[i] {
-			strays = append(strays, objects[i])
-		}
-	}
-	return strays, classify(err)
-}
-
-// StoredBytes returns the size of all of a tenant's blobs.
-func (b *Blobs) StoredBytes(ctx context.Context, tenant string) (int64, error) {
-	bytes, err := redisOf(b.client).HGet(ctx, keys.StoredBytes, tenant).Int64()
-	if errors.Is(err, redis.Nil) {
-		return 0, nil
-	}
-	return bytes, classify(err)
+func (b *Blobs) deleteIfUsedBefore(ctx context.Context, name string, micros int64) (size int64, _ error) {
+	reply, err := run(ctx, b.client, blobDeleteScript, script.Args{"name": name, "used_before": micros}).Slice()
+	return integer(text(reply, 1)), cmp.Or(err, refusal(reply))
 }

@@ -113,7 +113,7 @@ func TestBacklogIsAsOldAsItsOldestJobWhereverThatWaits(t *testing.T) {
 	r.beat("w", queue.Condition{Report: queue.WorkerReport{Waits: map[string]api.WaitReason{old.String(): api.WaitImage}}})
 	hours("on a worker", 5)
 	r.beat("w", queue.Condition{})
-	r.must(r.Holds.Postpone(ctx, hold, time.Second))
+	r.must(r.Holds.Postpone(ctx, hold, time.Second, 0))
 	hours("in its back-off", 5)
 	_, _, err := r.Jobs.Cancel(ctx, old)
 	r.must(err)

@@ -16,6 +16,9 @@ import (
 // ErrNotFound means that the ledger has no such thing.
 var ErrNotFound = errors.New("not in the ledger")
 
+// ErrInUse means that something cannot be deleted, because work that is not over needs it.
+var ErrInUse = errors.New("it is in use")
+
 // ErrUnavailable marks a call that got no clear reply. It may have taken effect.
 var ErrUnavailable = errors.New("redis is unavailable")
 
@@ -54,6 +57,7 @@ func quotaRefusal(reply []any) error {
 var refusals = map[string]error{
 	"unknown": ErrNotFound, "conflict": ErrConflict, "expired": ErrExpired, "closed": ErrClosed, "round": ErrRound,
 	"key": ErrKeyTaken, "full": ErrSessionsFull, "unserved": ErrUnserved, "busy": ErrSessionBusy, "over": ErrSessionOver,
+	"session share": ErrSessionShare, "in use": ErrInUse,
 }
 
 // refusal returns the error that the first word of a reply stands for, if any.

@@ -29,6 +29,8 @@ type GroupCount struct {
 	// Startable counts the jobs that a free slot would start now, and Capped those that
 	// wait for their tenants' caps.
 	Startable, Capped int64
+	// OutOfRoom counts those that wait for room in the store.
+	OutOfRoom int64
 	// HasBacklog says that a job outside a session is queued. BacklogAge is that of the oldest.
 	HasBacklog bool
 	BacklogAge time.Duration
@@ -138,6 +140,7 @@ func (f *Fleet) readCounters(ctx context.Context, c *counting) error {
 	shares := p.HGetAll(ctx, keys.Shares)
 	lastSlots := p.HGetAll(ctx, keys.LastWorkerSlots)
 	results := p.HGetAll(ctx, keys.Results)
+	outOfRoom := p.SMembers(ctx, keys.TenantsOutOfRoom)
 	now := p.Time(ctx)
 	delayed := p.ZRange(ctx, keys.Delayed, 0, maxAgeSample-1)
 	if _, err := p.Exec(ctx); err != nil {
@@ -154,6 +157,9 @@ func (f *Fleet) readCounters(ctx context.Context, c *counting) error {
 	}
 	for tenant, n := range active.Val() {
 		c.tenant(tenant).Active = integer(n)
+	}
+	for _, tenant := range outOfRoom.Val() {
+		c.tenant(tenant).OutOfRoom = true
 	}
 	for tenant, packed := range shares.Val() {
 		var share Share
@@ -214,9 +220,9 @@ func (f *Fleet) countTickets(ctx context.Context, c *counting) error {
 		for _, tenant := range replies.tenants.Val() {
 			c.waiting[tenantLane{replies.group, replies.lane, tenant}] = true
 		}
-		// A tenant at its cap has no turn, so each that has a cap is tried.
+		// A tenant at its cap has no turn, so each that has a cap is tried. Nor has one that is out of room.
 		for name, tenant := range c.Tenants {
-			if tenant.MaxRunning > 0 {
+			if tenant.MaxRunning > 0 || tenant.OutOfRoom {
 				c.waiting[tenantLane{replies.group, replies.lane, name}] = true
 			}
 		}
@@ -262,6 +268,10 @@ func (f *Fleet) countBacklogs(ctx context.Context, c *counting) error {
 	for owner, size := range sizes {
 		tenant := c.tenant(owner.tenant)
 		tenant.Backlog += size
+		if tenant.OutOfRoom {
+			c.Groups[owner.group].OutOfRoom += size
+			continue
+		}
 		startable := size
 		if tenant.MaxRunning > 0 {
 			startable = min(size, max(tenant.MaxRunning-tenant.Active, 0))

@@ -1,9 +1,9 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,12 +14,14 @@ import (
 )
 
 var (
-	takeScript     = loadScript("hold_take")
-	claimScript    = loadScript("hold_claim")
-	finishScript   = loadScript("hold_finish")
-	setBackScript  = loadScript("hold_set_back")
-	releaseScript  = loadScript("hold_release")
-	postponeScript = loadScript("hold_postpone")
+	takeScript       = loadScript("hold_take")
+	claimScript      = loadScript("hold_claim")
+	finishScript     = loadScript("hold_finish")
+	setBackScript    = loadScript("hold_set_back")
+	releaseScript    = loadScript("hold_release")
+	postponeScript   = loadScript("hold_postpone")
+	awaitRoomScript  = loadScript("hold_await_room")
+	shouldMoveScript = loadScript("hold_should_move")
 )
 
 // ErrNotHeld means that a job is not, or is no longer, this worker's to run.
@@ -56,15 +58,16 @@ func (h *Holds) Take(ctx context.Context, ticket Ticket, incarnation, token stri
 	return record, []byte(text(reply, 2)), err
 }
 
-// Claim asks for the right to start the job, and returns the attempt's number.
+// Claim asks for the right to start the job on some slots, and returns the attempt's number.
 // Nothing but a nil error grants it.
-func (h *Holds) Claim(ctx context.Context, hold Hold) (int, error) {
-	return h.claim(ctx, script.Args{"ref": hold.Ref.String(), "token": hold.Token})
+func (h *Holds) Claim(ctx context.Context, hold Hold, slots int) (int, error) {
+	return h.claim(ctx, script.Args{"ref": hold.Ref.String(), "token": hold.Token, "slots": slots})
 }
 
 // TakeAndClaim is Take and Claim in one step.
-func (h *Holds) TakeAndClaim(ctx context.Context, ticket Ticket, incarnation, token string) (int, error) {
+func (h *Holds) TakeAndClaim(ctx context.Context, ticket Ticket, incarnation, token string, slots int) (int, error) {
 	return h.claim(ctx, script.Args{
+		"slots":         slots,
 		"ref":           ticket.Ref.String(),
 		"token":         token,
 		"ticket_number": ticket.Number,
@@ -84,12 +87,14 @@ func (h *Holds) claim(ctx context.Context, args script.Args) (int, error) {
 // first result wins. After StatusLost an idempotent job may be queued again.
 func (h *Holds) Finish(ctx context.Context, hold Hold, status api.Status, result Result) (*Record, error) {
 	return h.endHold(ctx, hold, finishScript, script.Args{
-		"ref":            hold.Ref.String(),
-		"token":          hold.Token,
-		"status":         string(status),
-		"result":         codec.MustMarshal(result),
-		"output_digests": strings.Join(result.Blobs, " "),
-		"output_lost":    status.Verdict() && result.Output != nil && result.Output.Lost,
+		"ref":         hold.Ref.String(),
+		"token":       hold.Token,
+		"status":      string(status),
+		"result":      codec.MustMarshal(result),
+		"object":      cmp.Or(result.Archive, &Archive{}).Object,
+		"slot_us":     result.SlotTime.Microseconds(),
+		"cpu_us":      (result.CPU + result.BuildCPU).Microseconds(),
+		"output_lost": status.Verdict() && result.Output != nil && result.Output.Lost,
 	})
 }
 
@@ -110,13 +115,32 @@ func (h *Holds) Release(ctx context.Context, hold Hold) (*Record, error) {
 }
 
 // Postpone gives back an unclaimed job that this worker has no room to wait for.
-// The jobs behind it get their turns during the pause.
-func (h *Holds) Postpone(ctx context.Context, hold Hold, pause time.Duration) error {
+// The jobs behind it get their turns during the pause. idle is how long it has kept a slot empty.
+func (h *Holds) Postpone(ctx context.Context, hold Hold, pause, idle time.Duration) error {
 	return run(ctx, h.client, postponeScript, script.Args{
 		"ref":           hold.Ref.String(),
 		"token":         hold.Token,
 		"pause_seconds": pause.Seconds(),
+		"idle_seconds":  idle.Seconds(),
 	}).Err()
+}
+
+// AwaitRoom notes that the job has ended, and that its output does not fit its tenant's share of
+// the store. The tenant's other jobs wait until this one is finished.
+func (h *Holds) AwaitRoom(ctx context.Context, hold Hold) error {
+	return run(ctx, h.client, awaitRoomScript, script.Args{"ref": hold.Ref.String(), "token": hold.Token}).Err()
+}
+
+// ShouldMove reports whether a job that has waited on its worker for these slots and this memory
+// should be released, because another worker has them free.
+func (h *Holds) ShouldMove(ctx context.Context, hold Hold, slots int, memoryMB int64, waited time.Duration) (bool, error) {
+	return run(ctx, h.client, shouldMoveScript, script.Args{
+		"ref":       hold.Ref.String(),
+		"token":     hold.Token,
+		"slots":     slots,
+		"memory_mb": memoryMB,
+		"waited_us": waited.Microseconds(),
+	}).Bool()
 }
 
 // endHold runs a script that returns the job.

@@ -51,6 +51,7 @@ type meta struct {
 	Flow        string     `json:"flow"`
 	Idempotent  bool       `json:"idempotent,omitempty"`
 	Within      int64      `json:"within,omitempty"`
+	Retention   int64      `json:"retention,omitempty"`
 	Session     string     `json:"session,omitempty"`
 	Background  bool       `json:"background,omitempty"`
 	Group       string     `json:"group,omitempty"`
@@ -65,6 +66,8 @@ type meta struct {
 	Started     int64      `json:"started,omitempty"`
 	Finished    int64      `json:"finished,omitempty"`
 	Code        api.Code   `json:"code,omitempty"`
+	AwaitsRoom  bool       `json:"awaits_room,omitempty"`
+	Deleted     bool       `json:"deleted,omitempty"`
 }
 
 // Record is a job as the ledger has it.
@@ -104,6 +107,9 @@ func (r *Record) CreatedAt() time.Time { return time.UnixMicro(r.meta.Created).U
 // Line returns the job's row in its batch, or 0.
 func (r *Record) Line() int64 { return r.meta.Line }
 
+// AwaitsRoom reports whether the job has ended, and its worker waits for room for its output.
+func (r *Record) AwaitsRoom() bool { return r.meta.AwaitsRoom }
+
 // Attempts returns how often the job has been claimed.
 func (r *Record) Attempts() int { return r.meta.Attempts }
 
@@ -136,7 +142,8 @@ func (r *Record) Info() api.JobInfo {
 		Session: ParseRef(m.Session).ID, Background: m.Background,
 		Status: m.Status, ExitCode: r.Result.ExitCode, Error: r.failure(),
 		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
-		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated, OutputLost: output.Lost,
+		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated,
+		OutputLost: output.Lost || m.Deleted, OutputDeleted: m.Deleted,
 		Attempts: m.Attempts, Worker: m.Worker, ImageDigest: r.Result.ImageDigest, Warm: r.Result.Warm,
 		Runtime: cmp.Or(r.Head.Runtime, api.RuntimeRunc), Isolation: api.IsolationOf(r.Head.Runtime),
 		CreatedAt: r.CreatedAt(),

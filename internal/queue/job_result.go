@@ -19,11 +19,28 @@ type Result struct {
 	Error       *api.Error    `json:"error,omitempty"`
 	Output      *Output       `json:"output,omitempty"`
 	Tally       *Tally        `json:"tally,omitempty"`
-	// Report is an encoded report, or the blob that has it.
+	// Archive has the output and the report, unless both are short.
+	Archive *Archive `json:"archive,omitempty"`
+	// Report is an encoded report that is not in the archive. In format 1 it may name a blob.
 	Report      *Content `json:"report,omitempty"`
 	ReportBytes int64    `json:"report_bytes,omitempty"`
-	// Blobs are those of the tenant that must stay for as long as the job does.
-	Blobs []string `json:"-"`
+	// SlotTime is how long the attempt held its slots, times their number. BuildCPU is that of a build which
+	// is not part of CPU. These two only add to its tenant's usage.
+	SlotTime, BuildCPU time.Duration `json:"-"`
+}
+
+// Archive is where the compressed output and report of an attempt are. Package results/archive has their format.
+type Archive struct {
+	// Data is the whole archive, if that is short. Otherwise it is in an object of this size.
+	Data   []byte `json:"data,omitempty"`
+	Object string `json:"object,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+}
+
+// withoutOutput returns what is left of a result once its output, report and files are deleted.
+func (r Result) withoutOutput() Result {
+	r.Output, r.Archive, r.Report, r.ReportBytes = &Output{Lost: r.Output != nil && r.Output.Lost}, nil, nil, 0
+	return r
 }
 
 // Tally is the verdict on a job with cases or tests, and their count.

@@ -13,7 +13,10 @@ import (
 type Spec struct {
 	V int `json:"v"`
 	// Whole names a blob that holds this spec, which was too large for Redis.
-	Whole    string `json:"whole,omitempty"`
+	Whole string `json:"whole,omitempty"`
+	// CaseSet names a blob that holds a spec with only this one's cases, checker and interactor.
+	// All jobs that solve one problem share it.
+	CaseSet  string `json:"case_set,omitempty"`
 	Revision string `json:"revision,omitempty"`
 	Image    string `json:"image,omitempty"`
 	// Snapshot names the blob of the files that a job without a session starts with.
@@ -128,10 +131,22 @@ func (s *Spec) JudgePrograms() []*JudgeProgram {
 	return slices.DeleteFunc([]*JudgeProgram{s.Checker, s.Interactor}, func(p *JudgeProgram) bool { return p == nil })
 }
 
+// CutCaseSet takes the cases, the checker and the interactor out of the spec, and returns them as a spec of their own.
+func (s *Spec) CutCaseSet() *Spec {
+	set := &Spec{Cases: s.Cases, Checker: s.Checker, Interactor: s.Interactor}
+	s.Cases, s.Checker, s.Interactor = nil, nil, nil
+	return set
+}
+
+// AddCaseSet undoes CutCaseSet.
+func (s *Spec) AddCaseSet(set *Spec) {
+	s.Cases, s.Checker, s.Interactor = set.Cases, set.Checker, set.Interactor
+}
+
 // fitsFormat1 reports whether a worker that knows only that format would run the job as asked.
 func (s *Spec) fitsFormat1() bool {
 	addsToJob := func(c Case) bool { return len(c.Argv)+len(c.Env)+len(c.Files) > 0 }
-	return s.Checker == nil && s.Interactor == nil && s.Call == "" && s.Tests == nil && len(s.BuildFlags) == 0 && !s.IgnoreCase &&
+	return s.CaseSet == "" && s.Checker == nil && s.Interactor == nil && s.Call == "" && s.Tests == nil && len(s.BuildFlags) == 0 && !s.IgnoreCase &&
 		s.Compare != api.CompareTokens && s.Compare != api.CompareJSON && !slices.ContainsFunc(s.Cases, addsToJob)
 }
 

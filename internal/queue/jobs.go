@@ -38,7 +38,9 @@ type NewJob struct {
 	Priority    api.Priority
 	Idempotent  bool
 	StartWithin time.Duration
-	Head        Head
+	// Retention, unless 0, is how long after its end its output and files are deleted.
+	Retention time.Duration
+	Head      Head
 	// Revision is the spec's. Its image is kept for as long as the job may run.
 	Revision string
 	// Session is the id of the one that it runs in, if any.
@@ -67,7 +69,7 @@ func lane(group string, high bool) string {
 
 func (j *NewJob) initialMeta() meta {
 	m := meta{
-		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent, Revision: j.Revision,
+		V: FormatVersion, Fingerprint: j.Fingerprint, Idempotent: j.Idempotent, Revision: j.Revision, Retention: j.Retention.Microseconds(),
 		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
 	}
 	if j.Session != "" {

@@ -45,6 +45,8 @@ type Position struct {
 	Ahead int64 `json:"ahead"`
 	// Cap is its tenant's max_running if that holds it back, and else 0.
 	Cap int64 `json:"cap"`
+	// OutOfRoom says that it waits for room in the store: to start, or to store its output.
+	OutOfRoom bool `json:"out_of_room"`
 	// DueMicros is the end of its back-off, as a Unix time.
 	DueMicros int64 `json:"due"`
 }

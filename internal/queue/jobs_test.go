@@ -38,9 +38,9 @@ func TestOneOfManyWorkersWithTheSameTicketGetsTheClaim(t *testing.T) {
 		if i%2 == 0 {
 			_, _, _ = r.Holds.Take(ctx, ticket, fmt.Sprint("w", i), hold.Token)
 		} else {
-			_, _ = r.Holds.TakeAndClaim(ctx, ticket, fmt.Sprint("w", i), hold.Token)
+			_, _ = r.Holds.TakeAndClaim(ctx, ticket, fmt.Sprint("w", i), hold.Token, 1)
 		}
-		if _, err := r.Holds.Claim(ctx, hold); err == nil {
+		if _, err := r.Holds.Claim(ctx, hold, 1); err == nil {
 			claims.Add(1)
 		}
 	})
@@ -58,15 +58,15 @@ func TestTakeAndClaimIsSafeToRepeatAndRefusesWhatATakeWould(t *testing.T) {
 	}
 	_, _, err := r.Jobs.Cancel(ctx, canceled)
 	r.must(err)
-	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[canceled], "w", "token")), queue.ErrNotHeld)
-	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "dead", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[canceled], "w", "token", 1)), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "dead", "token", 1)), queue.ErrNotHeld)
 	for range 2 {
-		r.must(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token")))
+		r.must(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token", 1)))
 		r.expect(ref, api.StatusRunning, 1)
 	}
-	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "other")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "other", 1)), queue.ErrNotHeld)
 	r.must(errorOf(r.Holds.Release(ctx, queue.Hold{Ref: ref, Token: "token"})))
-	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token")), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.TakeAndClaim(ctx, tickets[ref], "w", "token", 1)), queue.ErrNotHeld)
 	r.expect(ref, api.StatusQueued, 0)
 }
 
@@ -82,7 +82,7 @@ func TestFirstFinishWins(t *testing.T) {
 		}
 	})
 	r.same("a late loss", r.finish(hold, api.StatusLost).Status, api.StatusFailed)
-	r.fails(errorOf(r.Holds.Claim(ctx, hold)), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.Claim(ctx, hold, 1)), queue.ErrNotHeld)
 	final := r.expect(hold.Ref, api.StatusFailed, 1)
 	for _, code := range codes {
 		r.same("the exit code that a finisher was told", code, *final.ExitCode)
@@ -131,7 +131,7 @@ func TestLateJobExpiresWhereverItWaitsButNotOnceItRuns(t *testing.T) {
 	r.start("w")
 	held := r.take("w")
 	r.pass(time.Second)
-	r.fails(errorOf(r.Holds.Claim(ctx, held)), queue.ErrNotHeld) // with no reaper
+	r.fails(errorOf(r.Holds.Claim(ctx, held, 1)), queue.ErrNotHeld) // with no reaper
 	r.must(r.Jobs.FireTimers(ctx))
 	r.expect(refs[0], api.StatusRunning, 1)
 	for _, ref := range refs[1:] {
@@ -182,9 +182,9 @@ func TestRetentionKeepsWhatIsNeededAndThenLeavesNoKey(t *testing.T) {
 	r.same("another tenant's blob", errorOf(r.Jobs.Submit(ctx, newJob("b:job", needs("input")))), &queue.MissingBlobError{Digest: "input"})
 	ref := r.submit("a:job", needs("input"))
 	hold := r.start("w")
-	r.blob("a", "artifact")
+	r.outputFile(hold, "artifact")
 	r.reapOld(retention / 2)
-	r.must(errorOf(r.Holds.Finish(ctx, hold, api.StatusSucceeded, queue.Result{Blobs: []string{"artifact"}})))
+	r.must(errorOf(r.Holds.Finish(ctx, hold, api.StatusSucceeded, queue.Result{})))
 	missing := func(want int) {
 		t.Helper()
 		gone, err := r.Blobs.Missing(ctx, "a", []string{"input", "artifact"})
@@ -208,7 +208,7 @@ func TestUnsafeSettingsAndNewerFormatsAreRefused(t *testing.T) {
 	if unsafe == nil || len(unsafe.Faults) != 2 {
 		t.Errorf("got %v, want two faults", unsafe)
 	}
-	r.must(r.redis.Set(ctx, "sandq:format", queue.FormatVersion+1, 0).Err())
+	r.must(r.redis.Set(ctx, "sandq:format", queue.LedgerVersion+1, 0).Err())
 	if _, err := queue.Open(ctx, r.server.URL()); err == nil || queue.Temporary(err) {
 		t.Errorf("a newer ledger was opened: %v", err)
 	}

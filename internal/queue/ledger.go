@@ -11,8 +11,12 @@ import (
 	"fmt"
 )
 
-// FormatVersion is the version of all that the ledger stores.
+// FormatVersion is the version of each record that the ledger stores.
 const FormatVersion = 1
+
+// LedgerVersion is that of the ledger as a whole. Version 2 has counters that a release of version 1
+// would not keep up, so such a release must not open it.
+const LedgerVersion = 2
 
 // Ledger is a connection to Redis, with one store for each kind of record. All are safe
 // for concurrent use, and any number of dispatchers may run their upkeep at once.
@@ -27,6 +31,10 @@ type Ledger struct {
 	Snapshots *Snapshots
 	Workers   *Workers
 	Blobs     *Blobs
+	Objects   *Objects
+	Buckets   *Buckets
+	Usage     *Usage
+	Deletions *Deletions
 	Templates *Templates
 	Images    *Images
 	Imports   *Imports
@@ -76,6 +84,10 @@ func newLedger(connector *connector) *Ledger {
 		Snapshots: &Snapshots{client: client},
 		Workers:   workers,
 		Blobs:     &Blobs{client: client},
+		Objects:   &Objects{client: client},
+		Buckets:   &Buckets{client: client},
+		Usage:     &Usage{client: client},
+		Deletions: &Deletions{client: client},
 		Templates: &Templates{client: client},
 		Images:    &Images{client: client},
 		Imports:   &Imports{client: client},

@@ -143,7 +143,39 @@ func (r *rig) batch(name string, rows int, options ...option) queue.BatchRef {
 }
 
 func (r *rig) blob(tenant, digest string) {
-	r.must(r.Blobs.Commit(ctx, tenant, digest, queue.Blob{Object: "object-" + digest, Size: 1}, "", 0))
+	r.blobFor(tenant, digest, queue.BlobPurpose{Kind: queue.BlobUpload})
+}
+
+func (r *rig) outputFile(hold queue.Hold, digest string) {
+	r.blobFor(hold.Ref.Tenant, digest, queue.BlobPurpose{Kind: queue.BlobOutput, Hold: hold})
+}
+
+func (r *rig) blobFor(tenant, digest string, purpose queue.BlobPurpose) {
+	r.t.Helper()
+	r.must(r.Blobs.Commit(ctx, tenant, digest, queue.Blob{Object: r.object(tenant, 1, queue.AcceptedWork), Size: 1}, "", purpose))
+}
+
+// object begins one, and returns its name.
+func (r *rig) object(tenant string, size int64, urgency queue.Urgency) string {
+	r.t.Helper()
+	name := api.NewID()
+	r.must(r.Objects.Begin(ctx, tenant, name, size, urgency))
+	return name
+}
+
+// emptyTrash returns how many objects it has forgotten.
+func (r *rig) emptyTrash() (count int) {
+	r.t.Helper()
+	twice := r.wire.twice
+	defer func() { r.wire.twice = twice }()
+	for r.wire.twice = false; ; {
+		objects, err := r.Objects.LeaseTrash(ctx)
+		if r.must(err); len(objects) == 0 {
+			return count
+		}
+		r.must(r.Objects.Forget(ctx, objects))
+		count += len(objects)
+	}
 }
 
 // tickets returns those that are out, the high ones first, and else oldest first.
@@ -176,7 +208,7 @@ func (r *rig) take(worker string) queue.Hold {
 func (r *rig) start(worker string) queue.Hold {
 	r.t.Helper()
 	hold := r.take(worker)
-	r.must(errorOf(r.Holds.Claim(ctx, hold)))
+	r.must(errorOf(r.Holds.Claim(ctx, hold, 1)))
 	return hold
 }
 

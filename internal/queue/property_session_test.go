@@ -92,7 +92,7 @@ func (m *sessionMachine) start(t *rapid.T) {
 	hold := queue.Hold{Ref: ticket.Ref, Token: api.NewID()}
 	record, _, err := m.Holds.Take(ctx, ticket, "w", hold.Token)
 	m.must(err)
-	attempt, err := m.Holds.Claim(ctx, hold)
+	attempt, err := m.Holds.Claim(ctx, hold, 1)
 	m.must(err)
 	m.holds = append(m.holds, hold)
 	if session := record.Info().Session; attempt == 1 {

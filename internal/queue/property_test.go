@@ -150,7 +150,7 @@ func (m *machine) drawHold(t *rapid.T) (queue.Hold, *modelJob) {
 
 func (m *machine) claim(t *rapid.T) {
 	hold, job := m.drawHold(t)
-	attempt, err := m.Holds.Claim(ctx, hold)
+	attempt, err := m.Holds.Claim(ctx, hold, 1)
 	if job == nil || !m.model.mayStart(job) {
 		m.fails(err, queue.ErrNotHeld)
 		return
@@ -196,8 +196,8 @@ func (m *machine) letGo(t *rapid.T) {
 			m.model.lose(job)
 		}
 	default:
-		m.blob(hold.Ref.Tenant, "artifact")
-		_, err = m.Holds.Finish(ctx, hold, word, queue.Result{Blobs: []string{"artifact", "absent"}})
+		m.outputFile(hold, "artifact")
+		_, err = m.Holds.Finish(ctx, hold, word, queue.Result{Archive: &queue.Archive{Object: m.object(hold.Ref.Tenant, 9000, queue.AcceptedWork), Size: 9000}})
 		m.model.end(job, word)
 	}
 	if m.model.jobs[hold.Ref] != nil {

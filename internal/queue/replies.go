@@ -47,3 +47,21 @@ func newest(ctx context.Context, client connection, key string, cursor int64, li
 	}
 	return members, next, classify(err)
 }
+
+// integers reads a hash of numbers.
+func integers(fields map[string]string) map[string]int64 {
+	numbers := make(map[string]int64, len(fields))
+	for field, value := range fields {
+		numbers[field] = integer(value)
+	}
+	return numbers
+}
+
+// listOf returns strings as the arguments of a command or script.
+func listOf(items []string) []any {
+	list := make([]any, len(items))
+	for i, item := range items {
+		list[i] = item
+	}
+	return list
+}

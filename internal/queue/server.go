@@ -85,13 +85,13 @@ func (s *Server) Memory(ctx context.Context) (used, limit int64, err error) {
 
 func (s *Server) checkFormat(ctx context.Context) error {
 	stored, err := redisOf(s.client).Get(ctx, keys.Format).Int()
-	if errors.Is(err, redis.Nil) {
-		return classify(redisOf(s.client).SetNX(ctx, keys.Format, FormatVersion, 0).Err())
+	if errors.Is(err, redis.Nil) || err == nil && stored == 1 {
+		return classify(redisOf(s.client).Set(ctx, keys.Format, LedgerVersion, 0).Err())
 	}
 	if err != nil {
 		return classify(err)
 	}
-	return codec.CheckVersion("the ledger", stored, FormatVersion)
+	return codec.CheckVersion("the ledger", stored, LedgerVersion)
 }
 
 // ReplicationID names the history of writes that Redis has. It changes with a restart

@@ -42,6 +42,8 @@ var (
 	ErrKeyTaken = errors.New("the key belongs to a different session")
 	// ErrSessionsFull means that no worker has room for a session, or one that is parked.
 	ErrSessionsFull = errors.New("no worker has room for a session")
+	// ErrSessionShare means that a tenant has its share of a group's sessions, and that none of them is parked.
+	ErrSessionShare = errors.New("the tenant has its share of the sessions")
 	// ErrUnserved means that no worker of a group takes sessions.
 	ErrUnserved = errors.New("no worker takes sessions")
 	// ErrSessionBusy means that a session has too many jobs for what was asked.
@@ -232,7 +234,7 @@ func (s *Sessions) FireTimers(ctx context.Context) error {
 
 // noteRefusal leaves a trace of a session that found no room, since none waits for it.
 func (s *Sessions) noteRefusal(ctx context.Context, group string, refusal error) {
-	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) {
+	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) || errors.Is(refusal, ErrSessionShare) {
 		redisOf(s.client).Set(ctx, keys.SessionRefused(group), 1, refusalMemory) // if this fails, the caller's next try does it
 	}
 }

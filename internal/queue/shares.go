@@ -18,6 +18,8 @@ type Share struct {
 	// MaxQueued and MaxSessions refuse more jobs that wait, and more live sessions, unless they are 0.
 	MaxQueued   int `json:"max_queued,omitempty"`
 	MaxSessions int `json:"max_sessions,omitempty"`
+	// MaxStoredMB refuses more uploads, and holds back the tenant's backlog, unless it is 0.
+	MaxStoredMB int `json:"max_stored_mb,omitempty"`
 }
 
 // Shares stores the tenants' weights, caps and quotas.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
@@ -17,6 +18,7 @@ func (r *rig) turns(n int) map[string]int {
 	turns := map[string]int{}
 	for range n {
 		hold := r.start("w")
+		r.pass(time.Second / 2)
 		name := r.finish(hold, api.StatusSucceeded).Batch
 		if name == "" {
 			name = strings.TrimRight(hold.Ref.ID, "0123456789")

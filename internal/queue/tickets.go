@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 
@@ -19,6 +20,8 @@ type Ticket struct {
 	Ref    Ref
 	Number int64
 	High   bool
+	// Weight is that of the job's tenant.
+	Weight float64
 	// Preview, unless nil, lets a worker prepare the job while it waits for its Take.
 	Preview *Preview
 }
@@ -73,9 +76,10 @@ func (t *Tickets) startIntake(highLane, normalLane string, consumer Consumer, lo
 
 func decodeTicket(task tickets.Task) (Ticket, error) {
 	var payload struct {
-		V      int    `json:"v"`
-		Job    string `json:"job"`
-		Number int64  `json:"number"`
+		V      int     `json:"v"`
+		Job    string  `json:"job"`
+		Number int64   `json:"number"`
+		Weight float64 `json:"weight"`
 	}
 	if err := codec.Unmarshal(task.Payload, &payload); err != nil {
 		return Ticket{}, err
@@ -83,7 +87,7 @@ func decodeTicket(task tickets.Task) (Ticket, error) {
 	if err := codec.CheckVersion("a ticket", payload.V, FormatVersion); err != nil {
 		return Ticket{}, err
 	}
-	ticket := Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: task.High}
+	ticket := Ticket{Ref: ParseRef(payload.Job), Number: payload.Number, High: task.High, Weight: cmp.Or(payload.Weight, 1)}
 	var head Head
 	if task.Spec != "" && codec.Unmarshal([]byte(task.Head), &head) == nil {
 		ticket.Preview = &Preview{Head: head, Spec: []byte(task.Spec)}
@@ -91,7 +95,7 @@ func decodeTicket(task tickets.Task) (Ticket, error) {
 	return ticket, nil
 }
 
-// Repair replaces tickets and wake-ups that never reached a worker.
+// Repair replaces tickets and wake-ups that never reached a worker, and takes back tickets that have become unfair.
 func (t *Tickets) Repair(ctx context.Context) error {
 	lanes, err := redisOf(t.client).SMembers(ctx, keys.Lanes).Result()
 	for _, lane := range lanes {

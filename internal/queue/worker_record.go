@@ -40,5 +40,5 @@ func decodeWorker(fields map[string]string, jobs, sessions int) (WorkerRecord, e
 	default:
 		w.State = api.WorkerActive
 	}
-	return WorkerRecord{Worker: w, SessionsFull: fields["sessions_full"] == "1", Waits: report.Waits, Pace: report.Pace}, nil
+	return WorkerRecord{Worker: w, SessionsFull: fields["sessions_full"] == "1" || fields["full_for"] != "", Waits: report.Waits, Pace: report.Pace}, nil
 }

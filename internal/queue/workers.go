@@ -73,8 +73,13 @@ type Condition struct {
 	Stopping, LowDisk bool
 	// Drained says that it has heard of a drain, and has nothing left to do.
 	Drained bool
-	// SessionsFull says that it has no room for another session, whatever their number.
+	// SessionsFull says that it can make no session, whatever their number.
 	SessionsFull bool
+	// FullFor has the tenants whose sessions use their whole share of its memory.
+	FullFor []string
+	// FreeSlots and FreeMemoryMB are what a new job could have at once.
+	FreeSlots    int
+	FreeMemoryMB int64
 	Report       WorkerReport
 }
 
@@ -111,12 +116,15 @@ type HeartbeatReply struct {
 // Heartbeat keeps an incarnation alive.
 func (w *Workers) Heartbeat(ctx context.Context, incarnation string, c Condition) (HeartbeatReply, error) {
 	reply, err := script.Run(ctx, redisOf(w.heartbeatClient), heartbeatScript, script.Args{
-		"incarnation":   incarnation,
-		"stopping":      c.Stopping,
-		"low_disk":      c.LowDisk,
-		"sessions_full": c.SessionsFull,
-		"drained":       c.Drained,
-		"report":        codec.MustMarshal(c.Report),
+		"incarnation":    incarnation,
+		"stopping":       c.Stopping,
+		"low_disk":       c.LowDisk,
+		"sessions_full":  c.SessionsFull,
+		"drained":        c.Drained,
+		"report":         codec.MustMarshal(c.Report),
+		"free_slots":     c.FreeSlots,
+		"free_memory_mb": c.FreeMemoryMB,
+		"full_for":       strings.Join(c.FullFor, " "),
 	}).Slice()
 	if errors.Is(err, redis.Nil) {
 		return HeartbeatReply{}, ErrFenced

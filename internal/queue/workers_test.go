@@ -46,7 +46,7 @@ func TestSilentWorkerIsFencedAndOnlyItsClaimedJobsAreLost(t *testing.T) {
 	r.same("dead", r.watch(time.Second, "sound"), []string{"silent"})
 
 	r.fails(errorOf(r.Workers.Heartbeat(ctx, "silent", queue.Condition{})), queue.ErrFenced)
-	r.fails(errorOf(r.Holds.Claim(ctx, held)), queue.ErrNotHeld)
+	r.fails(errorOf(r.Holds.Claim(ctx, held, 1)), queue.ErrNotHeld)
 	_, _, err := r.Holds.Take(ctx, r.tickets()[0], "silent", "token")
 	r.fails(err, queue.ErrNotHeld)
 	lost := r.finish(claimed, api.StatusSucceeded)

@@ -15,8 +15,8 @@ type capture struct {
 	// start is a copy of the first bytes kept, for the result message.
 	start   []byte
 	pending []byte
-	// taken is the offset of pending, and stored how much JetStream has confirmed.
-	taken, stored int64
+	// taken is the offset of pending.
+	taken int64
 }
 
 func newCapture(stream api.Stream, limit int64, keep api.Keep) capture {

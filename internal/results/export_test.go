@@ -1,7 +1,4 @@
 package results
 
-// What tests need to arrange a collision of subjects, or a wrong clock.
-var (
-	TokenAt             = tokenAt
-	StoredOutputSubject = storedOutputSubject
-)
+// Format1Subject lets a test store output as format 1 did.
+var Format1Subject = format1Subject

@@ -3,7 +3,6 @@
 package results_test
 
 import (
-	"bytes"
 	"context"
 	"math"
 	"testing"
@@ -42,12 +41,13 @@ func attempt(token string) results.Attempt {
 	return results.Attempt{Tenant: "team", ID: "job", Number: 1, Token: token}
 }
 
-// record stores the whole stdout of an attempt.
-func (f *fixture) record(t *testing.T, token string, stdout []byte) results.Recording {
+// record starts an attempt that has written stdout, and is still running.
+func (f *fixture) record(t *testing.T, token string, stdout []byte) *results.Recorder {
 	t.Helper()
-	recorder := f.Record(attempt(token), 1<<30, api.KeepHead)
+	recorder := f.Record(attempt(token), 1<<30, api.KeepHead, t.TempDir())
+	t.Cleanup(func() { recorder.Close().Archive.Close() })
 	_, _ = recorder.Stdout().Write(stdout)
-	return recorder.Close(t.Context())
+	return recorder
 }
 
 type nextFunc = func(context.Context, results.Offsets) (*results.Chunk, error)
@@ -62,13 +62,5 @@ func drain(ctx context.Context, next nextFunc, end results.Offsets) (stdout []by
 		if chunk.Stream == api.Stdout {
 			stdout = append(stdout, chunk.Data...)
 		}
-	}
-}
-
-func (f *fixture) expectStdout(t *testing.T, token string, want []byte) {
-	t.Helper()
-	got, err := drain(t.Context(), f.Replay(token, results.Offsets{}).NextSealed, results.Offsets{Stdout: int64(len(want))})
-	if err != nil || !bytes.Equal(got, want) {
-		t.Errorf("replayed %d bytes (%v), want %d others", len(got), err, len(want))
 	}
 }

@@ -11,17 +11,15 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/results/archive"
 	"github.com/sandq/sandq/internal/retry"
 )
 
 const (
-	// MaxChunkBytes is the most output that one stored message has.
-	MaxChunkBytes = 256 << 10
+	// MaxChunkBytes is the most output that one message has.
+	MaxChunkBytes = archive.MaxPieceBytes
 	// MaxMessageOutput is how much of each stream a result message carries.
 	MaxMessageOutput = 256 << 10
-	// MaxInlineOutput is the most output, of both streams together, that goes
-	// into the ledger instead of JetStream.
-	MaxInlineOutput = 512
 
 	// Writes are gathered for a moment, and for longer as a job keeps writing.
 	firstGather = 20 * time.Millisecond
@@ -34,25 +32,30 @@ const (
 type Attempt struct {
 	Tenant, ID string
 	Number     int
-	// Token is the claim token, from NewToken. It names the stored output.
+	// Token is that of the worker's hold. It names the live output.
 	Token string
 }
 
-// Recorder takes an attempt's output, up to the limit, and sends it on in the
-// background. A program never waits for NATS: what is unsent stays in memory.
+// Recorder takes an attempt's output, up to the limit. In the background it compresses that into an
+// archive, and publishes it. While the attempt runs, it also keeps a copy in JetStream for those who
+// follow the job. A program never waits for NATS: what is unsent stays in memory.
 type Recorder struct {
 	bus     *bus.Conn
 	log     *slog.Logger
 	attempt Attempt
 	written chan struct{}
-	ended   chan struct{}
 	done    chan struct{}
-	abort   context.CancelFunc
+	// running ends with the attempt.
+	running context.Context
+	end     context.CancelFunc
+
+	// These belong to the background until done is closed.
+	archive *archive.Writer
+	// hasLiveCopy says that JetStream may have some of the output, and liveCopyFull that it takes no more.
+	hasLiveCopy, liveCopyFull bool
 
 	mu      sync.Mutex
 	streams [2]capture
-	// failed is set once a chunk could not be stored. Later ones go out live only.
-	failed bool
 }
 
 // Recorded is what was kept of one stream.
@@ -66,21 +69,19 @@ type Recorded struct {
 // Recording is what was kept of an attempt's output.
 type Recording struct {
 	Stdout, Stderr Recorded
-	// Inline says that the output is short, and need not be in JetStream.
-	Inline bool
-	// Lost says that output within the limit could not be stored.
-	Lost bool
+	// Archive has all of both streams. It lasts until the recorder's Discard.
+	Archive *archive.Writer
 }
 
-// Record starts a recorder, which needs a Close.
-func (s *Store) Record(attempt Attempt, limit int64, keep api.Keep) *Recorder {
-	ctx, abort := context.WithCancel(context.Background())
+// Record starts a recorder, which needs a Close and then a Discard. A large archive goes to a file in dir.
+func (s *Store) Record(attempt Attempt, limit int64, keep api.Keep, dir string) *Recorder {
 	r := &Recorder{
-		bus: s.bus, log: s.log, attempt: attempt, abort: abort,
-		written: make(chan struct{}, 1), ended: make(chan struct{}), done: make(chan struct{}),
+		bus: s.bus, log: s.log, attempt: attempt, archive: archive.NewWriter(dir),
+		written: make(chan struct{}, 1), done: make(chan struct{}),
 		streams: [2]capture{newCapture(api.Stdout, limit, keep), newCapture(api.Stderr, limit, keep)},
 	}
-	go r.send(ctx)
+	r.running, r.end = context.WithCancel(context.Background())
+	go r.send()
 	return r
 }
 
@@ -106,61 +107,40 @@ func (w streamWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Close is called after the last write. It waits until all output is stored, or
-// until ctx ends. What is not stored by then is marked as lost.
-func (r *Recorder) Close(ctx context.Context) Recording {
-	defer r.abort()
-	defer context.AfterFunc(ctx, r.abort)()
+// Close is called after the last write.
+func (r *Recorder) Close() Recording {
 	r.mu.Lock()
 	r.streams[0].end()
 	r.streams[1].end()
-	close(r.ended)
+	r.end()
 	r.mu.Unlock()
 	<-r.done
-
-	recording := Recording{Inline: r.fitsInline()}
-	for i, into := range []*Recorded{&recording.Stdout, &recording.Stderr} {
-		c := &r.streams[i]
-		*into = Recorded{Bytes: c.kept(), Truncated: c.filter.Truncated(), Start: c.start}
-		if !recording.Inline && c.stored < into.Bytes {
-			recording.Lost = true
-			into.Bytes, into.Start = c.stored, c.start[:min(c.stored, int64(len(c.start)))]
-		}
+	recorded := func(c *capture) Recorded {
+		return Recorded{Bytes: c.kept(), Truncated: c.filter.Truncated(), Start: c.start}
 	}
-	return recording
+	return Recording{Stdout: recorded(&r.streams[0]), Stderr: recorded(&r.streams[1]), Archive: r.archive}
 }
 
-func (r *Recorder) hasEnded() bool {
-	select {
-	case <-r.ended:
-		return true
-	default:
-		return false
+// Discard frees the archive and the live copy. A copy that it fails to delete expires by its age.
+func (r *Recorder) Discard(ctx context.Context) {
+	r.archive.Close()
+	if r.hasLiveCopy {
+		_ = r.bus.JetStream.Purge(ctx, bus.OutputStream, liveSubject(r.attempt.Token))
 	}
 }
 
-// fitsInline reports whether the output is complete, and fits in the ledger.
-func (r *Recorder) fitsInline() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.hasEnded() && r.streams[0].kept()+r.streams[1].kept() <= MaxInlineOutput
-}
-
-func (r *Recorder) send(ctx context.Context) {
+func (r *Recorder) send() {
 	defer close(r.done)
 	for gather := firstGather; ; gather = min(gather+time.Millisecond, lastGather) {
 		select {
-		case <-r.ended:
+		case <-r.running.Done():
 		case <-r.written:
-			select {
-			case <-r.ended:
-			case <-time.After(gather):
-			}
+			retry.Sleep(r.running, gather)
 		}
-		ended := r.hasEnded()
+		ended := r.running.Err() != nil
 		for full := true; full; {
-			full = r.sendChunk(ctx, &r.streams[0], ended)
-			full = r.sendChunk(ctx, &r.streams[1], ended) || full
+			full = r.sendChunk(&r.streams[0], archive.Stdout, ended)
+			full = r.sendChunk(&r.streams[1], archive.Stderr, ended) || full
 		}
 		if ended {
 			return
@@ -168,9 +148,9 @@ func (r *Recorder) send(ctx context.Context) {
 	}
 }
 
-// sendChunk reports whether the stream had more than one chunk waiting. It
-// stores before it publishes, so whoever is woken by a chunk can replay it.
-func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more bool) {
+// sendChunk reports whether the stream had more than one chunk waiting. It adds to the
+// live copy before it publishes, so whoever is woken by a chunk can replay it.
+func (r *Recorder) sendChunk(c *capture, kind archive.Kind, ended bool) (more bool) {
 	r.mu.Lock()
 	more = len(c.pending) > MaxChunkBytes
 	chunk, offset := c.take(ended)
@@ -178,22 +158,30 @@ func (r *Recorder) sendChunk(ctx context.Context, c *capture, ended bool) (more 
 	if len(chunk) == 0 {
 		return false
 	}
+	r.archive.Add(kind, chunk)
 	body := codec.MustMarshal(api.OutputMessage{
 		V: api.MessageVersion, ID: r.attempt.ID, Attempt: r.attempt.Number, Stream: c.stream, Offset: offset, Data: chunk,
 	})
-	for !r.failed && !r.fitsInline() {
-		// A repeat after an unclear reply is harmless: readers go by offset.
-		token := r.attempt.Token
-		err := r.bus.JetStream.Append(ctx, &bus.Message{Subject: storedOutputSubject(token), Header: bus.Header{tokenHeader: {token}}, Data: body})
-		if err == nil {
-			c.stored = offset + int64(len(chunk))
-			break
-		}
-		if errors.Is(err, bus.ErrFull) || !retry.Sleep(ctx, retryPause) {
-			r.failed = true
-			r.log.Warn("could not store output", "tenant", r.attempt.Tenant, "job", r.attempt.ID, "error", err)
-		}
-	}
+	r.addToLiveCopy(body)
 	_ = r.bus.Publish(api.OutputSubject(r.attempt.Tenant, r.attempt.ID), body) // live output is best effort
 	return more
+}
+
+// addToLiveCopy gives up when the attempt ends, since followers then read the archive.
+func (r *Recorder) addToLiveCopy(body []byte) {
+	token := r.attempt.Token
+	for !r.liveCopyFull && r.running.Err() == nil {
+		// A repeat after an unclear reply is harmless: readers go by offset.
+		r.hasLiveCopy = true
+		err := r.bus.JetStream.Append(r.running, &bus.Message{Subject: liveSubject(token), Header: bus.Header{tokenHeader: {token}}, Data: body})
+		if err == nil {
+			return
+		}
+		if errors.Is(err, bus.ErrFull) {
+			r.liveCopyFull = true
+			r.log.Warn("the output stream is full, so a job's followers get the rest of its output when it ends", "tenant", r.attempt.Tenant, "job", r.attempt.ID)
+			return
+		}
+		retry.Sleep(r.running, retryPause)
+	}
 }

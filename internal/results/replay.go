@@ -2,6 +2,7 @@ package results
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/bus"
@@ -38,10 +39,14 @@ type Replay struct {
 	cursor *bus.Cursor
 }
 
-// Replay starts at an offset in the output of the attempt with this token.
+// Replay starts at an offset in the output of the running attempt with this token.
 func (s *Store) Replay(token string, from Offsets) *Replay {
-	cursor := s.bus.JetStream.Cursor(bus.OutputStream, storedOutputSubject(token), earliestOutput(token))
-	return &Replay{At: from, token: token, cursor: cursor}
+	return &Replay{At: from, token: token, cursor: s.bus.JetStream.Cursor(bus.OutputStream, liveSubject(token), time.Time{})}
+}
+
+// ReplayFormat1 is Replay for a final job whose output was stored in format 1.
+func (s *Store) ReplayFormat1(token string, from Offsets) *Replay {
+	return &Replay{At: from, token: token, cursor: s.bus.JetStream.Cursor(bus.OutputStream, format1Subject(token), earliestOutput(token))}
 }
 
 // Next returns the next chunk before end, or nil if none is stored now.

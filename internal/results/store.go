@@ -1,5 +1,5 @@
-// Package results owns what jobs and sessions send over NATS: a job's output, stored
-// and live, its result, and the events of sessions.
+// Package results owns what jobs and sessions send over NATS: a running job's
+// output, its result, and the events of sessions.
 package results
 
 import (

@@ -13,6 +13,8 @@ import (
 // Job is one command for a sandbox or a session. Its fields have been validated, and all its limits
 // but CPUTimeS are set.
 type Job struct {
+	// Tenant is whose share of the machine's disk the job takes.
+	Tenant string
 	// Command returns the argv, given the name under which Program was saved.
 	Command func(program string) []string
 	// Fallback replaces the command's first word if that is not found.

@@ -101,6 +101,9 @@ type Session interface {
 	Check(ctx context.Context) error
 	// MemoryBytes returns the memory that the session's processes use, without the file cache.
 	MemoryBytes() int64
+	// KillLargest kills the process that has the most memory, because the worker needs that. It reports
+	// whether there was one. A job that fails for it gets no verdict.
+	KillLargest(ctx context.Context) bool
 
 	// Stage writes a job's files into the session. Of the job's limits only the times count, and
 	// a timeout of 0 means none. An *api.Error means that the job cannot start.

@@ -12,7 +12,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/api"
@@ -21,7 +20,7 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// healthInterval is how often each session's health and memory are looked at.
+// healthInterval is how often each session's health is looked at.
 const healthInterval = 3 * time.Second
 
 // Config is what a keeper needs of its worker.
@@ -29,8 +28,7 @@ type Config struct {
 	WorkerID string
 	Ledger   *queue.Ledger
 	Log      *slog.Logger
-	// MemoryBytes is what all sessions may use together before the worker takes no more.
-	MemoryBytes int64
+	Memory   MemoryConfig
 	// Make creates a session's cell. With an error it may still return one to destroy.
 	Make func(context.Context, *queue.SessionRecord) (runner.Session, error)
 	// Connect gives a cell the network of its template, until disconnect is called.
@@ -45,7 +43,7 @@ type Keeper struct {
 	ctx    context.Context
 	stop   context.CancelFunc
 	calls  sync.WaitGroup
-	memory atomic.Int64
+	memory *memoryGuard
 
 	mu   sync.Mutex
 	kept map[queue.Ref]*Kept
@@ -58,11 +56,14 @@ func NewKeeper(cfg Config, adopted []runner.Session) *Keeper {
 	for _, cell := range adopted {
 		k.find(queue.ParseRef(cell.Name())).cell.Store(&cell)
 	}
+	k.memory = &memoryGuard{MemoryConfig: cfg.Memory, sessions: k.all, log: cfg.Log}
+	k.memory.atShare.Store(new([]string))
 	k.calls.Go(k.watchHealth)
+	k.calls.Go(func() { k.memory.watch(k.ctx) })
 	return k
 }
 
-// find reslots a session's entry, which it adds if there is none.
+// find returns a session's entry, which it adds if there is none.
 func (k *Keeper) find(ref queue.Ref) *Kept {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -78,14 +79,14 @@ func (k *Keeper) all() []*Kept {
 	return slices.Collect(maps.Values(k.kept))
 }
 
-// Count reslots how many sessions are here, or on their way in or out.
+// Count returns how many sessions are here, or on their way in or out.
 func (k *Keeper) Count() int { return len(k.all()) }
 
-// MemoryUsed reslots what the sessions used a moment ago.
-func (k *Keeper) MemoryUsed() int64 { return k.memory.Load() }
+// MemoryUsed returns what the sessions used a moment ago.
+func (k *Keeper) MemoryUsed() int64 { return k.memory.used.Load() }
 
-// Full reports whether they use their whole budget of memory.
-func (k *Keeper) Full() bool { return k.MemoryUsed() >= k.MemoryBytes }
+// FullFor returns the tenants whose sessions use their whole share of the budget of memory.
+func (k *Keeper) FullFor() []string { return *k.memory.atShare.Load() }
 
 // Notice starts a sync of each session.
 func (k *Keeper) Notice(refs []queue.Ref) {
@@ -96,7 +97,7 @@ func (k *Keeper) Notice(refs []queue.Ref) {
 	}
 }
 
-// Sync reslots once a session is as the ledger has it, which may be ended. If ctx
+// Sync returns once a session is as the ledger has it, which may be ended. If ctx
 // ends first, that goes on.
 func (k *Keeper) Sync(ctx context.Context, ref queue.Ref) error {
 	done := make(chan error, 1)
@@ -121,10 +122,8 @@ func (k *Keeper) Reconcile(ctx context.Context) error {
 
 func (k *Keeper) watchHealth() {
 	for retry.Sleep(k.ctx, healthInterval) {
-		var used int64
 		for _, s := range k.all() {
 			if cell := s.Cell(); cell != nil && s.Err() == nil {
-				used += cell.MemoryBytes()
 				ctx, cancel := context.WithTimeout(k.ctx, time.Second)
 				if cell.Check(ctx) != nil && k.ctx.Err() == nil {
 					k.Notice([]queue.Ref{s.ref})
@@ -132,7 +131,6 @@ func (k *Keeper) watchHealth() {
 				cancel()
 			}
 		}
-		k.memory.Store(used)
 	}
 }
 

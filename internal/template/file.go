@@ -46,6 +46,7 @@ type (
 		Warm        *bool               `yaml:"warm"`
 		Preload     []string            `yaml:"preload"`
 
+		Tenants       []string                   `yaml:"tenants"`
 		Capabilities  []api.Capability           `yaml:"capabilities"`
 		Paths         *pathsEntry                `yaml:"paths"`
 		AllowCommands []string                   `yaml:"allow_commands"`

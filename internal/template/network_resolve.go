@@ -47,6 +47,6 @@ func (t *Template) SetupTemplate() *Template {
 	s := t.Source.Setup
 	return &Template{
 		Name: t.Name, Group: t.Group, Env: withProxy(s.Env, s.Network), Network: s.Network, User: "0:0",
-		Limits: s.Limits, MaxLimits: s.Limits, Pool: Pool{MaxJobs: 1, MaxAgeS: t.Pool.MaxAgeS},
+		Limits: s.Limits, MaxLimits: s.Limits, Pool: Pool{MaxJobs: 1, MaxAgeS: t.Pool.MaxAgeS}, Tenants: t.Tenants,
 	}
 }

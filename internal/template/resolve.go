@@ -23,6 +23,7 @@ func (e entry) resolve(name, dir string) (Template, *api.Error) {
 	t := base(name)
 	t.Group = cmp.Or(e.Group, t.Group)
 	t.Images, t.Env, t.User, t.Workdir = e.Images, e.Env, e.User, e.Workdir
+	t.Tenants = e.Tenants
 	maps.Copy(t.Languages, e.Languages)
 	var err *api.Error
 	if e.Image != nil {
@@ -42,6 +43,11 @@ func validateNames(t *Template) *api.Error {
 	}
 	if !api.ValidID(t.Group) {
 		return api.Invalid("group", "is %s", api.Quote(t.Group)).Suggest("Use %s.", api.IDRule)
+	}
+	for _, tenant := range t.Tenants {
+		if !api.ValidID(tenant) {
+			return api.Invalid("tenants", "has %s, which is not a tenant's name", api.Quote(tenant)).Suggest("List one name for each item, or leave tenants out to allow all.")
+		}
 	}
 	for _, pattern := range t.Images {
 		if !doublestar.ValidatePattern(pattern) {

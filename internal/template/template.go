@@ -40,6 +40,8 @@ type Template struct {
 	// Guarded says that callers cannot run programs of their own.
 	Guarded bool   `json:"guarded,omitempty"`
 	Policy  Policy `json:"-"`
+	// Tenants are those that may use the template, or nil for all. Like Policy, they are no part of a revision.
+	Tenants []string `json:"-"`
 	// Network is a valid allow-list, or nil for no network.
 	Network []string `json:"network,omitempty"`
 }
@@ -60,6 +62,11 @@ type Pool struct {
 	Min     int     `json:"min"`
 	MaxJobs int     `json:"max_jobs"`
 	MaxAgeS float64 `json:"max_age_s"`
+}
+
+// Serves reports whether a tenant may use the template.
+func (t *Template) Serves(tenant string) bool {
+	return t.Tenants == nil || slices.Contains(t.Tenants, tenant)
 }
 
 // AllowsImage reports whether a job may replace the template's image with ref.
@@ -92,6 +99,10 @@ type Revision struct {
 
 // Pin returns the revision of the template with this image.
 func (t *Template) Pin(pinned image.Pinned) Revision {
+	pinned.Owner = ""
+	if t.Tenants != nil && pinned.Login.Username != "" {
+		pinned.Owner = t.Name
+	}
 	revision := Revision{Template: *t, Image: pinned}
 	canonical, err := json.Marshal(revision) // unlike msgpack, it sorts maps
 	if err != nil {

@@ -36,7 +36,10 @@ func (c *Config) validateBackend() error {
 }
 
 func (c *Config) openMachine(ctx context.Context, log *slog.Logger) (*machine.Machine, error) {
-	cfg := machine.Config{Socket: c.Socket, Snapshotter: c.Snapshotter, WorkerID: c.ID, Dir: filepath.Join(c.Dir, "runner"), Guest: c.Guest}
+	cfg := machine.Config{
+		Socket: c.Socket, Snapshotter: c.Snapshotter, WorkerID: c.ID, Dir: filepath.Join(c.Dir, "runner"), Guest: c.Guest,
+		MinFreeDiskBytes: c.MinFreeDiskMB << 20,
+	}
 	if c.Backend == BackendProcess {
 		// Neither back end could clean up after the other, so each has its own folder.
 		cfg.Process, cfg.Dir = true, filepath.Join(c.Dir, "process")

@@ -15,6 +15,7 @@ func (w *Worker) serveCalls() (stop func(), err error) {
 	}
 	server := calls.Server{
 		Sessions: w.sessions, LiveJob: w.executor.Preparer.Sessions.LiveJob, Blobs: w.backend.Blobs, SpoolDir: w.cfg.Dir, Log: w.log,
+		MinFreeDiskBytes: w.cfg.MinFreeDiskMB << 20,
 	}
 	return workerrpc.Serve(listener, server.Handlers(), w.log), nil
 }

@@ -36,7 +36,7 @@ type Config struct {
 	// Guest is the path of sandq-guest, if that is not beside this program.
 	Guest string
 
-	// A job takes one slot for each of its CPUs, and its memory limit from MemoryMB.
+	// A job takes one slot for each of its CPUs, and its memory limit from what sessions leave of MemoryMB.
 	Slots    int
 	MemoryMB int64
 	// PoolCap bounds sandboxes of all kinds. With 0 it follows Slots and MemoryMB.
@@ -50,7 +50,7 @@ type Config struct {
 	MinFreeDiskMB int64
 	DrainTimeout  time.Duration
 
-	// The worker takes no new session once it has MaxSessions, or once they use
+	// The worker takes no new session once it has MaxSessions. They may use
 	// SessionMemoryMB together, which with 0 is half of MemoryMB.
 	MaxSessions     int
 	SessionMemoryMB int64

@@ -82,11 +82,15 @@ func (h *heartbeat) condition() queue.Condition {
 	jobs := h.jobs.countOutsideSessions()
 	report := h.load.report(jobs)
 	report.Waits = h.jobs.waits()
+	freeSlots, freeMemoryMB := h.load.slots.Free()
 	return queue.Condition{
 		Stopping:     h.life.starts.ctx.Err() != nil,
 		Drained:      intakeStopped && jobs == 0 && h.sessions.Count() == 0,
 		LowDisk:      h.load.lowDisk(),
-		SessionsFull: h.sessions.Full() || report.Fault != "",
+		SessionsFull: report.Fault != "",
+		FullFor:      h.sessions.FullFor(),
+		FreeSlots:    freeSlots,
+		FreeMemoryMB: freeMemoryMB,
 		Report:       report,
 	}
 }

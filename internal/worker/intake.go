@@ -90,7 +90,7 @@ type groupTickets struct {
 func (t groupTickets) AwaitRoom(ctx context.Context) int { return t.intake.slots.AwaitRoom(ctx) }
 
 func (t groupTickets) Accept(ticket queue.Ticket) {
-	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Reserve(ticket.High))
+	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Reserve(ticket))
 }
 
 // sessionTickets is the queue.Consumer of the tickets of this worker's sessions. There is
@@ -100,5 +100,5 @@ type sessionTickets struct{ intake *intake }
 func (t sessionTickets) AwaitRoom(context.Context) int { return max(t.intake.cfg.MaxSessions, 1) }
 
 func (t sessionTickets) Accept(ticket queue.Ticket) {
-	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.ReserveInSession())
+	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.ReserveInSession(ticket))
 }

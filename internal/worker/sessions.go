@@ -48,7 +48,7 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	ctx, cancel := context.WithTimeout(ctx, sessionStartTimeout)
 	defer cancel()
 
-	spec, files := &record.Spec, inputs.NewSet(m.blobs, record.Ref.Tenant, func() {})
+	spec, files := &record.Spec, inputs.NewSet(m.blobs, record.Ref.Tenant, func(context.Context) error { return nil })
 	defer files.Release()
 	if spec.Snapshot != "" {
 		if err := retry.While(ctx, backend.Temporary, func() error { return files.Fetch(ctx, spec.Snapshot) }); err != nil {
@@ -56,7 +56,10 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 		}
 	}
 	// A session's cell is staged as for a job that has no command.
-	plan := judge.Plan{Template: &revision.Template, Inputs: files, Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits}}
+	plan := judge.Plan{
+		Tenant: record.Ref.Tenant, Template: &revision.Template, Inputs: files,
+		Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits},
+	}
 	base, err := plan.FirstStep()
 	if err != nil {
 		return nil, err
@@ -84,7 +87,7 @@ func (m *sessionMaker) load(ctx context.Context, record *queue.SessionRecord) (r
 		if revision, err = m.templates.Revision(ctx, record.Spec.Revision); err != nil {
 			return err
 		}
-		image, err = m.templates.HoldImage(ctx, revision, record.Spec.Image, func() {})
+		image, err = m.templates.HoldImage(ctx, record.Ref.Tenant, revision, record.Spec.Image, func() {})
 		return err
 	})
 	return revision, image, err
@@ -99,7 +102,7 @@ func (m *sessionMaker) connect(ctx context.Context, record *queue.SessionRecord,
 	if err != nil {
 		return nil, err
 	}
-	return network.Connect(ctx, cell, &revision.Template, m.log.With("tenant", record.Ref.Tenant, "session", record.Ref.ID))
+	return network.Connect(ctx, cell, record.Ref.Tenant, &revision.Template, m.log.With("session", record.Ref.ID))
 }
 
 // sandboxIDs returns those that are neither the pool's nor a session's yet.

@@ -101,8 +101,9 @@ func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 	}
 	maker := &sessionMaker{blobs: blobCache, templates: w.templates, pool: w.pool, onNoSandbox: w.health.RequestCheck, log: w.log}
 	w.sessions = session.NewKeeper(session.Config{
-		WorkerID: cfg.ID, Ledger: w.backend.Ledger, Log: w.log, MemoryBytes: cfg.SessionMemoryMB << 20,
-		Make: maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
+		WorkerID: cfg.ID, Ledger: w.backend.Ledger, Log: w.log,
+		Memory: session.MemoryConfig{Budget: cfg.SessionMemoryMB << 20, LeftByJobs: sharedMemory{cfg.MemoryMB, w.slots, w.pool, w.machine}.leftByJobs},
+		Make:   maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
 	}, w.machine.Sessions())
 	w.metrics = newMetrics(t, gauges{cfg: cfg, slots: w.slots, pool: w.pool, images: w.images, sessions: w.sessions,
 		leaks: func(ctx context.Context) (int, error) {
@@ -123,7 +124,7 @@ func (w *Worker) openTemplates(ctx context.Context) error {
 	w.images, err = imagecache.Open(ctx, imagecache.Config{
 		Store: w.machine, RetireSandboxes: w.pool.Retire, Log: w.log,
 		BudgetBytes: w.cfg.ImageCacheMB << 20, FreeBytes: free, MaxWaiting: w.slots.MaxJobs() / 2,
-		OpenBlob: func(ctx context.Context, digest string) (io.Reader, error) {
+		OpenBlob: func(ctx context.Context, digest string) (io.ReadCloser, error) {
 			content, _, err := w.backend.Blobs.Open(ctx, queue.ImageTenant, digest)
 			return content, err
 		},
@@ -147,7 +148,7 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 	return &executor.Executor{
 		Ledger: holds, Tracer: tracer,
 		Preparer: &executor.Preparer{
-			Blobs: blobCache, Templates: w.templates,
+			Ledger: holds, Blobs: blobCache, Templates: w.templates,
 			Pool: &executor.PoolStager{
 				WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log,
 				Checkers: executor.NewCheckerSandboxes(w.pool, cfg.PoolCap, cfg.Dir),
@@ -155,9 +156,10 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 			Sessions: &executor.SessionStager{Sessions: w.sessions},
 		},
 		Finisher: &executor.Finisher{
-			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, PutBlob: w.backend.Blobs.Put, Deliverer: deliverer, Log: w.log,
+			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, Deliverer: deliverer,
+			Storer: &executor.Storer{WriteObject: w.backend.Blobs.Objects.Write, PutBlob: w.backend.Blobs.Put, AwaitRoom: holds.AwaitRoom, Log: w.log},
 			Record: func(attempt results.Attempt, limit int64, keep api.Keep) executor.Recorder {
-				return store.Record(attempt, limit, keep)
+				return store.Record(attempt, limit, keep, cfg.Dir)
 			},
 		},
 		Rejecter: &executor.Rejecter{

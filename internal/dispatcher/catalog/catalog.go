@@ -124,7 +124,7 @@ func (c *Catalog) entries() map[string]*Entry { return c.current.Load().entries 
 // Templates returns all templates by name. The map must not be changed.
 func (c *Catalog) Templates() map[string]template.Template { return c.current.Load().templates }
 
-// Names returns the sorted names of the templates.
+// Names returns the sorted names of all templates.
 func (c *Catalog) Names() []string { return slices.Sorted(maps.Keys(c.entries())) }
 
 // Groups returns the worker group of each template.
@@ -136,21 +136,31 @@ func (c *Catalog) Groups() (groups []string) {
 	return groups
 }
 
-// Find returns a template's entry, or a refusal that lists the names.
-func (c *Catalog) Find(name string) (*Entry, *api.Error) {
-	entry := c.entries()[name]
-	if entry == nil {
-		return nil, api.NewError(api.CodeUnknownTemplate, "there is no template %s", api.Quote(name)).At("template").
-			Suggest("Use one of: %s.", strings.Join(c.Names(), ", "))
-	}
-	return entry, nil
+// TemplatesOf returns the templates that a tenant may use, by name.
+func (c *Catalog) TemplatesOf(tenant string) map[string]template.Template {
+	templates := maps.Clone(c.Templates())
+	maps.DeleteFunc(templates, func(_ string, t template.Template) bool { return !t.Serves(tenant) })
+	return templates
 }
 
-// Offering returns the names of the templates that run code in a language.
-func (c *Catalog) Offering(language string) (names []string) {
-	for name, entry := range c.entries() {
-		_, offered := entry.Template.Languages[language]
-		if offered && entry.Template.Demand(api.CapabilityCode, "") == nil {
+// Find returns a template's entry, or a refusal that lists the names. A template that is
+// for other tenants gets the same answer as one that does not exist.
+func (c *Catalog) Find(tenant, name string) (*Entry, *api.Error) {
+	if entry := c.entries()[name]; entry != nil && entry.Template.Serves(tenant) {
+		return entry, nil
+	}
+	refusal := api.NewError(api.CodeUnknownTemplate, "there is no template %s", api.Quote(name)).At("template")
+	names := slices.Sorted(maps.Keys(c.TemplatesOf(tenant)))
+	if len(names) == 0 {
+		return nil, refusal.Suggest("Ask the operator to list the tenant %s under a template's tenants.", api.Quote(tenant))
+	}
+	return nil, refusal.Suggest("Use one of: %s.", strings.Join(names, ", "))
+}
+
+// Offering returns the names of a tenant's templates that run code in a language.
+func (c *Catalog) Offering(tenant, language string) (names []string) {
+	for name, t := range c.TemplatesOf(tenant) {
+		if _, offered := t.Languages[language]; offered && t.Demand(api.CapabilityCode, "") == nil {
 			names = append(names, name)
 		}
 	}

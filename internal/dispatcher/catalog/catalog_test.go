@@ -49,7 +49,7 @@ func start(t *testing.T) (*Catalog, chan<- error) {
 
 // newJob returns the variable that a new job of "app" gets, or the code of its refusal.
 func newJob(t *testing.T, c *Catalog) string {
-	entry, refusal := c.Find("app")
+	entry, refusal := c.Find("team", "app")
 	if refusal != nil {
 		return string(refusal.Code)
 	}

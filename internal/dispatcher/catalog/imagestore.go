@@ -86,7 +86,7 @@ func (s *ImageStore) baseImage(ctx context.Context, source template.Source, impo
 	}
 	err := s.CheckStored(ctx, imported.Archive)
 	if errors.Is(err, blobs.ErrNotFound) {
-		err = fmt.Errorf("JetStream has lost the archive of %s: import it again", imported.Import)
+		err = fmt.Errorf("the store has lost the archive of %s: import it again", imported.Import)
 	}
 	return imported, err
 }
@@ -155,6 +155,10 @@ func (s *ImageStore) share(ctx context.Context, path, key string) (string, error
 	if err != nil {
 		return "", err
 	}
+	size, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return "", err
+	}
 	if key == "" {
 		key = digest
 	}
@@ -163,7 +167,11 @@ func (s *ImageStore) share(ctx context.Context, path, key string) (string, error
 		if _, err := file.Seek(0, io.SeekStart); err != nil {
 			return "", err
 		}
-		_, err = s.blobs.Put(ctx, queue.ImageTenant, digest, file)
+		content := blobs.Content{Tenant: queue.ImageTenant, Reader: file, Size: size, Urgency: queue.LastChance}
+		_, err = s.blobs.Put(ctx, digest, content, queue.BlobPurpose{Kind: queue.BlobUpload})
+	}
+	if blobs.IsLackOfRoom(err) {
+		return "", fmt.Errorf("the store has no room for the image's %d MiB: raise --storage-mb, or max_mb in --s3-url", size>>20)
 	}
 	if err != nil {
 		return "", err

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/template"
@@ -86,9 +87,9 @@ func (c *Catalog) Recheck() {
 
 // Await returns the id of a template's revision, once it has one.
 func (c *Catalog) Await(ctx context.Context, name string) (string, error) {
-	entry, refusal := c.Find(name)
-	if refusal != nil {
-		return "", refusal
+	entry := c.entries()[name]
+	if entry == nil {
+		return "", api.NewError(api.CodeUnknownTemplate, "there is no template %s", api.Quote(name))
 	}
 	for ctx.Err() == nil {
 		revision, failure := entry.awaitPin(ctx)

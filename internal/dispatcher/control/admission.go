@@ -2,12 +2,15 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"io"
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
@@ -20,7 +23,6 @@ import (
 // admission decides whether the fleet takes new work, by the template's policy, the tenant's
 // quotas, and the free space in Redis and NATS. It turns a request into the record for the ledger.
 type admission struct {
-	policy   policy
 	catalog  *catalog.Catalog
 	quotas   *Quotas
 	capacity *fleetstatus.Capacity
@@ -39,8 +41,13 @@ type snapshotUser interface {
 }
 
 type blobWriter interface {
-	Put(ctx context.Context, tenant, digest string, content io.Reader) (int64, error)
+	Put(ctx context.Context, digest string, content blobs.Content, purpose queue.BlobPurpose) (int64, error)
 }
+
+// inputsAtOnce bounds the inputs of one request that are being stored together.
+const inputsAtOnce = 8
+
+func (a *admission) policy(tenant string) policy { return policy{a.catalog, tenant} }
 
 // admitJob returns the job for a valid request, once what is too large for Redis is stored as blobs.
 func (a *admission) admitJob(ctx context.Context, caller *Caller, ref queue.Ref, request *api.JobRequest, buffered bool) (*queue.NewJob, error) {
@@ -54,7 +61,7 @@ func (a *admission) admitJob(ctx context.Context, caller *Caller, ref queue.Ref,
 	if err != nil {
 		return nil, err
 	}
-	planned, refusal := a.policy.plan(*request, from)
+	planned, refusal := a.policy(ref.Tenant).plan(*request, from)
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -63,11 +70,10 @@ func (a *admission) admitJob(ctx context.Context, caller *Caller, ref queue.Ref,
 		return nil, err
 	}
 	job.Ref = ref
-	needsStorage := len(large)+len(request.Outputs) > 0
-	if err := a.quotas.allowNewWork(ctx, caller, needsStorage); err != nil {
+	if err := a.allowOutput(ref.Tenant); err != nil {
 		return nil, err
 	}
-	if err := a.capacity.Admit(job.Group, job.Bytes()+fleetstatus.RecordBytes); err != nil {
+	if err := a.capacity.AdmitRecord(ref.Tenant, job.Group, job.Bytes()+fleetstatus.RecordBytes); err != nil {
 		return nil, err
 	}
 	return job, a.store(ctx, ref.Tenant, large)
@@ -89,12 +95,16 @@ type rowFailure struct {
 func (f rowFailure) Unwrap() error { return f.error }
 
 // admitRows is admitJob for rows that have passed their checks. It empties them, as their requests may be large.
-func (a *admission) admitRows(ctx context.Context, caller *Caller, rows []*Row) (admittedRows, error) {
+// It takes rows that have no room for their output yet. They wait, and their caller can go on to read and delete results.
+func (a *admission) admitRows(ctx context.Context, caller *Caller, batch *queue.Batch, rows []*Row) (admittedRows, error) {
 	admitted := admittedRows{rows: make([]queue.NewRow, len(rows)), terms: map[queue.Terms]bool{}}
 	if len(rows) == 0 {
 		return admitted, nil
 	}
-	allLarge, bytesByGroup, hasOutputs := largeInputs{}, map[string]int{}, false
+	if caller.overRate != nil {
+		return admitted, caller.overRate
+	}
+	allLarge, bytesByGroup := largeInputs{}, map[string]int{}
 	for i, row := range rows {
 		const buffered = true // a batch's results are read once they are final
 		job, large, err := a.newJob(ctx, row.plan, row.fingerprint, buffered)
@@ -103,7 +113,9 @@ func (a *admission) admitRows(ctx context.Context, caller *Caller, rows []*Row) 
 		}
 		maps.Copy(allLarge, large)
 		bytesByGroup[job.Group] += job.Bytes() + fleetstatus.RecordBytes
-		hasOutputs = hasOutputs || len(row.Job.Outputs) > 0
+		if ofBatch := api.Seconds(batch.Head.RetentionS); ofBatch > 0 {
+			job.Retention = min(cmp.Or(job.Retention, ofBatch), ofBatch)
+		}
 		terms := queue.Terms{Template: job.Head.Template, Revision: job.Revision, Policy: row.plan.entry.PolicyStamp, High: job.Priority == api.PriorityHigh}
 		terms.FromSnapshot = row.Job.Snapshot != ""
 		if image.IsImport(row.Job.Image) {
@@ -113,11 +125,8 @@ func (a *admission) admitRows(ctx context.Context, caller *Caller, rows []*Row) 
 		admitted.rows[i] = queue.NewRow{Line: row.Line, Job: job}
 		*row = Row{}
 	}
-	if err := a.quotas.allowNewWork(ctx, caller, hasOutputs || len(allLarge) > 0); err != nil {
-		return admitted, err
-	}
 	for group, size := range bytesByGroup {
-		if err := a.capacity.Admit(group, size); err != nil {
+		if err := a.capacity.AdmitRecord(caller.Tenant(), group, size); err != nil {
 			return admitted, err
 		}
 	}
@@ -125,14 +134,22 @@ func (a *admission) admitRows(ctx context.Context, caller *Caller, rows []*Row) 
 }
 
 // admitBatch allows a new batch with these defaults.
-func (a *admission) admitBatch(ctx context.Context, caller *Caller, defaults *api.BatchDefaults) error {
-	if err := a.quotas.allowNewWork(ctx, caller, false); err != nil {
-		return err
+func (a *admission) admitBatch(caller *Caller, defaults *api.BatchDefaults) error {
+	if caller.overRate != nil {
+		return caller.overRate
 	}
-	if refusal := a.policy.checkBatchDefaults(defaults); refusal != nil {
+	if refusal := a.policy(caller.Tenant()).checkBatchDefaults(defaults); refusal != nil {
 		return refusal
 	}
-	return a.capacity.Admit("", fleetstatus.RecordBytes)
+	if err := a.allowOutput(caller.Tenant()); err != nil {
+		return err
+	}
+	return a.capacity.AdmitRecord(caller.Tenant(), "", fleetstatus.RecordBytes)
+}
+
+// allowOutput refuses a tenant that has no room left in the store.
+func (a *admission) allowOutput(tenant string) error {
+	return a.capacity.AdmitOutput(tenant, int64(a.quotas.of(tenant).MaxStoredMB))
 }
 
 // admitRetry allows new jobs for some rows of a batch that were admitted on these terms.
@@ -143,20 +160,20 @@ func (a *admission) admitRetry(ctx context.Context, tenant string, allTerms []qu
 				return refusal
 			}
 		}
-		if err := a.policy.checkTerms(ctx, terms); err != nil {
+		if err := a.policy(tenant).checkTerms(ctx, terms); err != nil {
 			return err
 		}
 	}
-	return a.capacity.Admit("", rows*fleetstatus.RecordBytes)
+	return a.capacity.AdmitRecord(tenant, "", rows*fleetstatus.RecordBytes)
 }
 
 // admitSession allows a new session, and fills in wanted from its template.
 func (a *admission) admitSession(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest, from origin) error {
-	if err := a.quotas.allowNewWork(ctx, caller, false); err != nil {
-		return err
+	if caller.overRate != nil {
+		return caller.overRate
 	}
 	asJob := api.JobRequest{Template: request.Template, Image: request.Image, Env: request.Env, User: request.User, Limits: request.Limits}
-	planned, refusal := a.policy.plan(asJob, from)
+	planned, refusal := a.policy(caller.Tenant()).plan(asJob, from)
 	if refusal != nil {
 		return refusal
 	}
@@ -168,21 +185,19 @@ func (a *admission) admitSession(ctx context.Context, caller *Caller, wanted *qu
 	wanted.Template, wanted.Group, wanted.Lifetime = t.Name, t.Group, request.Lifetime
 	wanted.Head = queue.SessionHead{Snapshot: request.Snapshot, Labels: request.Labels, Limits: queue.Limits(r.Limits.Or(t.Limits))}
 	wanted.Spec = queue.SessionSpec{Revision: revision, Image: r.Image, Snapshot: from.spec.Snapshot, Env: r.Env, User: r.User, Limits: queue.Limits(r.Limits)}
-	return a.capacity.Admit(t.Group, wanted.Bytes()+fleetstatus.RecordBytes)
+	return a.capacity.AdmitRecord(caller.Tenant(), t.Group, wanted.Bytes()+fleetstatus.RecordBytes)
 }
 
 // admitSnapshot allows a copy of a session's files to be stored.
 func (a *admission) admitSnapshot(ctx context.Context, caller *Caller, session origin) error {
-	if entry, _ := a.catalog.Find(session.template); entry != nil && entry.Template.Lacks(template.FeatureSnapshots) {
+	tenant := caller.Tenant()
+	if entry, _ := a.catalog.Find(tenant, session.template); entry != nil && entry.Template.Lacks(template.FeatureSnapshots) {
 		return entry.Template.Require(template.FeatureSnapshots)
 	}
-	if err := a.capacity.Admit("", fleetstatus.RecordBytes); err != nil {
+	if err := cmp.Or(caller.overRate, a.allowOutput(tenant), a.capacity.AdmitRecord(tenant, "", fleetstatus.RecordBytes)); err != nil {
 		return err
 	}
-	if err := a.quotas.allowNewWork(ctx, caller, true); err != nil {
-		return err
-	}
-	return a.policy.checkOrigin(ctx, session, "session")
+	return a.policy(tenant).checkOrigin(ctx, session, "session")
 }
 
 // originOf looks up the session or snapshot that a request names, if any, and checks that it is still allowed.
@@ -195,14 +210,14 @@ func (a *admission) originOf(ctx context.Context, tenant, sessionID, snapshotID 
 		}
 		from := sessionOrigin(session)
 		from.spec.Snapshot = "" // the session has those files already
-		return from, a.policy.checkOrigin(ctx, from, "session")
+		return from, a.policy(tenant).checkOrigin(ctx, from, "session")
 	case snapshotID != "":
 		snapshot, err := a.snapshots.Use(ctx, queue.Ref{Tenant: tenant, ID: snapshotID})
 		if err != nil {
 			return origin{}, explainSnapshot(snapshotID, err)
 		}
 		from := snapshotOrigin(snapshot)
-		return from, a.policy.checkOrigin(ctx, from, "snapshot")
+		return from, a.policy(tenant).checkOrigin(ctx, from, "snapshot")
 	}
 	return origin{}, nil
 }
@@ -227,7 +242,7 @@ func (a *admission) newJob(ctx context.Context, p *plan, fingerprint string, buf
 	r, t := &p.request, &p.entry.Template
 	job := &queue.NewJob{
 		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background,
-		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS),
+		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS), Retention: api.Seconds(r.RetentionS),
 		Head: queue.Head{Name: r.Name, Labels: r.Labels, Template: t.Name, Runtime: t.Runtime, Trace: telemetry.Traceparent(ctx)},
 	}
 	spec := specOf(r, revision)
@@ -239,11 +254,19 @@ func (a *admission) newJob(ctx context.Context, p *plan, fingerprint string, buf
 	return job, pack(job, spec), nil
 }
 
+// store makes blobs that go soon after the last job that needs them has ended.
 func (a *admission) store(ctx context.Context, tenant string, large largeInputs) error {
-	for digest, data := range large {
-		if _, err := a.blobs.Put(ctx, tenant, digest, bytes.NewReader(data)); err != nil {
-			return err
-		}
+	if len(large) == 0 {
+		return nil
 	}
-	return nil
+	puts, ctx := errgroup.WithContext(ctx)
+	puts.SetLimit(inputsAtOnce)
+	for digest, data := range large {
+		puts.Go(func() error {
+			content := blobs.Content{Tenant: tenant, Reader: bytes.NewReader(data), Size: int64(len(data)), Urgency: queue.NewWork}
+			_, err := a.blobs.Put(ctx, digest, content, queue.BlobPurpose{Kind: queue.BlobTemporary})
+			return err
+		})
+	}
+	return puts.Wait()
 }

@@ -1,13 +1,13 @@
 package control
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
 	"github.com/sandq/sandq/internal/queue"
 )
@@ -19,6 +19,8 @@ func TestAJobIsHeldAgainstItsTemplateAndItsTenant(t *testing.T) {
 templates:
   broken: {}
   guarded: {allow_commands: [echo], capabilities: [shell]}
+  ours: {tenants: [team]}
+  theirs: {tenants: [rival]}
   small: {limits: {memory_mb: 64}, max_limits: {memory_mb: 128}}
 tenants:
   team: {high_priority: false}
@@ -31,6 +33,8 @@ tenants:
 	}{
 		{api.JobRequest{Argv: echo}, "ok", ""},
 		{api.JobRequest{Argv: echo, Template: "absent"}, api.CodeUnknownTemplate, "template"},
+		{api.JobRequest{Argv: echo, Template: "ours"}, "ok", ""},
+		{api.JobRequest{Argv: echo, Template: "theirs"}, api.CodeUnknownTemplate, "template"},
 		{api.JobRequest{Argv: echo, Template: "broken"}, api.CodeImageUnavailable, "template"},
 		{api.JobRequest{Argv: echo, Template: "guarded"}, "ok", ""},
 		{api.JobRequest{Argv: []string{"id"}, Template: "guarded"}, api.CodeCommandDenied, "argv"},
@@ -60,17 +64,16 @@ func TestLargeInputsBecomeBlobsOnlyIfTheJobIsAdmitted(t *testing.T) {
 			t.Errorf("got %v and %d blobs, want %s and none", err, len(f.stores.blobs), want)
 		}
 	}
-	f.stores.storedBytes = 1 << 20
+	stores := func(bytes, limit int64) {
+		f.admission.capacity.SetRedis(0, 0, nil, queue.Levels{Limit: limit, Used: bytes, Stored: map[string]int64{"team": bytes}})
+	}
+	stores(1<<20+1, 1<<30)
 	refused(large, api.CodeQuotaExceeded)
-	refused(api.JobRequest{Argv: echo, Outputs: []string{"out"}}, api.CodeQuotaExceeded)
-	_, err := f.admit(api.JobRequest{Argv: echo, Stdin: "small"})
-	f.must(err)
-
-	f.stores.storedBytes = 0
-	f.admission.capacity.SetStreams(bus.Level{Used: 95, Limit: 100}, bus.Level{})
+	refused(api.JobRequest{Argv: echo}, api.CodeQuotaExceeded)
+	stores(81_000, 100_000)
 	refused(large, api.CodeStorageFull)
 
-	f.admission.capacity.SetStreams(bus.Level{}, bus.Level{})
+	stores(0, 1<<30)
 	job, err := f.admit(large)
 	f.must(err)
 	if digest := api.Digest([]byte(large.Stdin)); !slices.Equal(job.Blobs, []string{digest}) || f.stores.blobs[digest] == nil || len(job.Spec) > 1<<10 {
@@ -78,10 +81,24 @@ func TestLargeInputsBecomeBlobsOnlyIfTheJobIsAdmitted(t *testing.T) {
 	}
 }
 
+func TestSolutionsOfOneProblemStoreItsCasesOnce(t *testing.T) {
+	f := newFixture(t, "")
+	cases := make([]api.Case, 100)
+	for i := range cases {
+		cases[i] = api.Case{Stdin: strings.Repeat(fmt.Sprint(i), 2500), Expected: new("yes"), Env: map[string]string{"A": "1", "B": "2", "C": "3"}}
+	}
+	for i := range 20 {
+		job, err := f.admit(api.JobRequest{Code: new(fmt.Sprint("print(", i, ")")), Cases: cases})
+		if f.must(err); len(f.stores.blobs) != 1 || len(job.Blobs) != 1 || len(job.Spec) > 1<<10 {
+			t.Fatalf("after solution %d there are %d blobs, and its spec has %d bytes", i, len(f.stores.blobs), len(job.Spec))
+		}
+	}
+}
+
 func TestAJobTakesWhatItLeavesOutFromItsOrigin(t *testing.T) {
 	f := newFixture(t, "templates: {other: {}}")
 	from := f.origin("other", queue.SessionSpec{Env: map[string]string{"A": "1", "B": "1"}, User: "nobody", Limits: queue.Limits{MemoryMB: 99, TimeoutS: 5}})
-	planned, refusal := f.admission.policy.plan(api.JobRequest{Argv: echo, Session: "s", Background: true, Env: map[string]string{"B": "2"}}, from)
+	planned, refusal := f.admission.policy("team").plan(api.JobRequest{Argv: echo, Session: "s", Background: true, Env: map[string]string{"B": "2"}}, from)
 	if refusal != nil {
 		t.Fatal(refusal)
 	}
@@ -89,7 +106,7 @@ func TestAJobTakesWhatItLeavesOutFromItsOrigin(t *testing.T) {
 	if !maps.Equal(got.Env, map[string]string{"A": "1", "B": "2"}) || got.User != "nobody" || got.Limits != (api.Limits{MemoryMB: 99}) || from.spec.Env["B"] != "1" {
 		t.Errorf("got %+v", got)
 	}
-	if _, refusal := f.admission.policy.plan(api.JobRequest{Argv: echo, Template: api.DefaultTemplate}, from); refusal == nil {
+	if _, refusal := f.admission.policy("team").plan(api.JobRequest{Argv: echo, Template: api.DefaultTemplate}, from); refusal == nil {
 		t.Error("a job left the template of its origin")
 	}
 }
@@ -98,6 +115,7 @@ func TestASnapshotIsHeldAgainstTheTemplateAsItIsNow(t *testing.T) {
 	for settings, want := range map[string]api.Code{
 		"{limits: {memory_mb: 256}, env: {NEW: one}}":             "ok",
 		"{allow_commands: [echo]}":                                api.CodePolicyChanged,
+		"{tenants: [rival]}":                                      api.CodePolicyChanged,
 		"{allow_env: [LANG]}":                                     api.CodePolicyChanged,
 		"{limits: {memory_mb: 64}, max_limits: {memory_mb: 128}}": api.CodeLimitExceeded,
 	} {
@@ -115,17 +133,17 @@ func TestASessionKeepsItsLimitsAboveALaterCeilingButGetsNoMore(t *testing.T) {
 	f := newFixture(t, "templates: {changing: {}}")
 	from := f.origin("changing", queue.SessionSpec{Limits: queue.Limits{MemoryMB: 256}})
 	f.reload("templates: {changing: {limits: {memory_mb: 64}, max_limits: {memory_mb: 128}}}")
-	if _, refusal := f.admission.policy.plan(api.JobRequest{Argv: echo, Session: "s"}, from); refusal != nil {
+	if _, refusal := f.admission.policy("team").plan(api.JobRequest{Argv: echo, Session: "s"}, from); refusal != nil {
 		t.Error(refusal)
 	}
-	if _, refusal := f.admission.policy.plan(api.JobRequest{Argv: echo, Session: "s", Limits: api.Limits{MemoryMB: 200}}, from); refusal == nil {
+	if _, refusal := f.admission.policy("team").plan(api.JobRequest{Argv: echo, Session: "s", Limits: api.Limits{MemoryMB: 200}}, from); refusal == nil {
 		t.Error("a job's own limit passed the ceiling")
 	}
 }
 
 func TestAWorkerIsToldThePolicyThatOnlyItCanApply(t *testing.T) {
 	f := newFixture(t, "templates: {changing: {}}")
-	session, policy := f.origin("changing", queue.SessionSpec{}), f.admission.policy
+	session, policy := f.origin("changing", queue.SessionSpec{}), f.admission.policy("team")
 	if rules, err := policy.forStdin(t.Context(), session); err != nil || rules.NoTerminal {
 		t.Errorf("with all capabilities, stdin got %+v, %v", rules, err)
 	}
@@ -194,7 +212,7 @@ func TestARetryIsHeldAgainstTheTermsOfItsRows(t *testing.T) {
 		rows := []*Row{{Line: 1, Job: api.JobRequest{Template: "changing", Argv: echo, Priority: api.PriorityHigh}}}
 		checker := &rowChecker{admission: f.admission, blobs: f.stores}
 		f.must(checker.check(t.Context(), "team", new(api.BatchDefaults), rows, map[int64]string{}))
-		admitted, err := f.admission.admitRows(t.Context(), f.caller(api.ScopeJobs), rows)
+		admitted, err := f.admission.admitRows(t.Context(), f.caller(api.ScopeJobs), new(queue.Batch), rows)
 		f.must(err)
 		f.reload(config)
 		if err := f.admission.admitRetry(t.Context(), "team", slices.Collect(maps.Keys(admitted.terms)), 1); verdict(err) != want {

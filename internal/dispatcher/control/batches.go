@@ -92,10 +92,10 @@ func (b *Batches) findOrCreate(ctx context.Context, caller *Caller, ref queue.Ba
 	if !errors.Is(err, queue.ErrNotFound) {
 		return err
 	}
-	if err := b.admission.admitBatch(ctx, caller, &request.Defaults); err != nil {
+	if err := b.admission.admitBatch(caller, &request.Defaults); err != nil {
 		return err
 	}
-	return b.ledger.Batches.Create(ctx, ref, wanted, queue.BatchHead{Name: request.Name, Labels: request.Labels, Defaults: request.Defaults})
+	return b.ledger.Batches.Create(ctx, ref, wanted, queue.BatchHead{Name: request.Name, Labels: request.Labels, Defaults: request.Defaults, RetentionS: request.RetentionS})
 }
 
 // Check returns the rows that an append to a new batch with these defaults would refuse.
@@ -130,7 +130,7 @@ func (b *Batches) append(ctx context.Context, caller *Caller, ref queue.BatchRef
 		return err
 	}
 	audit := b.access.audit.rows(ctx, caller, ref.ID, fresh)
-	admitted, err := b.admission.admitRows(ctx, caller, fresh)
+	admitted, err := b.admission.admitRows(ctx, caller, batch, fresh)
 	if failed, ok := errors.AsType[rowFailure](err); ok {
 		return atLine(failed.line, b.access.explain(ctx, caller, failed.error))
 	}
@@ -168,7 +168,7 @@ func (b *Batches) GetChecked(ctx context.Context, caller *Caller, id string) (*a
 			return nil, err
 		}
 		info := batch.Info(b.retention)
-		info.ChangedTemplates, err = b.admission.policy.changedTemplates(ctx, batch.Terms())
+		info.ChangedTemplates, err = b.admission.policy(ref.Tenant).changedTemplates(ctx, batch.Terms())
 		return &info, err
 	})
 }
@@ -223,6 +223,20 @@ func (b *Batches) Cancel(ctx context.Context, caller *Caller, id string) (*api.B
 		}
 		defer b.publisher.ResultsDue()
 		return b.ledger.Batches.CompleteWork(ctx, ref, b.nudge)
+	})
+}
+
+// Delete deletes a batch whose jobs are all final, and returns it as it was. Upkeep then deletes those jobs.
+func (b *Batches) Delete(ctx context.Context, caller *Caller, id string) (*api.Batch, error) {
+	return onBatch(ctx, b.access, caller, DeleteBatch, id, func(ref queue.BatchRef) (*api.Batch, error) {
+		batch, err := b.read(ctx, ref)
+		if err == nil {
+			err = b.ledger.Batches.Delete(ctx, ref)
+		}
+		if errors.Is(err, queue.ErrInUse) {
+			return nil, api.NewError(api.CodeBatchBusy, "batch %s has jobs that are not final", api.Quote(id))
+		}
+		return batch, err
 	})
 }
 

@@ -12,11 +12,10 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 )
 
-// Blobs stores and returns a tenant's content by its digest.
+// Blobs stores, returns and deletes a tenant's content by its digest.
 type Blobs struct {
 	access   *Access
 	store    blobs.Store
-	quotas   *Quotas
 	capacity *fleetstatus.Capacity
 	maxBytes int64
 }
@@ -65,15 +64,17 @@ func (b *Blobs) put(ctx context.Context, tenant, digest string, upload Upload) (
 	if err != nil {
 		return 0, err
 	}
-	if err := b.capacity.AdmitBlob(upload.Size); err != nil {
+	if err := b.capacity.AdmitRecord(tenant, "", fleetstatus.RecordBytes); err != nil {
 		upload.decline(content)
 		return 0, err
 	}
-	store := b.store
-	store.Quota = b.quotas.forUpload(tenant)
-	size, err := store.Put(ctx, tenant, digest, content)
+	read := &readNoter{content: content}
+	size, err := b.store.Put(ctx, digest, blobs.Content{Tenant: tenant, Reader: read, Size: upload.Size, Urgency: queue.NewWork}, queue.BlobPurpose{Kind: queue.BlobUpload})
+	if blobs.IsLackOfRoom(err) || errors.Is(err, blobs.ErrBucketUnavailable) {
+		upload.AwaitsConsent = upload.AwaitsConsent && !read.begun
+		upload.decline(content)
+	}
 	if over, ok := errors.AsType[*queue.QuotaError](err); ok {
-		_, _ = io.Copy(io.Discard, content) // the caller may be sending, and would not hear why
 		refusal := explainQuota(over)
 		refusal.Retryable = upload.Size <= over.Limit<<20 // or no wait would make room
 		return 0, refusal
@@ -81,10 +82,49 @@ func (b *Blobs) put(ctx context.Context, tenant, digest string, upload Upload) (
 	return size, err
 }
 
-// Download is a blob of which nothing has been read.
+// readNoter notes whether anything has asked for its content.
+type readNoter struct {
+	content io.Reader
+	begun   bool
+}
+
+func (r *readNoter) Read(p []byte) (int, error) {
+	r.begun = true
+	return r.content.Read(p)
+}
+
+// Check returns a blob's size. Its caller then skips an upload, so the blob is kept like one.
+func (b *Blobs) Check(ctx context.Context, caller *Caller, digest string) (*api.Blob, error) {
+	return b.onBlob(ctx, caller, GetBlob, digest, b.store.Keep)
+}
+
+// Delete deletes a blob that no job needs, and returns what it was.
+func (b *Blobs) Delete(ctx context.Context, caller *Caller, digest string) (*api.Blob, error) {
+	return b.onBlob(ctx, caller, DeleteBlob, digest, b.store.Records.Delete)
+}
+
+func (b *Blobs) onBlob(
+	ctx context.Context, caller *Caller, op Operation, digest string, do func(ctx context.Context, tenant, digest string) (size int64, _ error),
+) (*api.Blob, error) {
+	return perform(ctx, b.access, caller, op, about("digest", digest), func() (*api.Blob, error) {
+		if refusal := api.ValidateDigest("digest", digest); refusal != nil {
+			return nil, refusal
+		}
+		size, err := do(ctx, caller.Tenant(), digest)
+		switch {
+		case errors.Is(err, blobs.ErrNotFound), errors.Is(err, queue.ErrNotFound):
+			return nil, blobNotFound(digest)
+		case errors.Is(err, queue.ErrInUse):
+			return nil, api.NewError(api.CodeBlobInUse, "a job has the blob %s as an input or an output file", digest).At("digest")
+		}
+		return &api.Blob{Digest: digest, Size: size}, err
+	})
+}
+
+// Download is a blob of which nothing has been read. It needs a Send.
 type Download struct {
 	Size    int64
-	content io.Reader
+	content io.ReadCloser
 	memory  *replybudget.Reservation
 }
 
@@ -100,6 +140,7 @@ func (b *Blobs) ReadOutputFile(ctx context.Context, caller *Caller, digest strin
 		if err != nil {
 			return nil, err
 		}
+		defer download.content.Close()
 		return io.ReadAll(download.content)
 	})
 }
@@ -117,6 +158,7 @@ func (b *Blobs) open(ctx context.Context, caller *Caller, digest string) (*Downl
 
 // Send writes the whole blob, with memory for one stored chunk at a time.
 func (d *Download) Send(ctx context.Context, w io.Writer) error {
+	defer d.content.Close()
 	for left := d.Size; ; left -= blobs.ChunkBytes {
 		if err := d.memory.Reserve(ctx, min(left, blobs.ChunkBytes)); err != nil {
 			return err

@@ -45,6 +45,17 @@ func (c *Caller) Bind(ctx context.Context) (_ context.Context, release func()) {
 	}
 }
 
+// actFor returns the tenant that a request names, or else the caller's own. Only an admin may name another.
+func (c *Caller) actFor(tenant string) (string, error) {
+	switch {
+	case tenant == "" || tenant == c.Tenant():
+		return c.Tenant(), nil
+	case !api.ValidID(tenant):
+		return "", api.Invalid("tenant", "is %s", api.Quote(tenant)).Suggest("Use %s.", api.IDRule)
+	}
+	return tenant, c.identity.Need(api.ScopeAdmin)
+}
+
 // ref names a job, session or snapshot of the caller. No malformed id may reach the
 // ledger's keys, so for one it returns queue.ErrNotFound.
 func (c *Caller) ref(id string) (queue.Ref, error) {

@@ -29,6 +29,7 @@ type Control struct {
 	SessionCalls *SessionCalls
 	Snapshots    *Snapshots
 	Blobs        *Blobs
+	Storage      *Storage
 	Images       *Images
 	Templates    *Templates
 	Fleet        *Fleet
@@ -77,9 +78,8 @@ type Deps struct {
 func New(d Deps) *Control {
 	submissions := telemetry.Must(d.Telemetry.Meter.Int64Counter("sandq.dispatcher.submissions",
 		metric.WithDescription("Jobs that this dispatcher accepted, repeats included.")))
-	policy := policy{catalog: d.Catalog}
 	admission := &admission{
-		policy: policy, catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger.Sessions, snapshots: d.Ledger.Snapshots, blobs: d.Blobs,
+		catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger.Sessions, snapshots: d.Ledger.Snapshots, blobs: d.Blobs,
 	}
 	presenter := &presenter{output: d.Output, census: d.Census}
 	syncer := &sessionSyncer{ledger: d.Ledger, workers: d.Workers, publisher: d.Publisher}
@@ -99,11 +99,12 @@ func New(d Deps) *Control {
 			retention: d.Retention, stopping: d.Stopping,
 		},
 		Sessions:     &Sessions{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, publisher: d.Publisher},
-		SessionCalls: &SessionCalls{access: d.Access, ledger: d.Ledger, policy: policy, syncer: syncer, stopping: d.Stopping},
+		SessionCalls: &SessionCalls{access: d.Access, ledger: d.Ledger, catalog: d.Catalog, syncer: syncer, stopping: d.Stopping},
 		Snapshots:    &Snapshots{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, workers: d.Workers, retention: d.Retention},
-		Blobs:        &Blobs{access: d.Access, store: d.Blobs, quotas: d.Quotas, capacity: d.Capacity, maxBytes: d.MaxBlobBytes},
+		Blobs:        &Blobs{access: d.Access, store: d.Blobs, capacity: d.Capacity, maxBytes: d.MaxBlobBytes},
+		Storage:      &Storage{access: d.Access, ledger: d.Ledger, quotas: d.Quotas},
 		Images: &Images{
-			access: d.Access, ledger: d.Ledger, blobs: d.Blobs, catalog: d.Catalog, store: d.ImageStore, capacity: d.Capacity,
+			access: d.Access, ledger: d.Ledger, blobs: d.Blobs, catalog: d.Catalog, store: d.ImageStore,
 			maxBytes: d.MaxBlobBytes, spoolDir: d.SpoolDir,
 		},
 		Templates: &Templates{access: d.Access, catalog: d.Catalog},

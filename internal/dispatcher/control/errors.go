@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/codec"
-	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/storageerr"
 )
 
 // explain turns any error into one for a caller. The addresses and words of Redis and NATS stay in the log.
@@ -21,18 +22,24 @@ func explain(ctx context.Context, log *slog.Logger, err error) *api.Error {
 	if over, ok := errors.AsType[*queue.QuotaError](err); ok {
 		return explainQuota(over)
 	}
+	if over, ok := errors.AsType[*queue.NoRoomError](err); ok {
+		return storageerr.OverShare(over)
+	}
 	if newer, ok := errors.AsType[*codec.VersionError](err); ok {
 		return api.NewError(api.CodeInternal, "%v", newer).Suggest("A newer release stored it. Ask the operator to upgrade this dispatcher.")
 	}
 	switch {
 	case errors.Is(err, queue.ErrFull):
-		return api.NewError(api.CodeStorageFull, "Redis has no room").RetryAfter(fleetstatus.RetryWhenFull)
+		return api.NewError(api.CodeStorageFull, "Redis has no room").RetryAfter(storageerr.RetryWhenFull)
 	case errors.Is(err, bus.ErrFull):
-		return api.NewError(api.CodeStorageFull, "JetStream has no room for the data").RetryAfter(fleetstatus.RetryWhenFull)
+		return api.NewError(api.CodeStorageFull, "JetStream has no room for the data").RetryAfter(storageerr.RetryWhenFull)
 	case errors.Is(err, queue.ErrUnavailable):
 		return api.NewError(api.CodeUnavailable, "Redis does not answer").RetryAfter(time.Second)
 	case errors.Is(err, bus.ErrUnavailable):
 		return api.NewError(api.CodeUnavailable, "NATS does not answer").RetryAfter(time.Second)
+	case errors.Is(err, blobs.ErrBucketUnavailable) && ctx.Err() == nil:
+		log.WarnContext(ctx, "a request failed", "error", err)
+		return api.NewError(api.CodeUnavailable, "the S3 store does not answer, or refuses sandq's requests").RetryAfter(time.Second)
 	case ctx.Err() != nil:
 		return api.NewError(api.CodeUnavailable, "the request was cut short").RetryAfter(time.Second)
 	}
@@ -55,10 +62,10 @@ func explainBatch(id string, err error) error {
 	case errors.Is(err, queue.ErrNotFound):
 		return api.NewError(api.CodeBatchNotFound, "there is no batch %s", api.Quote(id))
 	case errors.Is(err, queue.ErrExpired):
-		return api.NewError(api.CodeBatchExpired, "batch %s has expired", api.Quote(id))
+		return api.NewError(api.CodeBatchExpired, "batch %s has expired, or was deleted", api.Quote(id))
 	case errors.Is(err, queue.ErrConflict):
 		return api.NewError(api.CodeIDConflict, "the id %s belongs to a batch that differs from this one", api.Quote(id)).At("id").
-			Suggest("Use a new id, or send the first batch's name, labels and defaults unchanged.")
+			Suggest("Use a new id, or send the first batch's name, labels, defaults and retention_s unchanged.")
 	}
 	return err
 }

@@ -9,10 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/auth"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/image"
@@ -22,10 +24,10 @@ import (
 
 // memory stands in for the ledger and the blob store.
 type memory struct {
-	revisions   map[string]template.Revision
-	snapshots   map[string]*queue.Snapshot
-	blobs       map[string][]byte
-	storedBytes int64
+	mu        sync.Mutex
+	revisions map[string]template.Revision
+	snapshots map[string]*queue.Snapshot
+	blobs     map[string][]byte
 }
 
 func (m *memory) Revision(_ context.Context, id string) (*template.Revision, error) {
@@ -47,10 +49,10 @@ func (m *memory) Use(_ context.Context, ref queue.Ref) (*queue.Snapshot, error) 
 	return nil, queue.ErrNotFound
 }
 
-func (m *memory) StoredBytes(context.Context, string) (int64, error) { return m.storedBytes, nil }
-
-func (m *memory) Put(_ context.Context, _, digest string, content io.Reader) (int64, error) {
-	data, err := io.ReadAll(content)
+func (m *memory) Put(_ context.Context, digest string, content blobs.Content, _ queue.BlobPurpose) (int64, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	data, err := io.ReadAll(content.Reader)
 	m.blobs[digest] = data
 	return int64(len(data)), err
 }
@@ -111,10 +113,10 @@ func newFixture(t *testing.T, config string) *fixture {
 	templates := catalog.New(file.Templates, instantPinner{}, f.stores, noImports{}, slog.New(slog.DiscardHandler))
 	templates.Start()
 	t.Cleanup(templates.Close)
-	quotas := NewQuotas(file.Tenants, f.stores)
+	quotas := NewQuotas(file.Tenants)
 	f.access = NewAccess(scopeTokens{}, quotas, slog.New(slog.NewTextHandler(&f.log, nil)), slog.LevelInfo)
 	f.admission = &admission{
-		policy: policy{templates}, catalog: templates, quotas: quotas, capacity: new(fleetstatus.Capacity),
+		catalog: templates, quotas: quotas, capacity: new(fleetstatus.Capacity),
 		sessions: noSessions{}, snapshots: f.stores, blobs: f.stores,
 	}
 	return f
@@ -163,7 +165,7 @@ func (f *fixture) admit(request api.JobRequest) (*queue.NewJob, error) {
 // origin returns that of a session which is made now, and keeps its files as the snapshot "saved".
 func (f *fixture) origin(name string, spec queue.SessionSpec) origin {
 	f.t.Helper()
-	entry, refusal := f.admission.catalog.Find(name)
+	entry, refusal := f.admission.catalog.Find("team", name)
 	if refusal != nil {
 		f.t.Fatal(refusal)
 	}

@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
-	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
+	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/image"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/storageerr"
 )
 
 // Images lets an admin share image archives with the fleet, under names.
@@ -22,7 +24,6 @@ type Images struct {
 	blobs    blobWriter
 	catalog  *catalog.Catalog
 	store    *catalog.ImageStore
-	capacity *fleetstatus.Capacity
 	maxBytes int64
 	spoolDir string
 }
@@ -67,7 +68,10 @@ func (i *Images) receive(ctx context.Context, name string, upload Upload) (*api.
 		upload.decline(content)
 		return nil, importsFull()
 	}
-	spool, err := namelessFile(i.spoolDir)
+	if err := os.MkdirAll(i.spoolDir, 0o755); err != nil {
+		return nil, err
+	}
+	spool, err := hostfs.NamelessFileIn(i.spoolDir)
 	if err != nil {
 		return nil, err
 	}
@@ -88,26 +92,12 @@ func (i *Images) receive(ctx context.Context, name string, upload Upload) (*api.
 	if i.store.CheckStored(ctx, received.Archive) == nil {
 		return received, nil
 	}
-	if err := i.capacity.AdmitBlob(size); err != nil {
-		return nil, err
+	archive := blobs.Content{Tenant: queue.ImageTenant, Reader: io.NewSectionReader(spool, 0, size), Size: size, Urgency: queue.NewWork}
+	_, err = i.blobs.Put(ctx, received.Archive, archive, queue.BlobPurpose{Kind: queue.BlobUpload})
+	if over, ok := errors.AsType[*queue.NoRoomError](err); ok {
+		return nil, storageerr.ImagesOverShare(over)
 	}
-	_, err = i.blobs.Put(ctx, queue.ImageTenant, received.Archive, io.NewSectionReader(spool, 0, size))
 	return received, err
-}
-
-// namelessFile returns a file that is gone once it is closed.
-func namelessFile(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	file, err := os.CreateTemp(dir, "import")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
 
 // Remove takes an import's name away, unless a template starts from it. Accepted jobs and live sessions keep the image.

@@ -20,7 +20,7 @@ import (
 // MaxWait is the longest that a protocol lets one request wait.
 const MaxWait = 24 * time.Hour
 
-// Jobs submits, shows and cancels single jobs.
+// Jobs submits, shows, cancels and deletes single jobs.
 type Jobs struct {
 	access    *Access
 	ledger    *queue.Ledger
@@ -118,7 +118,7 @@ func (j *Jobs) explainSubmit(ctx context.Context, ref queue.Ref, request *api.Jo
 	missing, blobIsMissing := errors.AsType[*queue.MissingBlobError](err)
 	switch id := api.Quote(ref.ID); {
 	case blobIsMissing:
-		return blobNotFound(missing.Digest).At(blobField(request, missing.Digest))
+		return explainMissingBlob(request, missing.Digest)
 	case errors.Is(err, queue.ErrConflict):
 		return api.NewError(api.CodeIDConflict, "the id %s belongs to a job that differs from this one", id).At("id")
 	case errors.Is(err, queue.ErrRowID):
@@ -180,7 +180,7 @@ func (j *Jobs) Waiting(ctx context.Context, caller *Caller, id string) (*api.Wai
 // Cancel ends a job that waits, or asks its worker to kill it, and returns the job.
 func (j *Jobs) Cancel(ctx context.Context, caller *Caller, id string, view View) (*api.Job, error) {
 	return onJob(ctx, j.access, caller, CancelJob, id, func(ref queue.Ref) (*api.Job, error) {
-		if err := j.checkCancelScope(ctx, caller, ref); err != nil {
+		if err := j.checkSessionScope(ctx, caller, ref); err != nil {
 			return nil, err
 		}
 		return j.watcher.await(ctx, caller, ref, view, func() (*queue.Record, error) {
@@ -194,8 +194,31 @@ func (j *Jobs) Cancel(ctx context.Context, caller *Caller, id string, view View)
 	})
 }
 
-// checkCancelScope requires the scope for sessions if the job is in one.
-func (j *Jobs) checkCancelScope(ctx context.Context, caller *Caller, ref queue.Ref) error {
+// Delete deletes the output, report and output files of a final job, and returns the job.
+func (j *Jobs) Delete(ctx context.Context, caller *Caller, id string) (*api.JobInfo, error) {
+	return onJob(ctx, j.access, caller, DeleteJob, id, func(ref queue.Ref) (*api.JobInfo, error) {
+		if err := j.checkSessionScope(ctx, caller, ref); err != nil {
+			return nil, err
+		}
+		record, err := j.ledger.Jobs.Get(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		if !record.Status().Final() {
+			return nil, api.NewError(api.CodeJobNotFinal, "job %s is still %s", api.Quote(id), record.Status())
+		}
+		if err := j.ledger.Deletions.DeleteOutput(ctx, record); err != nil {
+			return nil, err
+		}
+		if record, err = j.ledger.Jobs.Get(ctx, ref); err != nil {
+			return nil, err
+		}
+		return new(record.Info()), nil
+	})
+}
+
+// checkSessionScope requires the scope for sessions if the job is in one.
+func (j *Jobs) checkSessionScope(ctx context.Context, caller *Caller, ref queue.Ref) error {
 	missingScope := caller.identity.Need(api.ScopeSessions)
 	if missingScope == nil {
 		return nil

@@ -28,6 +28,7 @@ var (
 	FollowJob  = reading("followJob", api.ScopeRead)
 	GetWaiting = reading("getWaiting", api.ScopeRead)
 	CancelJob  = changing("cancelJob", api.ScopeJobs)
+	DeleteJob  = changing("deleteJob", api.ScopeJobs)
 
 	CreateBatch     = Operation{Name: "createBatch", Scope: api.ScopeJobs, audited: true, repeatable: true}
 	AppendRows      = Operation{Name: "appendRows", Scope: api.ScopeJobs, repeatable: true}
@@ -37,6 +38,7 @@ var (
 	GetBatchResults = reading("getBatchResults", api.ScopeRead)
 	CloseBatch      = changing("closeBatch", api.ScopeJobs)
 	CancelBatch     = changing("cancelBatch", api.ScopeJobs)
+	DeleteBatch     = changing("deleteBatch", api.ScopeJobs)
 	RetryBatch      = changing("retryBatch", api.ScopeJobs)
 
 	AcquireSession  = Operation{Name: "acquireSession", Scope: api.ScopeSessions, audited: true, repeatable: true}
@@ -60,8 +62,12 @@ var (
 	ProxyPort      = changing("Port", api.ScopeSessions)
 	DialPort       = reading("dialPort", api.ScopeSessions)
 
-	PutBlob = changing("putBlob", api.ScopeJobs)
-	GetBlob = reading("getBlob", api.ScopeRead)
+	PutBlob    = changing("putBlob", api.ScopeJobs)
+	GetBlob    = reading("getBlob", api.ScopeRead)
+	DeleteBlob = changing("deleteBlob", api.ScopeJobs)
+
+	GetUsage = reading("getUsage", api.ScopeRead)
+	Purge    = changing("purge", api.ScopeJobs)
 
 	ListTemplates = reading("listTemplates", api.ScopeRead)
 	GetTemplate   = reading("getTemplate", api.ScopeRead)

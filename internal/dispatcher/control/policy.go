@@ -16,8 +16,11 @@ import (
 	"github.com/sandq/sandq/internal/workerrpc"
 )
 
-// policy holds requests against what their templates allow now. It knows nothing of tenants or of free space.
-type policy struct{ catalog *catalog.Catalog }
+// policy holds one tenant's requests against what their templates allow now. It knows nothing of quotas or of free space.
+type policy struct {
+	catalog *catalog.Catalog
+	tenant  string
+}
 
 // origin is the session or snapshot that a request starts from. It is zero for
 // a request that starts from its template alone.
@@ -47,7 +50,7 @@ func (p policy) plan(request api.JobRequest, from origin) (*plan, *api.Error) {
 		return nil, api.Invalid("template", "is %s, but the session or snapshot has %s", api.Quote(request.Template), api.Quote(from.template)).
 			Suggest("Leave template out.")
 	}
-	entry, refusal := p.catalog.Find(cmp.Or(from.template, request.Template, api.DefaultTemplate))
+	entry, refusal := p.catalog.Find(p.tenant, cmp.Or(from.template, request.Template, api.DefaultTemplate))
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -139,7 +142,7 @@ func (p policy) checkLanguage(t *template.Template, prefix, language string, bui
 	}
 	refusal := api.NewError(api.CodeUnknownLanguage, "template %s has no language %s", api.Quote(t.Name), api.Quote(language)).At(prefix+"language").
 		Suggest("Use one of: %s.", strings.Join(slices.Sorted(maps.Keys(t.Languages)), ", "))
-	if others := p.catalog.Offering(language); others != nil {
+	if others := p.catalog.Offering(p.tenant, language); others != nil {
 		refusal.Suggestion += " Or set template to " + strings.Join(others, " or ") + ", which has it."
 	}
 	return refusal
@@ -199,7 +202,7 @@ func (p policy) checkOrigin(ctx context.Context, from origin, field string) erro
 	if from.template == "" {
 		return nil
 	}
-	entry, refusal := p.catalog.Find(from.template)
+	entry, refusal := p.catalog.Find(p.tenant, from.template)
 	if refusal != nil {
 		return refusal
 	}
@@ -223,7 +226,7 @@ func (p policy) checkOrigin(ctx context.Context, from origin, field string) erro
 // checkTerms refuses to run a batch's rows again on terms that may no longer hold.
 func (p policy) checkTerms(ctx context.Context, terms queue.Terms) error {
 	how := "it existed"
-	if entry, _ := p.catalog.Find(terms.Template); entry != nil {
+	if entry, _ := p.catalog.Find(p.tenant, terms.Template); entry != nil {
 		earlier, err := p.catalog.TemplateAt(ctx, entry, terms.Revision)
 		if err != nil {
 			return err
@@ -248,7 +251,7 @@ func (p policy) checkTerms(ctx context.Context, terms queue.Terms) error {
 // changedTemplates returns the templates that would now give some of these rows another revision.
 func (p policy) changedTemplates(ctx context.Context, allTerms []queue.Terms) (changed []string, _ error) {
 	for _, terms := range allTerms {
-		entry, _ := p.catalog.Find(terms.Template)
+		entry, _ := p.catalog.Find(p.tenant, terms.Template)
 		if entry == nil || terms.FromSnapshot { // a snapshot keeps its revision, and a template that is gone runs nothing
 			continue
 		}
@@ -272,7 +275,7 @@ func policyChanged(name, when, how string) *api.Error {
 
 // demand returns a template that has a capability, which may be empty.
 func (p policy) demand(name string, needed api.Capability) (*template.Template, error) {
-	entry, refusal := p.catalog.Find(name)
+	entry, refusal := p.catalog.Find(p.tenant, name)
 	if refusal != nil {
 		return nil, refusal
 	}

@@ -30,12 +30,15 @@ type stallCache map[string]string
 // info adds to the record why a job waits, if it waits in vain. stalls may be nil.
 func (p *presenter) info(ctx context.Context, record *queue.Record, stalls stallCache) api.JobInfo {
 	info := record.Info()
+	if record.AwaitsRoom() {
+		info.Waiting = fleetstatus.NoRoomForResult
+	}
 	if info.Status != api.StatusQueued || info.Session != "" {
 		return info
 	}
 	why, known := stalls[record.Group()]
 	if !known {
-		why = p.census.Stalled(ctx, record.Group())
+		why = p.census.Stalled(ctx, record.Ref.Tenant, record.Group())
 	}
 	if stalls != nil {
 		stalls[record.Group()] = why

@@ -56,7 +56,7 @@ type missingBlobFinder interface {
 
 // problems returns the rows that an append to a new batch would refuse.
 func (c *rowChecker) problems(ctx context.Context, tenant string, defaults *api.BatchDefaults, rows []*Row) (*api.BatchProblems, error) {
-	if refusal := cmp.Or(defaults.Validate(), c.admission.policy.checkBatchDefaults(defaults)); refusal != nil {
+	if refusal := cmp.Or(defaults.Validate(), c.admission.policy(tenant).checkBatchDefaults(defaults)); refusal != nil {
 		return nil, refusal
 	}
 	if err := c.check(ctx, tenant, defaults, rows, map[int64]string{}); err != nil {
@@ -165,7 +165,7 @@ func (p *rowPlanner) plan(ctx context.Context, row *Row) error {
 	if err != nil {
 		return err
 	}
-	planned, refusal := p.admission.policy.plan(row.Job, from)
+	planned, refusal := p.admission.policy(p.tenant).plan(row.Job, from)
 	if refusal != nil {
 		return refusal
 	}
@@ -223,8 +223,8 @@ func explainAppend(ref queue.BatchRef, err error) error {
 	if !ok {
 		return err
 	}
-	if missing, ok := errors.AsType[*queue.MissingBlobError](err); ok {
-		return atLine(raced.Line, blobNotFound(missing.Digest))
+	if _, missing := errors.AsType[*queue.MissingBlobError](err); missing {
+		return atLine(raced.Line, inputsExpired()) // the next try names the blob, if the caller gave it
 	}
 	if errors.Is(err, queue.ErrClosed) {
 		return atLine(raced.Line, rowClosed(ref))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
@@ -20,7 +21,7 @@ const startTimeout = 10 * time.Second
 type SessionCalls struct {
 	access   *Access
 	ledger   *queue.Ledger
-	policy   policy
+	catalog  *catalog.Catalog
 	syncer   *sessionSyncer
 	stopping <-chan struct{}
 }
@@ -44,14 +45,14 @@ func (f FileCall) Operation() Operation {
 func (c *SessionCalls) Files(ctx context.Context, caller *Caller, sessionID string, call FileCall, transfer Transfer) error {
 	subject := slices.Concat(about("path", call.Path), about("id", sessionID))
 	return c.run(ctx, caller, sessionCall{op: call.Operation(), subject: subject}, transfer, func(ctx context.Context) (workerrpc.Target, error) {
-		return c.locateSession(ctx, caller, sessionID, c.policy.forFiles)
+		return c.locateSession(ctx, caller, sessionID, c.policy(caller).forFiles)
 	})
 }
 
 // Feed allows a write to the stdin of a session's job.
 func (c *SessionCalls) Feed(ctx context.Context, caller *Caller, jobID string, transfer Transfer) error {
 	return c.run(ctx, caller, sessionCall{op: FeedJob, subject: about("id", jobID)}, transfer, func(ctx context.Context) (workerrpc.Target, error) {
-		return c.locateJob(ctx, caller, jobID, func(session origin) (workerrpc.Policy, error) { return c.policy.forStdin(ctx, session) })
+		return c.locateJob(ctx, caller, jobID, func(session origin) (workerrpc.Policy, error) { return c.policy(caller).forStdin(ctx, session) })
 	})
 }
 
@@ -66,7 +67,7 @@ func (c *SessionCalls) Signal(ctx context.Context, caller *Caller, jobID string,
 func (c *SessionCalls) Terminal(ctx context.Context, caller *Caller, jobID string, transfer Transfer) error {
 	call := sessionCall{op: AttachTerminal, subject: about("id", jobID), socket: true}
 	return c.run(ctx, caller, call, transfer, func(ctx context.Context) (workerrpc.Target, error) {
-		return c.locateJob(ctx, caller, jobID, c.needing(ctx, api.CapabilityTerminal))
+		return c.locateJob(ctx, caller, jobID, c.needing(ctx, caller, api.CapabilityTerminal))
 	})
 }
 
@@ -95,7 +96,7 @@ func (c *SessionCalls) onPort(ctx context.Context, caller *Caller, op Operation,
 		if _, refusal := api.ParsePort(request.Port); refusal != nil {
 			return workerrpc.Target{}, refusal
 		}
-		return c.locateSession(ctx, caller, sessionID, c.needing(ctx, api.CapabilityPorts))
+		return c.locateSession(ctx, caller, sessionID, c.needing(ctx, caller, api.CapabilityPorts))
 	})
 }
 
@@ -150,11 +151,15 @@ func (c *SessionCalls) transferUntilStop(ctx context.Context, target workerrpc.T
 	return transfer(ctx, target)
 }
 
+func (c *SessionCalls) policy(caller *Caller) policy { return policy{c.catalog, caller.Tenant()} }
+
 // callPolicy refuses a call on a session, or returns what the worker must apply to it.
 type callPolicy func(session origin) (workerrpc.Policy, error)
 
-func (c *SessionCalls) needing(ctx context.Context, capability api.Capability) callPolicy {
-	return func(session origin) (workerrpc.Policy, error) { return c.policy.forProcesses(ctx, session, capability) }
+func (c *SessionCalls) needing(ctx context.Context, caller *Caller, capability api.Capability) callPolicy {
+	return func(session origin) (workerrpc.Policy, error) {
+		return c.policy(caller).forProcesses(ctx, session, capability)
+	}
 }
 
 // locateSession wakes a live session that allows the call, and returns where it is.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/storageerr"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
 
@@ -146,7 +146,11 @@ func explainAcquire(wanted *queue.NewSession, err error) error {
 	case errors.Is(err, queue.ErrKeyTaken):
 		return api.NewError(api.CodeKeyConflict, "the key %s belongs to a live session of another template or image", api.Quote(wanted.Key)).At("key")
 	case errors.Is(err, queue.ErrSessionsFull):
-		return api.NewError(api.CodeSessionsFull, "the workers of group %s have all the sessions that they can hold, and none is parked", group).RetryAfter(fleetstatus.RetryWhenFull)
+		return api.NewError(api.CodeSessionsFull, "the workers of group %s have all the sessions that they can hold, and none is parked", group).RetryAfter(storageerr.RetryWhenFull)
+	case errors.Is(err, queue.ErrSessionShare):
+		refusal := api.NewError(api.CodeSessionsFull, "the tenant has its share of the sessions that the workers of group %s can hold, and none of them is parked", group)
+		refusal.Details.Rule = api.RuleSessionShare
+		return refusal.RetryAfter(storageerr.RetryWhenFull).Suggest("Release or delete sessions that are not needed. The operator can add workers, or raise --max-sessions.")
 	case errors.Is(err, queue.ErrUnserved):
 		return api.NewError(api.CodeSessionsFull, "no worker of group %s takes sessions", group).RetryAfter(time.Second).
 			Suggest("Start a worker with --group %s.", wanted.Group)

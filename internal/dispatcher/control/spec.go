@@ -4,13 +4,18 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
 )
 
-// maxLedgerBytes is the most that one input, or one whole spec, may take in Redis.
-const maxLedgerBytes = 64 << 10
+const (
+	// maxLedgerBytes is the most that one input, or one whole spec, may take in Redis.
+	maxLedgerBytes = 64 << 10
+	// maxLedgerCaseBytes is the most that a job's cases may take there. Many jobs have the same ones.
+	maxLedgerCaseBytes = 4 << 10
+)
 
 // specOf returns what a worker needs of a valid request.
 func specOf(r *api.JobRequest, revision string) *queue.Spec {
@@ -115,13 +120,36 @@ func pack(job *queue.NewJob, spec *queue.Spec) largeInputs {
 			large[content.Blob], content.Data = content.Data, nil
 		}
 	}
-	job.Spec, job.Blobs = spec.Encode(), spec.Blobs()
+	job.Blobs = spec.Blobs()
+	if len(spec.Cases) > 0 {
+		cases := spec.CutCaseSet()
+		if encoded := cases.Encode(); len(encoded) > maxLedgerCaseBytes {
+			spec.CaseSet = api.Digest(encoded)
+			large[spec.CaseSet], job.Blobs = encoded, append(job.Blobs, spec.CaseSet)
+		} else {
+			spec.AddCaseSet(cases)
+		}
+	}
+	job.Spec = spec.Encode()
 	if len(job.Spec) > maxLedgerBytes {
 		whole := api.Digest(job.Spec)
 		large[whole] = job.Spec
 		job.Spec, job.Blobs = queue.Spec{Whole: whole}.Encode(), append(job.Blobs, whole)
 	}
 	return large
+}
+
+// explainMissingBlob words the ledger's refusal of a job whose blob is gone. If the request does not
+// name it, it was made from the request's own content, and has gone while the request was slow.
+func explainMissingBlob(request *api.JobRequest, digest string) *api.Error {
+	if !slices.Contains(specOf(request, "").Blobs(), digest) && request.Snapshot == "" {
+		return inputsExpired()
+	}
+	return blobNotFound(digest).At(blobField(request, digest))
+}
+
+func inputsExpired() *api.Error {
+	return api.NewError(api.CodeUnavailable, "the job's inputs were deleted before it could be accepted").RetryAfter(time.Second)
 }
 
 // blobField returns the field of a request that names a blob.

@@ -14,17 +14,17 @@ type Templates struct {
 	catalog *catalog.Catalog
 }
 
-// All returns every template by its name.
+// All returns every template that the caller may use, by its name.
 func (t *Templates) All(ctx context.Context, caller *Caller) (map[string]template.Template, error) {
 	return perform(ctx, t.access, caller, ListTemplates, nil, func() (map[string]template.Template, error) {
-		return t.catalog.Templates(), nil
+		return t.catalog.TemplatesOf(caller.Tenant()), nil
 	})
 }
 
 // Get returns one template.
 func (t *Templates) Get(ctx context.Context, caller *Caller, name string) (*template.Template, error) {
 	return perform(ctx, t.access, caller, GetTemplate, nil, func() (*template.Template, error) {
-		entry, refusal := t.catalog.Find(name)
+		entry, refusal := t.catalog.Find(caller.Tenant(), name)
 		if refusal != nil {
 			return nil, refusal
 		}

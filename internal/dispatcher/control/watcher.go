@@ -140,6 +140,7 @@ func (w *jobWatcher) follow(ctx context.Context, caller *Caller, ref queue.Ref, 
 	defer watch.Close()
 	watch.Confirm(ctx)
 	cursor := w.output.Cursor(from)
+	defer cursor.Close()
 	for {
 		record, err := w.ledger.Jobs.Get(ctx, ref)
 		if err != nil {
@@ -185,9 +186,12 @@ func (w *jobWatcher) followToEnd(ctx context.Context, caller *Caller, final *que
 func passStored(ctx context.Context, caller *Caller, record *queue.Record, cursor *joboutput.Cursor, follower Follower) error {
 	defer caller.reply.Release()
 	cursor.Update(record)
-	for {
-		if err := caller.reply.Reserve(ctx, cursor.MaxNextBytes()); err != nil {
-			return err
+	for first := true; ; first = false {
+		if first || !cursor.KeepsBuffers() {
+			caller.reply.Release()
+			if err := caller.reply.Reserve(ctx, cursor.MaxNextBytes()); err != nil {
+				return err
+			}
 		}
 		chunk, err := cursor.Next(ctx)
 		if chunk == nil {
@@ -198,6 +202,5 @@ func passStored(ctx context.Context, caller *Caller, record *queue.Record, curso
 		if err := follower.Output(event, cursor.Position()); err != nil {
 			return err
 		}
-		caller.reply.Release()
 	}
 }

@@ -86,8 +86,11 @@ func (c *Census) Waiting(ctx context.Context, job queue.Ref) (*api.Waiting, erro
 	return WhyWaiting(ctx, c.ledger.Jobs, c.ledger.Workers, job)
 }
 
-// Stalled says why no job of a group can start, or returns "" if one can.
-func (c *Census) Stalled(ctx context.Context, group string) string {
+// Stalled says why no job of a tenant can start in a group, or returns "" if one can.
+func (c *Census) Stalled(ctx context.Context, tenant, group string) string {
+	if c.capacity.OutOfRoom(tenant) {
+		return whyNoRoom(api.StatusQueued).Message
+	}
 	if c.capacity.lastLoads()[group].Slots != 0 {
 		return ""
 	}

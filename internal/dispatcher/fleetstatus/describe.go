@@ -32,6 +32,7 @@ func describeGroup(name string, count *queue.GroupCount) api.GroupStatus {
 		Queued:      count.Queued,
 		Running:     count.Running,
 		Capped:      count.Capped,
+		OutOfRoom:   count.OutOfRoom,
 		BacklogAgeS: count.BacklogAge.Seconds(),
 		Workers:     map[api.WorkerState]int{},
 		Results:     map[api.Status]int64{},

@@ -17,6 +17,7 @@ var groupGauges = []struct {
 }{
 	{"sandq.jobs.queued", "Jobs that wait.", func(g *api.GroupStatus) int64 { return g.Queued }},
 	{"sandq.jobs.capped", "Queued jobs that their tenants' caps hold back.", func(g *api.GroupStatus) int64 { return g.Capped }},
+	{"sandq.jobs.out_of_room", "Queued jobs whose tenants have no room for their output.", func(g *api.GroupStatus) int64 { return g.OutOfRoom }},
 	{"sandq.jobs.running", "Jobs that run.", func(g *api.GroupStatus) int64 { return g.Running }},
 	{"sandq.fleet.slots", "Slots of the workers that take jobs.", func(g *api.GroupStatus) int64 { return g.Slots }},
 	{"sandq.fleet.sessions", "Sessions on live workers.", func(g *api.GroupStatus) int64 { return g.Sessions }},

@@ -2,22 +2,24 @@ package fleetstatus
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/storageerr"
 )
 
-// WhyWaiting says why a job has not started. It writes nothing.
+// WhyWaiting says why a job has not started, or why one that has ended has no result yet. It writes nothing.
 func WhyWaiting(ctx context.Context, jobs *queue.Jobs, workers *queue.Workers, ref queue.Ref) (*api.Waiting, error) {
 	position, err := jobs.Position(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
 	if position.Status != api.StatusQueued {
-		return because(api.WaitNone, "the job is not queued: its status is %s", position.Status), nil
+		return whyNoResult(ctx, workers, ref, position)
 	}
 	members, err := workersOfGroup(ctx, workers, position.Group)
 	if err != nil {
@@ -27,6 +29,32 @@ func WhyWaiting(ctx context.Context, jobs *queue.Jobs, workers *queue.Workers, r
 	waiting.Ahead = position.Ahead
 	waiting.Worker = position.Worker
 	return waiting, nil
+}
+
+func whyNoResult(ctx context.Context, workers *queue.Workers, ref queue.Ref, job *queue.Position) (*api.Waiting, error) {
+	if job.OutOfRoom {
+		return whyNoRoom(job.Status), nil
+	}
+	if job.Worker != "" && job.Status == api.StatusRunning {
+		worker, err := workers.Get(ctx, job.Worker)
+		if err != nil && !errors.Is(err, queue.ErrNotFound) {
+			return nil, err
+		}
+		if err == nil && worker.Waits[ref.String()] == api.WaitStore {
+			return because(api.WaitStore, "the job has ended, and worker %s keeps its output until the store answers: the worker's log has the cause", api.Quote(job.Worker)), nil
+		}
+	}
+	return because(api.WaitNone, "the job is not queued: its status is %s", job.Status), nil
+}
+
+// NoRoomForResult is what a job that has ended waits for, if its tenant has no room.
+const NoRoomForResult = "the job has ended, and its output waits for room in its tenant's share of the store. " + storageerr.HowToFreeRoom + " A cancel gives the output up."
+
+func whyNoRoom(status api.Status) *api.Waiting {
+	if status == api.StatusRunning {
+		return because(api.WaitStorage, "%s", NoRoomForResult)
+	}
+	return because(api.WaitStorage, "the tenant has no room in the store for the job's output. %s", storageerr.HowToFreeRoom)
 }
 
 // whyStalled says why a group offers no slot. It returns "" if the group does, or if Redis does not answer.
@@ -65,6 +93,8 @@ func whyJobWaits(ref queue.Ref, job *queue.Position, workers []queue.WorkerRecor
 		return because(api.WaitSessionStart, "the job's session is still starting")
 	case job.Place == queue.PlaceLine:
 		return because(api.WaitSessionTurn, "a session runs one job at a time, and this one has %s ahead of it", nJobs(job.Ahead))
+	case job.OutOfRoom:
+		return whyNoRoom(job.Status)
 	case job.Cap > 0:
 		return because(api.WaitTenantCap, "tenant %s is at its cap of %s at once: wait, or raise its max_running", api.Quote(ref.Tenant), nJobs(job.Cap))
 	case hasWorker && itsWorker >= 0:
@@ -78,7 +108,7 @@ func whyJobWaits(ref queue.Ref, job *queue.Position, workers []queue.WorkerRecor
 }
 
 func whyDelayed(job *queue.Position) *api.Waiting {
-	cause := "its worker had too many jobs that wait for images"
+	cause := "its worker had too many jobs that wait for downloads"
 	if job.Setbacks > 0 {
 		cause = "a worker failed to start it"
 	} else if job.Attempts > 0 {
@@ -124,6 +154,8 @@ func whyGroupWaits(group string, count *queue.GroupCount, hasFreeSlots bool) *ap
 		return because(api.WaitInputs, "workers are downloading the files of jobs")
 	case count.Startable > 0 || reported[api.WaitSlots]:
 		return because(api.WaitSlots, "its workers have no room for more: add workers to go faster")
+	case count.OutOfRoom > 0:
+		return because(api.WaitStorage, "tenants have no room in the store for the output of %s: \"sandq usage\" shows what each stores", nJobs(count.OutOfRoom))
 	case count.Capped > 0:
 		return because(api.WaitTenantCap, "tenants are at their caps, which hold back %s", nJobs(count.Capped))
 	}

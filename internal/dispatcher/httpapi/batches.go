@@ -40,6 +40,10 @@ func (h batchHandlers) routes() []router.Route {
 			Reply: api.Batch{}, Handle: h.get,
 		},
 		{
+			Method: http.MethodDelete, Path: "/v1/batches/{id}", Op: control.DeleteBatch, Summary: "Delete a batch whose jobs are all final, with those jobs",
+			Params: []router.Param{id}, Reply: api.Batch{}, EndsWork: true, Handle: replyByPath("id", h.batches.Delete),
+		},
+		{
 			Method: http.MethodPost, Path: "/v1/batches/{id}/rows", Op: control.AppendRows, Summary: "Add rows to a batch, unless any has a fault",
 			Params: []router.Param{id}, Body: api.BatchRows{}, Reply: api.Batch{}, Handle: h.append,
 		},

@@ -22,6 +22,10 @@ func (h blobHandlers) routes() []router.Route {
 			Method: http.MethodGet, Path: "/v1/blobs/{digest}", Op: control.GetBlob, Summary: "Download a blob, or check for it with HEAD. Either renews its retention",
 			Params: []router.Param{digestParam}, Reply: rawBytes, Handle: h.get,
 		},
+		{
+			Method: http.MethodDelete, Path: "/v1/blobs/{digest}", Op: control.DeleteBlob, Summary: "Delete a blob that no job needs",
+			Params: []router.Param{digestParam}, Reply: api.Blob{}, EndsWork: true, Handle: replyByPath("digest", h.blobs.Delete),
+		},
 	}
 }
 
@@ -30,19 +34,26 @@ func (h blobHandlers) put(ctx context.Context, r *router.Request) error {
 }
 
 func (h blobHandlers) get(ctx context.Context, r *router.Request) error {
+	if r.HTTP.Method == http.MethodHead {
+		blob, err := h.blobs.Check(ctx, r.Caller, r.PathValue("digest"))
+		if err == nil {
+			describeBlob(r.Writer.Header(), blob.Size)
+		}
+		return err
+	}
 	download, err := h.blobs.Open(ctx, r.Caller, r.PathValue("digest"))
 	if err != nil {
 		return err
 	}
-	header := r.Writer.Header()
-	header.Set("Content-Type", string(rawBytes))
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Content-Length", strconv.FormatInt(download.Size, 10))
-	if r.HTTP.Method == http.MethodHead {
-		return nil
-	}
+	describeBlob(r.Writer.Header(), download.Size)
 	if err := download.Send(ctx, r.Stream()); err != nil {
 		panic(http.ErrAbortHandler) // the status is sent, so only a broken connection can say it
 	}
 	return nil
+}
+
+func describeBlob(header http.Header, size int64) {
+	header.Set("Content-Type", string(rawBytes))
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Content-Length", strconv.FormatInt(size, 10))
 }

@@ -43,6 +43,7 @@ func New(c *control.Control, workers *workerrpc.Client, metrics http.Handler) ro
 		Routes: slices.Concat(
 			jobHandlers{c.Jobs}.routes(),
 			blobHandlers{c.Blobs}.routes(),
+			storageHandlers{c.Storage}.routes(),
 			batchHandlers{c.Batches}.routes(),
 			sessionHandlers{sessions: c.Sessions, snapshots: c.Snapshots, jobs: c.Jobs}.routes(),
 			calls.fileRoutes(),

@@ -34,6 +34,10 @@ func (h jobHandlers) routes() []router.Route {
 			Params: []router.Param{jobParam, waitParam, outputParam}, Reply: api.Job{}, Handle: replyWithJob(h.jobs.Get),
 		},
 		{
+			Method: http.MethodDelete, Path: "/v1/jobs/{id}", Op: control.DeleteJob, Summary: "Delete the output, cases and output files of a final job",
+			Params: []router.Param{jobParam}, Reply: api.JobInfo{}, EndsWork: true, Handle: replyByPath("id", h.jobs.Delete),
+		},
+		{
 			Method: http.MethodGet, Path: "/v1/jobs/{id}/events", Op: control.FollowJob,
 			Summary: `Stream "output" events (OutputEvent) and then one "result" event (JobInfo)`,
 			Params:  []router.Param{jobParam, router.InHeader("Last-Event-ID", "string", "The id of the last event received, to resume after it.")},

@@ -12,6 +12,7 @@ import (
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/results/archive"
 )
 
 // Reader reads the output of any job.
@@ -37,7 +38,7 @@ func StoredBytes(record *queue.Record) int64 {
 // Streams is the output of a final job.
 type Streams struct {
 	Stdout, Stderr []byte
-	// Lost says that JetStream no longer has all of it.
+	// Lost says that the store no longer has all of it.
 	Lost bool
 }
 
@@ -47,6 +48,7 @@ func (r *Reader) Streams(ctx context.Context, record *queue.Record, maxBytes int
 		return Streams{Stdout: sealed.Stdout.Inline, Stderr: sealed.Stderr.Inline}, nil
 	}
 	cursor := r.Cursor(Position{})
+	defer cursor.Close()
 	cursor.Update(record)
 	cursor.end = results.Offsets{Stdout: min(cursor.end.Stdout, maxBytes), Stderr: min(cursor.end.Stderr, maxBytes)}
 	read := Streams{Stdout: make([]byte, 0, cursor.end.Stdout), Stderr: make([]byte, 0, cursor.end.Stderr)}
@@ -67,13 +69,11 @@ func (r *Reader) Streams(ctx context.Context, record *queue.Record, maxBytes int
 // AttachReport completes a final job with its build, cases and output files. If those
 // are lost, it marks the job instead.
 func (r *Reader) AttachReport(ctx context.Context, record *queue.Record, info *api.JobInfo) error {
-	stored := record.Result.Report
-	if stored == nil {
+	if record.Result.ReportBytes == 0 {
 		return nil
 	}
-	data, err := r.content(ctx, record.Ref.Tenant, stored)
-	_, damaged := errors.AsType[*blobs.MismatchError](err)
-	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, bus.ErrMissing) {
+	data, err := r.report(ctx, record)
+	if isLost(err) {
 		info.OutputLost = true
 		return nil
 	}
@@ -85,13 +85,40 @@ func (r *Reader) AttachReport(ctx context.Context, record *queue.Record, info *a
 	return err
 }
 
-func (r *Reader) content(ctx context.Context, tenant string, stored *queue.Content) ([]byte, error) {
+func isLost(err error) bool {
+	_, mismatch := errors.AsType[*blobs.MismatchError](err)
+	return mismatch || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, bus.ErrMissing) || errors.Is(err, archive.ErrDamaged)
+}
+
+// report returns a job's encoded report, which is in its archive or in the ledger. In format 1 it may be a blob.
+func (r *Reader) report(ctx context.Context, record *queue.Record) ([]byte, error) {
+	stored := record.Result.Report
+	if stored == nil {
+		return r.archivedReport(ctx, &record.Result)
+	}
 	if stored.Blob == "" {
 		return stored.Data, nil
 	}
-	content, _, err := r.blobs.Open(ctx, tenant, stored.Blob)
+	content, _, err := r.blobs.Open(ctx, record.Ref.Tenant, stored.Blob)
 	if err != nil {
 		return nil, err
 	}
+	defer content.Close()
 	return io.ReadAll(content)
+}
+
+func (r *Reader) archivedReport(ctx context.Context, result *queue.Result) ([]byte, error) {
+	pieces := &archived{objects: r.blobs.Objects, where: result.Archive}
+	defer pieces.close()
+	report := make([]byte, 0, result.ReportBytes)
+	for int64(len(report)) < result.ReportBytes {
+		kind, data, err := pieces.next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if kind == archive.Report {
+			report = append(report, data...)
+		}
+	}
+	return report, nil
 }

@@ -4,10 +4,9 @@ package replybudget
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
+	"slices"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/sandq/sandq/internal/share"
 )
 
 // These count stored bytes. A reply takes about three times as much while it is encoded.
@@ -21,59 +20,27 @@ const (
 )
 
 // Budget is the memory for all replies of one dispatcher.
-type Budget struct{ normal, large *pool }
+type Budget struct{ normal, large *share.Limiter }
 
-// New returns a budget of which nothing is reserved.
-func New() *Budget { return &Budget{normal: newPool(normalPoolBytes), large: newPool(largePoolBytes)} }
+// New returns a budget of which nothing is reserved. A tenant may hold as much of a pool as stays free.
+func New() *Budget {
+	return &Budget{normal: share.NewLimiter(normalPoolBytes, 1), large: share.NewLimiter(largePoolBytes, 1)}
+}
 
 // For returns an empty reservation for one request of a tenant.
 func (b *Budget) For(tenant string) *Reservation { return &Reservation{budget: b, tenant: tenant} }
 
-func (b *Budget) charge(tenant string, size int64) charge {
+func (b *Budget) poolFor(size int64) *share.Limiter {
 	if size >= LargeBytes {
-		return b.large.charge(tenant, size)
+		return b.large
 	}
-	return b.normal.charge(tenant, size)
+	return b.normal
 }
 
-// limit is a number of bytes that knows whether anybody waits for some.
-type limit struct {
-	*semaphore.Weighted
-	waiting atomic.Int64
-}
-
-func newLimit(size int64) *limit { return &limit{Weighted: semaphore.NewWeighted(size)} }
-
-func (l *limit) await(ctx context.Context, size int64) error {
-	if l.TryAcquire(size) {
-		return nil
-	}
-	l.waiting.Add(1)
-	defer l.waiting.Add(-1)
-	return l.Acquire(ctx, size)
-}
-
-// pool is a limit of which one tenant may have half.
-type pool struct {
-	all        *limit
-	tenantSize int64
-	tenants    sync.Map // of *limit
-}
-
-func newPool(size int64) *pool { return &pool{all: newLimit(size), tenantSize: size / 2} }
-
-// charge is some bytes of a pool, which count against both the pool and one tenant's half.
+// charge is some bytes of a pool.
 type charge struct {
-	tenant, all *limit
-	size        int64
-}
-
-func (p *pool) charge(tenant string, size int64) charge {
-	own, known := p.tenants.Load(tenant)
-	if !known {
-		own, _ = p.tenants.LoadOrStore(tenant, newLimit(p.tenantSize))
-	}
-	return charge{tenant: own.(*limit), all: p.all, size: min(size, p.tenantSize)}
+	pool    *share.Limiter
+	release func()
 }
 
 // Reservation is the memory that one reply takes. Only its request's goroutine may change it.
@@ -88,15 +55,12 @@ type Reservation struct {
 // TryReserve adds more bytes if that needs no wait.
 func (r *Reservation) TryReserve(more int64) bool {
 	if uncounted := r.size + more - r.counted; uncounted >= smallBytes {
-		p := r.budget.charge(r.tenant, uncounted)
-		if !p.tenant.TryAcquire(p.size) {
+		pool := r.budget.poolFor(uncounted)
+		release := pool.TryAcquire(r.tenant, uncounted)
+		if release == nil {
 			return false
 		}
-		if !p.all.TryAcquire(p.size) {
-			p.tenant.Release(p.size)
-			return false
-		}
-		r.held = append(r.held, p)
+		r.held = append(r.held, charge{pool, release})
 		r.counted = r.size + more
 	}
 	r.size += more
@@ -110,23 +74,19 @@ func (r *Reservation) Reserve(ctx context.Context, more int64) error {
 	}
 	size := r.size + more
 	r.Release()
-	p := r.budget.charge(r.tenant, size)
-	if err := p.tenant.await(ctx, p.size); err != nil {
+	pool := r.budget.poolFor(size)
+	release, err := pool.Acquire(ctx, r.tenant, size)
+	if err != nil {
 		return err
 	}
-	if err := p.all.await(ctx, p.size); err != nil {
-		p.tenant.Release(p.size)
-		return err
-	}
-	r.held, r.size, r.counted = []charge{p}, size, size
+	r.held, r.size, r.counted = []charge{{pool, release}}, size, size
 	return nil
 }
 
 // Release gives back all bytes. The reservation can then be used again.
 func (r *Reservation) Release() {
-	for _, p := range r.held {
-		p.all.Release(p.size)
-		p.tenant.Release(p.size)
+	for _, c := range r.held {
+		c.release()
 	}
 	r.held, r.size, r.counted = nil, 0, 0
 }
@@ -136,10 +96,5 @@ func (r *Reservation) Counts() bool { return len(r.held) > 0 }
 
 // BlocksOthers reports whether another request waits for memory of which this one has some.
 func (r *Reservation) BlocksOthers() bool {
-	for _, p := range r.held {
-		if p.tenant.waiting.Load()+p.all.waiting.Load() > 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(r.held, func(c charge) bool { return c.pool.Blocks(r.tenant) })
 }

@@ -35,7 +35,7 @@ func (r *Request) Decode(ctx context.Context, v any) error {
 			size = api.MaxRequestBytes
 		}
 		var release func()
-		release, err = r.bodies.reserveText(ctx, r.Caller.Tenant(), size)
+		release, err = r.bodies.text.Acquire(ctx, r.Caller.Tenant(), size)
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (r *Request) Decode(ctx context.Context, v any) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	r.releaseBody, err = r.bodies.reserveDecoded(ctx, data.Bytes())
+	r.releaseBody, err = r.bodies.reserveDecoded(ctx, r.Caller.Tenant(), data.Bytes())
 	if err != nil {
 		return err
 	}

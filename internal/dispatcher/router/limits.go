@@ -6,9 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/share"
 )
 
 const (
@@ -53,45 +52,22 @@ func (o *openRequests) enter(tenant string) (leave func(), err error) {
 	}, nil
 }
 
-// bodyMemory bounds the memory that JSON bodies take.
-type bodyMemory struct {
-	text, decoded *semaphore.Weighted
-	// textByTenant gives each tenant half of text, so that its stalled bodies hold up no other tenant.
-	textByTenant sync.Map // of *semaphore.Weighted
-}
+// bodyMemory bounds the memory that JSON bodies take. Each tenant has a share of it, so that its
+// stalled bodies hold up no other tenant.
+type bodyMemory struct{ text, decoded *share.Limiter }
 
 func newBodyMemory() *bodyMemory {
-	return &bodyMemory{text: semaphore.NewWeighted(maxTextBytes), decoded: semaphore.NewWeighted(maxDecodedBytes)}
-}
-
-// reserveText waits for the memory to read a large body into.
-func (m *bodyMemory) reserveText(ctx context.Context, tenant string, size int64) (release func(), err error) {
-	found, _ := m.textByTenant.LoadOrStore(tenant, semaphore.NewWeighted(maxTextBytes/2))
-	own := found.(*semaphore.Weighted)
-	if err := own.Acquire(ctx, size); err != nil {
-		return nil, err
-	}
-	if err := m.text.Acquire(ctx, size); err != nil {
-		own.Release(size)
-		return nil, err
-	}
-	return func() {
-		m.text.Release(size)
-		own.Release(size)
-	}, nil
+	return &bodyMemory{text: share.NewLimiter(maxTextBytes, 1), decoded: share.NewLimiter(maxDecodedBytes, share.Ratio)}
 }
 
 // reserveDecoded waits for the memory that a JSON body needs until it is stored: three
 // copies of its text, and far more than their text for objects and values.
 // release is nil if it needs none, and is otherwise safe to repeat.
-func (m *bodyMemory) reserveDecoded(ctx context.Context, body []byte) (release func(), err error) {
+func (m *bodyMemory) reserveDecoded(ctx context.Context, tenant string, body []byte) (release func(), err error) {
 	count := func(c byte) int64 { return int64(bytes.Count(body, []byte{c})) }
-	size := min(3*int64(len(body))+400*count('{')+64*count(','), maxDecodedBytes)
+	size := 3*int64(len(body)) + 400*count('{') + 64*count(',')
 	if size < smallDecodedBytes {
 		return nil, nil
 	}
-	if err := m.decoded.Acquire(ctx, size); err != nil {
-		return nil, err
-	}
-	return sync.OnceFunc(func() { m.decoded.Release(size) }), nil
+	return m.decoded.Acquire(ctx, tenant, size)
 }

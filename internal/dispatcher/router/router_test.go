@@ -37,7 +37,7 @@ func (tokens) Identify(_ context.Context, token string) (auth.Identity, error) {
 // newRouter allows each tenant one open request.
 func newRouter(routes ...Route) *Router {
 	log := slog.New(slog.DiscardHandler)
-	access := control.NewAccess(tokens{}, control.NewQuotas(nil, nil), log, slog.LevelInfo)
+	access := control.NewAccess(tokens{}, control.NewQuotas(nil), log, slog.LevelInfo)
 	return New(access, 1, &telemetry.Telemetry{Log: log, Meter: noop.Meter{}}, Protocol{Routes: routes})
 }
 

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/joboutput"
 	"github.com/sandq/sandq/internal/queue"
@@ -85,19 +86,28 @@ func (p *Publisher) publishAll(ctx context.Context, records []*queue.Record) (pu
 }
 
 func (p *Publisher) publish(ctx context.Context, record *queue.Record) error {
-	streams, err := p.output.Streams(ctx, record, results.MaxMessageOutput)
+	outcome, err := p.read(ctx, record)
+	if errors.Is(err, blobs.ErrBucketUnavailable) { // the result need not wait for its output
+		outcome, err = results.Outcome{Info: record.Info(), Abridged: true, Traceparent: record.Head.Trace}, nil
+	}
 	if err != nil {
 		return err
 	}
+	return p.results.PublishOutcome(ctx, outcome)
+}
+
+func (p *Publisher) read(ctx context.Context, record *queue.Record) (results.Outcome, error) {
+	streams, err := p.output.Streams(ctx, record, results.MaxMessageOutput)
+	if err != nil {
+		return results.Outcome{}, err
+	}
 	outcome := results.Outcome{Info: record.Info(), Stdout: streams.Stdout, Stderr: streams.Stderr, Traceparent: record.Head.Trace}
 	outcome.Info.OutputLost = outcome.Info.OutputLost || streams.Lost
-	outcome.Abridged = record.Result.Report != nil && record.Result.ReportBytes > results.MaxMessageOutput
+	outcome.Abridged = record.Result.ReportBytes > results.MaxMessageOutput
 	if !outcome.Abridged {
-		if err := p.output.AttachReport(ctx, record, &outcome.Info); err != nil {
-			return err
-		}
+		err = p.output.AttachReport(ctx, record, &outcome.Info)
 	}
-	return p.results.PublishOutcome(ctx, outcome)
+	return outcome, err
 }
 
 func (p *Publisher) publishEvents(ctx context.Context) error {

@@ -12,10 +12,13 @@ import (
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
+// accountIdleTime is how long the slot time that a tenant has had still counts once it has no job.
+const accountIdleTime = 5 * time.Minute
+
 // Reaper acts on all that has run out of time.
 type Reaper struct {
-	Ledger *queue.Ledger
-	Blobs  blobs.Store
+	Ledger  *queue.Ledger
+	Objects *blobs.Objects
 	// Nudge tells a worker that the ledger has news for it.
 	Nudge func(incarnation string)
 	Log   *slog.Logger
@@ -35,8 +38,13 @@ func (r Reaper) Passes() []Pass {
 		{What: "end and pause sessions", Every: promptInterval, Run: r.Ledger.Sessions.FireTimers},
 		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.Retention.Sweep(ctx, r.Retention) }},
 		{What: "cancel, retry and delete batches", Every: 2 * promptInterval, Run: func(ctx context.Context) error { return r.Ledger.Batches.CompletePendingWork(ctx, r.Nudge) }},
-		{What: "delete unused blobs", Every: time.Second, Run: r.Blobs.EmptyTrash},
-		{What: "delete stray bytes", Every: min(r.Retention, time.Hour), Run: r.Blobs.DeleteStrays},
+		{What: "delete unused objects", Every: time.Second, Run: r.Objects.EmptyTrash},
+		{What: "delete stray bytes", Every: min(r.Retention, time.Hour), Run: r.Objects.DeleteStrays},
+		{What: "delete output that is past its retention_s", Every: time.Second, Run: r.Ledger.Deletions.DeleteExpiredOutput},
+		{What: "forget the slot time of idle tenants", Every: min(r.Retention, time.Minute), Run: func(ctx context.Context) error {
+			return r.Ledger.Retention.SweepAccounts(ctx, min(r.Retention, accountIdleTime))
+		}},
+		{What: "count usage", Every: 10 * time.Second, Run: func(ctx context.Context) error { return r.Ledger.Usage.Sample(ctx, "") }},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/dispatcher/catalog"
 	"github.com/sandq/sandq/internal/dispatcher/fleetstatus"
@@ -18,7 +19,11 @@ import (
 // maxOutputRetentions keeps one stuck batch from holding all output for ever.
 const maxOutputRetentions = 7
 
-// Stores keeps JetStream's streams in shape, and tells Capacity how full they and Redis are.
+// usableStreamPercent is how much of the blob stream objects may take. JetStream's own records of them need the rest.
+const usableStreamPercent = 95
+
+// Stores keeps JetStream's streams in shape, gives the ledger the size of the object store, and tells
+// Capacity how full that and Redis are.
 type Stores struct {
 	Ledger    *queue.Ledger
 	JetStream *bus.JetStream
@@ -30,12 +35,14 @@ type Stores struct {
 	// StorageBytes and Replicas are those of bus.Streams.
 	StorageBytes int64
 	Replicas     int
+	// Bucket is nil unless objects are stored in one.
+	Bucket *blobs.BucketURL
 }
 
 // Passes returns the work on the stores.
 func (s Stores) Passes() []Pass {
 	return []Pass{
-		{What: "keep the output of batches", Every: 5 * time.Second, Run: s.keepOutput},
+		{What: "keep the output of format 1", Every: 5 * time.Second, Run: s.keepOutput},
 		{What: "measure Redis", Every: 2 * promptInterval, Run: s.measureRedis},
 		{What: "measure JetStream", Every: time.Second, Run: s.measureStreams},
 	}
@@ -50,10 +57,25 @@ func (s Stores) EnsureStreams(ctx context.Context) error {
 
 // Measure takes the first measurements, which admission needs.
 func (s Stores) Measure(ctx context.Context) error {
-	if err := s.measureRedis(ctx); err != nil {
+	if err := s.measureStreams(ctx); err != nil {
 		return err
 	}
-	return s.measureStreams(ctx)
+	if err := s.setLimit(ctx); err != nil {
+		return err
+	}
+	return s.measureRedis(ctx)
+}
+
+// setLimit gives the ledger the size of the object store.
+func (s Stores) setLimit(ctx context.Context) error {
+	if s.Bucket != nil {
+		return s.Ledger.Objects.SetLimit(ctx, s.Bucket.MaxBytes)
+	}
+	_, stream, err := s.JetStream.Levels(ctx)
+	if err != nil {
+		return err
+	}
+	return s.Ledger.Objects.SetLimit(ctx, stream.Limit/100*usableStreamPercent)
 }
 
 func (s Stores) measureRedis(ctx context.Context) error {
@@ -65,12 +87,19 @@ func (s Stores) measureRedis(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.Capacity.SetRedis(used, limit, loads)
+	levels, err := s.Ledger.Objects.Levels(ctx)
+	if err != nil {
+		return err
+	}
+	s.Capacity.SetRedis(used, limit, loads, levels)
+	if levels.Limit == 0 { // Redis has lost its data
+		return s.setLimit(ctx)
+	}
 	return nil
 }
 
 func (s Stores) measureStreams(ctx context.Context) error {
-	output, blobs, err := s.JetStream.Levels(ctx)
+	output, objects, err := s.JetStream.Levels(ctx)
 	if errors.Is(err, bus.ErrMissing) {
 		s.Log.Error("JetStream has lost a stream, so stored output or blobs are gone: making it anew")
 		defer s.Catalog.Recheck()
@@ -79,7 +108,10 @@ func (s Stores) measureStreams(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.Capacity.SetStreams(output, blobs)
+	if s.Bucket != nil {
+		objects = bus.Level{} // the stream takes no new ones
+	}
+	s.Capacity.SetStreams(output, objects)
 	return nil
 }
 
@@ -98,8 +130,8 @@ func (s Stores) keepOutput(ctx context.Context) error {
 	return nil
 }
 
-// outputAge is how long output must be kept so that any job can still be asked for it.
-// oldestBatch is the age of the oldest batch, or 0 if there is none.
+// outputAge is how long the output stream must keep a message, which may be all that is stored of
+// a job of format 1. oldestBatch is the age of the oldest batch of that format, or 0 if there is none.
 func outputAge(retention time.Duration, templates map[string]template.Template, oldestBatch time.Duration) time.Duration {
 	var longestRun time.Duration
 	for _, t := range templates {

@@ -28,6 +28,8 @@ var (
 	Outbox = fixed("Outbox", "sandq:outbox")
 	// Finished has the final jobs outside batches, by their end.
 	Finished = fixed("Finished", "sandq:finished")
+	// OutputExpiries has the final jobs that have a retention of their own, by its end.
+	OutputExpiries = fixed("OutputExpiries", "sandq:output-expiries")
 )
 
 // Counters. Each is a hash.
@@ -42,8 +44,16 @@ var (
 	QueuedByTenant = fixed("QueuedByTenant", "sandq:queued")
 	// Active counts each tenant's jobs that have a ticket or are held.
 	Active = fixed("Active", "sandq:active")
-	// StoredBytes sums the sizes of each tenant's blobs.
+	// StoredBytes sums the sizes of each tenant's objects.
 	StoredBytes = fixed("StoredBytes", "sandq:stored")
+	// RecordBytes estimates what each tenant's records take of Redis.
+	RecordBytes = fixed("RecordBytes", "sandq:record-bytes")
+	// SessionsByTenant counts each tenant's live sessions in a group.
+	SessionsByTenant = pattern("SessionsByTenant", "sandq:session-counts:<group>")
+	// Usage has the totals of one day, by "<tenant>:<what>". The day is a number of days since 1970.
+	Usage = pattern("Usage", "sandq:usage:<day>")
+	// SessionTimeCounted says up to when the time of each tenant's live sessions is in Usage.
+	SessionTimeCounted = fixed("SessionTimeCounted", "sandq:session-time")
 )
 
 // Fair share.
@@ -54,12 +64,16 @@ var (
 	Lanes = fixed("Lanes", "sandq:lanes")
 	// Backlog has the ids of the jobs that wait for a ticket. A flow is one priority, or one batch.
 	Backlog = pattern("Backlog", "sandq:backlog:<lane>:<tenant>:<flow>")
+	// TimeAccounts has the slot time that each tenant has had of a group.
+	TimeAccounts = pattern("TimeAccounts", "sandq:time:<group>")
 	// TenantTurns orders the tenants that wait in a lane by whose turn is next.
 	TenantTurns = pattern("TenantTurns", "sandq:turns:<lane>")
 	// FlowTurns does the same for the flows of one tenant.
 	FlowTurns = pattern("FlowTurns", "sandq:turns:<lane>:<tenant>")
-	// CappedLanes is the set of lanes in which a tenant has no turn because it is at its cap.
+	// CappedLanes is the set of lanes in which a tenant has no turn because it is at its cap, or out of room.
 	CappedLanes = pattern("CappedLanes", "sandq:capped:<tenant>")
+	// TenantsOutOfRoom is the set of tenants whose backlogs wait for room in the object store.
+	TenantsOutOfRoom = fixed("TenantsOutOfRoom", "sandq:out-of-room")
 	// LaneContests counts how often a capped tenant's high and normal lanes wanted the same place.
 	LaneContests = fixed("LaneContests", "sandq:contests")
 	// Ticketed has the jobs that have tickets, by the time at which upkeep checks each.
@@ -108,7 +122,7 @@ var (
 	BatchRetryable = pattern("BatchRetryable", "sandq:batch:<ref>:retryable")
 	// TenantBatches has the ids of a tenant's batches, in order of creation.
 	TenantBatches = pattern("TenantBatches", "sandq:batches:<tenant>")
-	// BatchStarts has all batches, by their creation.
+	// BatchStarts has the batches of format 1, by their creation. Their rows' output expires by its age.
 	BatchStarts = fixed("BatchStarts", "sandq:batch-starts")
 	// IdleBatches has the batches that have nothing to do, by the time since which that is so.
 	IdleBatches = fixed("IdleBatches", "sandq:batch-rests")
@@ -154,12 +168,21 @@ var (
 	SnapshotUses = fixed("SnapshotUses", "sandq:snapshots")
 )
 
-// Blobs. A blob's name is "<tenant>:<digest>", and an object holds its content.
+// Blobs and objects. A blob's name is "<tenant>:<digest>". An object holds a blob's content, or a job's output.
 var (
-	// Blob is a hash of a blob's object, size and pins.
+	// Blob is a hash of a blob's object, size, kind and pins.
 	Blob = pattern("Blob", "sandq:blob:<name>")
 	// BlobUses has the names of blobs, by their last use.
 	BlobUses = fixed("BlobUses", "sandq:blobs")
+	// TemporaryBlobs has the names of temporary blobs, by the time at which they go unless they are pinned.
+	TemporaryBlobs = fixed("TemporaryBlobs", "sandq:temporary-blobs")
+	// Store has the object store's limit and use, and counts the jobs that wait for room as "waiting:<tenant>".
+	Store = fixed("Store", "sandq:store")
+	// Buckets has the URL of each S3 bucket that has been the object store, by its id. The field "current"
+	// has the id of the one that takes new objects, and "fleet" the name of this fleet's folder in them.
+	Buckets = fixed("Buckets", "sandq:buckets")
+	// ObjectCharges has "<tenant>:<bytes>" for each object.
+	ObjectCharges = fixed("ObjectCharges", "sandq:object-charges")
 	// Objects is the set of all objects, so that a sweep can delete any other from the store.
 	Objects = fixed("Objects", "sandq:objects")
 	// Trash has objects by the time at which they may be deleted.

@@ -7,7 +7,7 @@ local function main(batch, fingerprint, head, row_prefix)
   if refusal == 'unknown' then
     call('HSET', key, 'v', FORMAT, 'fingerprint', fingerprint, 'head', head, 'stem', row_prefix, 'created', now)
     call('ZADD', keys.TenantBatches(tenant), call('INCR', keys.Sequence), id)
-    call('ZADD', keys.BatchStarts, now, batch)
+    charge_record(tenant, key, #head)
     deferred.dirty_batches[batch] = true
   elseif refusal then
     return {refusal}

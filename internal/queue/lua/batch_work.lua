@@ -40,7 +40,7 @@ local function retry_rows(batch, row_prefix, rows_left)
     local head, spec, digests = unpack(call('HMGET', keys.Job(old_ref), 'head', 'spec', 'blobs'))
     local new = {
       v = FORMAT, fingerprint = old.fingerprint, lane = old.lane, flow = old.flow, idempotent = old.idempotent,
-      within = old.within, revision = old.revision, batch = batch, line = old.line, retry = (old.retry or 0) + 1,
+      within = old.within, retention = old.retention, revision = old.revision, batch = batch, line = old.line, retry = (old.retry or 0) + 1,
     }
     accept_job(row_prefix .. row_name(new), new, head, spec, digests or '')
     call('ZREM', keys.BatchLines(batch), row)
@@ -51,6 +51,8 @@ local function retry_rows(batch, row_prefix, rows_left)
     count_revision_user(old.revision, -1)
     release_blobs(tenant, digests)
     call('HDEL', keys.Job(old_ref), 'spec', 'blobs')
+    charge_job(tenant, old, -(old.input_bytes or 0))
+    save_job(old_ref, old)
   end
   increment_later(keys.Batch(batch), 'retrying', -#rows)
   return #rows < rows_left
@@ -63,10 +65,12 @@ local function delete_rows(batch, row_prefix, expired_at, tombstone_ms)
   if #retryable == STEP then return true end
 
   local rows = call('LPOP', keys.BatchResults(batch), STEP) or {}
-  for _, row in ipairs(rows) do forget_job(row_prefix .. row) end
+  local key = keys.Batch(batch)
+  local discard = call('HEXISTS', key, 'deleted') == 1
+  for _, row in ipairs(rows) do forget_job(row_prefix .. row, discard) end
   if #rows == STEP then return true end
 
-  local key = keys.Batch(batch)
+  refund_record(tenant_of(batch), key)
   call('UNLINK', key, keys.BatchLines(batch))
   call('HSET', key, 'v', FORMAT, 'expired', expired_at)
   call('PEXPIRE', key, tombstone_ms)

@@ -1,6 +1,6 @@
 -- Grants the one right to start a job. Returns the attempt's number, or 0 to refuse.
 -- If it is given a ticket's number and an incarnation, it first takes the job.
-local function main(ref, token, ticket_number, incarnation)
+local function main(ref, token, slots, ticket_number, incarnation)
   local job
   if ticket_number then
     job = take_job(ref, ticket_number, incarnation, token)
@@ -16,6 +16,7 @@ local function main(ref, token, ticket_number, incarnation)
   job.attempts = job.attempts + 1
   job.started = now
   job.worker = call('HGET', keys.Worker(job.holder), 'id')
+  if not job.background then count_run(tenant_of(ref), job, math.max(tonumber(slots), 1)) end
   if job.deadline then call('ZREM', keys.Deadlines, ref) end
   if job.background then
     -- The session's next job need not wait for it.

@@ -6,6 +6,7 @@ local function main(ref, token, ticket_number)
 
   if job.place == 'held' and job.token == token then
     -- A claim may have been granted, but the worker did not act on it.
+    uncount(tenant_of(ref), job)
     if job.status == 'running' then job.attempts = job.attempts - 1 end
     if job.attempts == 0 then job.started, job.worker = nil, nil end
     if job.cancel then

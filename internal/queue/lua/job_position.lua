@@ -13,6 +13,7 @@ local function main(ref)
     attempts = job.attempts,
     setbacks = job.setbacks,
     session = job.session ~= nil,
+    out_of_room = job.awaits_room,
   }
   local session = job.session and job.place and load_session(job.session)
   if session then
@@ -23,7 +24,9 @@ local function main(ref)
     position.worker = call('HGET', keys.Worker(job.holder), 'id') or nil
   elseif job.place == 'backlog' then
     position.ahead = call('ZRANK', keys.Backlog(job.lane, tenant, job.flow), id) or 0
-    if at_cap(tenant) then
+    if out_of_room(tenant) then
+      position.out_of_room = true
+    elseif at_cap(tenant) then
       position.cap = share_of(tenant).max_running
     else
       position.ahead = position.ahead + call('ZCARD', keys.Ticketed(job.lane))

@@ -1,20 +1,11 @@
 -- Forgets what has passed its retention. Returns 1 if there may be more to do.
 
--- expire_batch leaves the deletion of the batch's jobs to batch_work.lua.
-local function expire_batch(batch)
-  local tenant, id = split_ref(batch)
-  call('HSET', keys.Batch(batch), 'expired', now)
-  call('SADD', keys.BatchWork, batch)
-  call('ZREM', keys.TenantBatches(tenant), id)
-  call('ZREM', keys.BatchStarts, batch)
-  call('ZREM', keys.IdleBatches, batch)
-end
-
 local function forget_session(ref)
   local tenant, id = split_ref(ref)
   local session = load_session(ref)
   local by_key = keys.SessionsByKey(tenant)
   if session.key and call('HGET', by_key, session.key) == id then call('HDEL', by_key, session.key) end
+  refund_record(tenant, keys.Session(ref))
   call('DEL', keys.Session(ref))
   call('SREM', keys.ChangedSessions(session.worker), ref)
   call('ZREM', keys.TenantSessions(tenant), id)
@@ -46,21 +37,23 @@ end
 -- forget_blob_if_unused takes a blob that has not been used for the retention.
 local function forget_blob_if_unused(name)
   local tenant, digest = split_ref(name)
-  local object, pins, size = unpack(call('HMGET', keys.Blob(name), 'object', 'pins', 'size'))
   -- A pinned blob comes back to this list when a pin is taken away.
   call('ZREM', keys.BlobUses, name)
-  if tenant == '@images' then
+  if tenant == IMAGE_TENANT then
     if is_needed_image(digest) then
       touch_blob(name)
       return
     end
     forget_image(digest)
   end
-  if tonumber(pins) == 0 then
-    call('DEL', keys.Blob(name))
-    increment_later(keys.StoredBytes, tenant, -size)
-    call('ZADD', keys.Trash, now, object)
-  end
+  if call('HGET', keys.Blob(name), 'pins') == '0' then forget_blob(name) end
+end
+
+-- forget_blob_if_temporary takes a blob that has waited long enough for a pin.
+local function forget_blob_if_temporary(name)
+  local kind, pins = unpack(call('HMGET', keys.Blob(name), 'kind', 'pins'))
+  call('ZREM', keys.TemporaryBlobs, name)
+  if kind == 'temporary' and pins == '0' then forget_blob(name) end
 end
 
 local function main(retention_us)
@@ -84,5 +77,8 @@ local function main(retention_us)
   local blobs = due_members(keys.BlobUses, cutoff)
   for _, name in ipairs(blobs) do forget_blob_if_unused(name) end
 
-  return math.max(#jobs, #batches, #sessions, #snapshots, #blobs) == STEP and 1 or 0
+  local temporary = due_members(keys.TemporaryBlobs, now)
+  for _, name in ipairs(temporary) do forget_blob_if_temporary(name) end
+
+  return math.max(#jobs, #batches, #sessions, #snapshots, #blobs, #temporary) == STEP and 1 or 0
 end

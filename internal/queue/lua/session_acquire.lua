@@ -11,35 +11,45 @@ local function reuse_session(ref, session)
   return session_reply(ref, session)
 end
 
--- session_load returns a worker's id and how full it is, from 0 to 1, if it takes
--- sessions of the group.
-local function session_load(incarnation, group)
-  local worker, its_group, max_sessions, draining, full =
-    unpack(call('HMGET', keys.Worker(incarnation), 'id', 'group', 'max_sessions', 'draining', 'sessions_full'))
+-- A tenant gets another session while it has fewer than this multiple of the places that are free.
+local SESSION_RATIO = 4
+
+-- session_places returns a worker's id, how many sessions it may hold, and how many more it has room
+-- for. It returns nothing unless the worker takes sessions of the group.
+local function session_places(incarnation, group, tenant)
+  local worker, its_group, max_sessions, draining, faulty, full_for =
+    unpack(call('HMGET', keys.Worker(incarnation), 'id', 'group', 'max_sessions', 'draining', 'sessions_full', 'full_for'))
   if its_group ~= group or draining == '1' or not max_sessions or max_sessions == '0' then return nil end
-  if full == '1' then return worker, 1 end
-  return worker, math.min(call('SCARD', keys.HostedSessions(worker)) / tonumber(max_sessions), 1)
+  max_sessions = tonumber(max_sessions)
+  local at_memory_share = string.find(' ' .. (full_for or '') .. ' ', ' ' .. tenant .. ' ', 1, true)
+  if faulty == '1' or at_memory_share then return worker, max_sessions, 0 end
+  return worker, max_sessions, math.max(max_sessions - call('SCARD', keys.HostedSessions(worker)), 0)
 end
 
--- assign_worker gives a new session the emptiest worker of its group. If all are full,
--- it evicts the oldest parked session and takes its place. It first tries over_quota,
--- which is a parked session that must go in any case, or nil. It returns a refusal, if any.
-local function assign_worker(new, over_quota)
+local function parked_sessions_of(tenant) return call('ZRANGEBYSCORE', keys.LiveSessions(tenant), '-inf', '(+inf', 'LIMIT', 0, STEP) end
+
+-- assign_worker gives a new session the emptiest worker of its group. If all are full, or the tenant
+-- has its share of them, it evicts the oldest parked session and takes its place. It first tries
+-- over_quota, which is a parked session that must go in any case, or nil. It returns a refusal, if any.
+local function assign_worker(new, tenant, over_quota)
   local candidates = {}
-  local least_load = 1
+  local emptiest, most_room, all_free = nil, 0, 0
   for _, incarnation in ipairs(call('ZRANGE', keys.Heartbeats, 0, -1)) do
-    local worker, load = session_load(incarnation, new.group)
+    local worker, places, free = session_places(incarnation, new.group, tenant)
     if worker then
       candidates[worker] = true
-      if load < least_load then
-        least_load = load
-        new.worker = worker
-      end
+      all_free = all_free + free
+      if free / places > most_room then emptiest, most_room = worker, free / places end
     end
   end
-  if new.worker then return nil end
+  local own = tonumber(call('HGET', keys.SessionsByTenant(new.group), tenant)) or 0
+  if own < SESSION_RATIO * all_free then
+    new.worker = emptiest
+    return nil
+  end
 
-  local parked = call('ZRANGE', keys.ParkedSessions(new.group), 0, STEP - 1)
+  -- While there is room for others, a tenant that has its share evicts only its own sessions.
+  local parked = emptiest and parked_sessions_of(tenant) or call('ZRANGE', keys.ParkedSessions(new.group), 0, STEP - 1)
   if over_quota then table.insert(parked, 1, over_quota) end
   for _, ref in ipairs(parked) do
     local session = load_session(ref)
@@ -50,6 +60,7 @@ local function assign_worker(new, over_quota)
       return nil
     end
   end
+  if emptiest then return 'session share' end
   return next(candidates) and 'full' or 'unserved'
 end
 
@@ -60,7 +71,11 @@ local function store_session(ref, new, head, spec)
   new.reason = 'created'
   new.expires = new.ttl and now + new.ttl
   new.ttl = nil
-  change_pins(tenant, new.blob, 1)
+  new.counted = true
+  increment_later(keys.SessionsByTenant(new.group), tenant, 1)
+  add_session_time(tenant)
+  charge_record(tenant, keys.Session(ref), #head + #spec + 2 * #(new.key or ''))
+  pin_blobs(tenant, new.blob)
   count_revision_user(new.revision, 1)
   if new.key then call('HSET', keys.SessionsByKey(tenant), new.key, id) end
   call('HSET', keys.Session(ref), 'head', head, 'spec', spec)
@@ -101,10 +116,10 @@ local function main(ref, meta, head, spec, exclusive)
   local over_quota
   local max_sessions = share_of(tenant).max_sessions
   if max_sessions and call('ZCARD', keys.LiveSessions(tenant)) >= max_sessions then
-    over_quota = call('ZRANGEBYSCORE', keys.LiveSessions(tenant), '-inf', '(+inf', 'LIMIT', 0, 1)[1]
+    over_quota = parked_sessions_of(tenant)[1]
     if not over_quota then return quota_refusal(tenant, 'max_sessions') end
   end
-  local refusal = assign_worker(new, over_quota)
+  local refusal = assign_worker(new, tenant, over_quota)
   if refusal then return {refusal} end
   if over_quota and over_quota ~= new.evicted then end_session(over_quota, load_session(over_quota), 'evicted') end
 

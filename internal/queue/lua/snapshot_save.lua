@@ -5,7 +5,8 @@ local function main(ref, data, digest, revision)
   if not missing_blob(tenant, digest) then
     local is_new = call('HSETNX', key, 'blob', digest) == 1
     if is_new then
-      change_pins(tenant, digest, 1)
+      pin_blobs(tenant, digest)
+      charge_record(tenant, key, #data)
       call('HSET', key, 'data', data, 'created', now, 'revision', revision)
       count_revision_user(revision, 1)
     end

@@ -16,7 +16,7 @@ const maxDisks = 3
 // diskSet has the scratch disks of a sandbox. The guest empties a disk for the next cell that needs
 // its size, which is much faster than making one.
 type diskSet struct {
-	dir string
+	guard *disk.Guard
 	// disks is in order of last use, so the last is the present cell's.
 	disks  []*cellDisk
 	lastID int
@@ -65,7 +65,7 @@ func (s *diskSet) advance(ctx context.Context, sizeMB int64, prepare *wire.Prepa
 		if len(s.disks) == maxDisks {
 			s.drop(slices.IndexFunc(s.disks, func(d *cellDisk) bool { return d != s.base }), prepare)
 		}
-		made, err := disk.New(ctx, s.dir, sizeMB)
+		made, err := s.guard.New(ctx, sizeMB)
 		if err != nil {
 			return nil, err
 		}

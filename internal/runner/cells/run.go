@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/cgroup"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
 	"github.com/sandq/sandq/internal/runner/stdio"
 	"github.com/sandq/sandq/internal/runner/verdict"
@@ -27,6 +28,7 @@ type stagedJob struct {
 	socket string
 	// dir is the worker's folder.
 	dir     string
+	disk    *disk.Disk
 	limiter cgroup.Limiter
 	limits  api.Limits
 	run     wire.Run
@@ -120,5 +122,5 @@ func (j *stagedJob) outcome(exit *wire.Exit) (runner.Outcome, error) {
 	if memory.Killed {
 		outcome.Status = api.StatusOutOfMemory
 	}
-	return outcome, verdict.CheckHostDisk(outcome, j.dir)
+	return outcome, verdict.CheckHostDisk(outcome, j.dir, j.disk)
 }

@@ -26,7 +26,7 @@ func (r *Runtime) Available() error { return nil }
 // NewSandbox implements runner.Runtime.
 func (r *Runtime) NewSandbox(image *runner.Image, diskMB int64) runner.Sandbox {
 	id, dir := statedir.NewID(), r.host.Dir()
-	return &sandbox{host: r.host, id: id, image: image, guest: guestclient.NewConn(dir.Socket(id)), disks: diskSet{dir: dir.Path()}, diskMB: diskMB}
+	return &sandbox{host: r.host, id: id, image: image, guest: guestclient.NewConn(dir.Socket(id)), disks: diskSet{guard: r.host.Disks()}, diskMB: diskMB}
 }
 
 // Adopt implements runner.Runtime.
@@ -35,5 +35,9 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runner.Session, error) 
 	if err != nil {
 		return nil, err
 	}
-	return newSession(r.host, id, record).Adopt(ctx)
+	scratch, err := record.AdoptDisk(r.host.Disks())
+	if err != nil {
+		return nil, err
+	}
+	return newSession(r.host, id, record, scratch).Adopt(ctx)
 }

@@ -182,6 +182,7 @@ func (s *sandbox) stage(ctx context.Context, job *runner.Job) error {
 	if err := s.fitCell(ctx, spec, job.Limits); err != nil {
 		return err
 	}
+	s.disks.current().UseFor(job.Tenant)
 	if err := s.restoreSnapshot(ctx, job.Snapshot); err != nil {
 		return err
 	}
@@ -255,6 +256,7 @@ func (s *sandbox) Restage(ctx context.Context, job *runner.Job) error {
 	if s.broken != nil {
 		return s.broken
 	}
+	s.disks.current().UseFor(job.Tenant)
 	spec, contents := jobspec.Files(job, &s.image.Config)
 	if len(contents) > 0 {
 		spec.Cell = s.cell
@@ -269,7 +271,8 @@ func (s *sandbox) Restage(ctx context.Context, job *runner.Job) error {
 
 func (s *sandbox) newStagedJob(job *runner.Job) *stagedJob {
 	return &stagedJob{
-		guest: s.guest, socket: s.host.Dir().Socket(s.id), dir: s.host.Dir().Path(), limiter: s.limiter, limits: job.Limits,
+		guest: s.guest, socket: s.host.Dir().Socket(s.id), dir: s.host.Dir().Path(), disk: s.disks.current().Disk,
+		limiter: s.limiter, limits: job.Limits,
 		run: wire.Run{
 			ID:         api.NewID(),
 			Argv:       job.Command(s.programName),
@@ -316,9 +319,9 @@ func (s *sandbox) Listen(ctx context.Context, port int) (net.Listener, error) {
 func (s *sandbox) Keep(ctx context.Context, name string, base *runner.Job) (runner.Session, error) {
 	defer s.release()
 	if err := s.Stage(ctx, base); err != nil {
-		return newSession(s.host, s.id, guestsession.Record{}), err
+		return newSession(s.host, s.id, guestsession.Record{}, nil), err
 	}
-	session := newSession(s.host, s.id, guestsession.NewRecord(name, s.workdir, s.image, base))
+	session := newSession(s.host, s.id, guestsession.NewRecord(name, s.workdir, s.image, base), s.disks.current().Retain())
 	if err := s.host.JobCgroup(s.id).EnableFreezer(); err != nil {
 		return session, fmt.Errorf("sessions need the freezer cgroup controller: %w", err)
 	}

@@ -132,6 +132,26 @@ func (r Runs) Kill(ctx context.Context, run string, spareFirst bool) error {
 	}
 }
 
+// Largest returns the process that has the most memory, and its run. The pid is 0 if there is none.
+func (r Runs) Largest() (run string, pid int) {
+	most := 0
+	for _, name := range r.List() {
+		for _, member := range r.members(name) {
+			size := statusField(member, "VmRSS")
+			if len(size) == 0 { // it is ending
+				continue
+			}
+			if kilobytes, _ := strconv.Atoi(size[0]); kilobytes > most {
+				run, pid, most = name, member, kilobytes
+			}
+		}
+	}
+	return run, pid
+}
+
+// KillProcess kills one process, even in a session that is frozen.
+func (r Runs) KillProcess(pid int) { r.killAll([]int{pid}) }
+
 func (r Runs) killAll(pids []int) {
 	for _, pid := range pids {
 		_ = unix.Kill(pid, unix.SIGKILL)

@@ -46,7 +46,7 @@ type sessionTracker struct {
 }
 
 func (t *sessionTracker) MemoryKills(run string) int64 {
-	if t.guard.kills.Load() == 0 {
+	if t.guard.kills.Load() == 0 && !t.guard.killedForWorker.Load() {
 		return 0
 	}
 	usage, _ := t.Measure(run) // the run's other calls see a dead guest
@@ -84,6 +84,14 @@ func (t *onlyJobTracker) MemoryKills(string) int64 { return t.guard.kills.Load()
 type resources struct {
 	cgroup.Job
 	guard *memoryGuard
+}
+
+func (r resources) KillLargest(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // other sessions may be growing meanwhile
+	defer cancel()
+	r.guard.killedForWorker.Store(true)
+	found, _ := r.guard.killLargest(ctx)
+	return found
 }
 
 func (r resources) Monitor() (guestsession.Monitor, error) {

@@ -53,7 +53,7 @@ func (e *environment) Renew(ctx context.Context, diskMB int64, laterStep bool) e
 	} else {
 		e.closeDisksFrom(0)
 	}
-	next, err := disk.New(createCtx, e.host.Dir().Path(), diskMB)
+	next, err := e.host.Disks().New(createCtx, diskMB)
 	if err != nil {
 		return err
 	}
@@ -102,6 +102,13 @@ func (e *environment) start(ctx context.Context) error {
 
 func (e *environment) Fits(diskMB int64) bool {
 	return len(e.disks) > 0 && e.disks[len(e.disks)-1].SizeMB() == diskMB
+}
+
+func (e *environment) Disk() *disk.Disk {
+	if len(e.disks) == 0 {
+		return nil
+	}
+	return e.disks[len(e.disks)-1]
 }
 
 func (e *environment) Adapt(job *runner.Job) (*runner.Job, error) { return job, nil }

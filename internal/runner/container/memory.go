@@ -29,6 +29,8 @@ type memoryGuard struct {
 
 	// kills counts the guard's victims.
 	kills atomic.Int64
+	// killedForWorker says that the session may have lost a process to the budget of all sessions.
+	killedForWorker atomic.Bool
 	// killing keeps two jobs that see one shortage from taking two victims.
 	killing sync.Mutex
 }

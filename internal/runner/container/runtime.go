@@ -69,9 +69,13 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runner.Session, error) 
 	if err != nil {
 		return nil, err
 	}
+	scratch, err := record.AdoptDisk(r.host.Disks())
+	if err != nil {
+		return nil, err
+	}
 	guest := guestclient.NewPool(dir.Socket(id))
 	backend := r.backend(id, guest, record, false)
-	return guestsession.New(guestsession.Config{Dir: dir, ID: id, Record: record, Guest: guest, Backend: backend}).Adopt(ctx)
+	return guestsession.New(guestsession.Config{Dir: dir, ID: id, Record: record, Guest: guest, Disk: scratch, Backend: backend}).Adopt(ctx)
 }
 
 func (r *Runtime) isGVisor() bool {

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/backoff"
 
 	"github.com/sandq/sandq/internal/runner/cgroup"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/images"
 	"github.com/sandq/sandq/internal/runner/statedir"
 )
@@ -39,6 +40,8 @@ type Config struct {
 	Dir    statedir.Dir
 	// Guest is the path of the guest program.
 	Guest string
+	// MinFreeDiskBytes is what scratch disks should leave free.
+	MinFreeDiskBytes int64
 }
 
 // Host is one worker's part of this machine's containerd. It is safe for concurrent use.
@@ -52,6 +55,7 @@ type Host struct {
 	snapshots   snapshots.Snapshotter
 	snapshotter string
 	cgroups     cgroup.Hierarchy
+	disks       *disk.Guard
 }
 
 // Open connects to containerd. The result needs a Close.
@@ -68,12 +72,14 @@ func Open(ctx context.Context, cfg Config) (*Host, error) {
 	return &Host{
 		socket: cfg.Socket, namespace: cfg.Namespace, shared: cfg.Shared, dir: cfg.Dir, guest: cfg.Guest,
 		client: client, snapshots: client.SnapshotService(cfg.Snapshotter), snapshotter: cfg.Snapshotter, cgroups: cgroups,
+		disks: disk.NewGuard(cfg.Dir.Path(), cfg.MinFreeDiskBytes),
 	}, nil
 }
 
 // Close disconnects. Containers go on running.
 func (h *Host) Close() error {
 	_ = os.Remove(filepath.Join("/run/containerd/runc", h.namespace)) // runc never removes it, even when empty
+	h.disks.Close()
 	return h.client.Close()
 }
 
@@ -88,6 +94,9 @@ func (h *Host) Images() *images.Store { return images.NewStore(h.client, h.snaps
 
 // Dir returns the worker's folder.
 func (h *Host) Dir() statedir.Dir { return h.dir }
+
+// Disks returns what makes and watches the scratch disks in that folder.
+func (h *Host) Disks() *disk.Guard { return h.disks }
 
 // Guest returns the path of the guest program.
 func (h *Host) Guest() string { return h.guest }

@@ -18,6 +18,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
 	"github.com/sandq/sandq/internal/runner/guestfiles"
 	"github.com/sandq/sandq/internal/runner/guestsession"
@@ -41,6 +42,8 @@ type Environment interface {
 	Renew(ctx context.Context, diskMB int64, laterStep bool) error
 	// Fits reports whether a job whose disk is of diskMB can run without a Renew.
 	Fits(diskMB int64) bool
+	// Disk returns the present scratch disk, or nil if the environment has none.
+	Disk() *disk.Disk
 	// Adapt returns a job as the environment needs it, or refuses it with an *api.Error.
 	Adapt(job *runner.Job) (*runner.Job, error)
 	// Limit sets a job's limits, and returns the MemoryCeiling of its session.
@@ -156,6 +159,7 @@ func (s *Sandbox) Stage(ctx context.Context, job *runner.Job) error {
 		return err
 	}
 	s.fresh = false
+	s.env.Disk().UseFor(job.Tenant)
 	spec, contents := jobspec.Stage(job, &s.env.Image().Config)
 	conn := s.guest.Get()
 	programPath, err := conn.Stage(ctx, spec, contents)
@@ -178,6 +182,7 @@ func (s *Sandbox) Restage(ctx context.Context, job *runner.Job) error {
 	if err != nil {
 		return err
 	}
+	s.env.Disk().UseFor(job.Tenant)
 	spec, contents := jobspec.Files(job, &s.env.Image().Config)
 	conn := s.guest.Get()
 	if len(contents) > 0 {
@@ -207,7 +212,11 @@ func (s *Sandbox) prepareRun(ctx context.Context, job *runner.Job, spec *wire.St
 }
 
 func (s *Sandbox) sessionConfig(guest *guestclient.Pool, record guestsession.Record, onlyJob bool) guestsession.Config {
-	return guestsession.Config{Dir: s.dir, ID: s.ID(), Record: record, Guest: guest, Backend: s.env.Backend(guest, record, onlyJob)}
+	scratch := s.env.Disk()
+	if !onlyJob { // the session outlasts the environment
+		scratch.Retain()
+	}
+	return guestsession.Config{Dir: s.dir, ID: s.ID(), Record: record, Guest: guest, Disk: scratch, Backend: s.env.Backend(guest, record, onlyJob)}
 }
 
 // Run implements runner.Sandbox. A direct guest has no start gate, so the permit comes before the process.

@@ -3,7 +3,7 @@
 // Package disk makes scratch disks: ext4 of a fixed size, on a loop device, on a sparse file.
 //
 // The file has no name and the mount has no place on the host, so the kernel frees a disk with its
-// last user, and a crash leaves nothing to clean up.
+// last user, and a crash leaves nothing to clean up. A Guard shares the host's space among them.
 package disk
 
 import (
@@ -11,13 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"strconv"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/internal/guest/wire"
-	"github.com/sandq/sandq/internal/runner/hostids"
 )
 
 // A disk is formatted anew instead of emptied once it has taken this much room
@@ -27,28 +28,124 @@ const (
 	wornFiles = 5000
 )
 
-// Disk is a scratch file system. It needs a Close.
+// Disk is a scratch file system. It needs a Close, and another for each Retain.
+//
+// A runtime without disks has a nil one, on which the methods from UseFor to Retain, and Close, do nothing.
 type Disk struct {
-	sizeMB  int64
-	backing *os.File
-	mount   int
+	space
+	guard *Guard
+	mount int
+	users atomic.Int64
 }
 
-// New makes an empty disk, whose file is on the file system of dir.
-func New(ctx context.Context, dir string, sizeMB int64) (*Disk, error) {
-	backing, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+// New makes an empty disk.
+func (g *Guard) New(ctx context.Context, sizeMB int64) (*Disk, error) {
+	backing, err := os.OpenFile(g.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("make a scratch disk: %w", err)
 	}
-	d := &Disk{sizeMB: sizeMB, backing: backing}
+	d := &Disk{space: space{sizeMB: sizeMB, backing: backing}, guard: g}
+	var loop *os.File
 	err = format(ctx, backing, sizeMB)
 	if err == nil {
-		d.mount, err = mountDetached(backing)
+		loop, err = attachLoop(backing)
+	}
+	if err == nil {
+		defer loop.Close()
+		err = d.open(loop.Name())
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("make a scratch disk of %d MiB: %w", sizeMB, err), backing.Close())
 	}
 	return d, nil
+}
+
+// Adopt returns a disk that an earlier process made for a tenant, and that a guest still has mounted.
+func (g *Guard) Adopt(device string, sizeMB int64, tenant string) (*Disk, error) {
+	dir, err := filepath.EvalSymlinks(g.dir)
+	if err != nil {
+		return nil, err
+	}
+	if file, _ := os.ReadFile(filepath.Join("/sys/block", device, "loop/backing_file")); !strings.HasPrefix(string(file), dir+"/") {
+		return nil, fmt.Errorf("the scratch disk on %s is gone", device)
+	}
+	// What the disk has given back to the host is unknown, so its first tidy does that.
+	d := &Disk{space: space{sizeMB: sizeMB, withheld: -1, untrimmed: sizeMB<<20 + trimBytes}, guard: g}
+	if err := d.open("/dev/" + device); err != nil {
+		return nil, err
+	}
+	d.UseFor(tenant)
+	return d, nil
+}
+
+// open mounts a loop device, and has the guard watch it. A device that is mounted already gives the same file system.
+func (d *Disk) open(devicePath string) (err error) {
+	if d.mount, err = mountDetached(devicePath); err != nil {
+		return err
+	}
+	root, err := unix.Openat(d.mount, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		wire.CloseAll(d.mount)
+		return err
+	}
+	d.device, d.root = filepath.Base(devicePath), os.NewFile(uintptr(root), devicePath)
+	d.tenant.Store(new(""))
+	d.users.Store(1)
+	d.guard.add(d)
+	return nil
+}
+
+// Device returns the name by which Adopt finds the disk.
+func (d *Disk) Device() string { return d.device }
+
+// UseFor counts the disk against a tenant, and calls Prepare.
+func (d *Disk) UseFor(tenant string) {
+	if d != nil {
+		d.tenant.Store(&tenant)
+	}
+	d.Prepare()
+}
+
+// Prepare is called before writes. They then fail at once if the host has just filled up.
+func (d *Disk) Prepare() {
+	if d != nil {
+		d.guard.rebalanceIfTight(d)
+	}
+}
+
+// Confirm returns nil once no write so far can be lost for the host's lack of space. Otherwise it returns ErrDamaged.
+func (d *Disk) Confirm() error {
+	if d == nil {
+		return nil
+	}
+	d.guard.rebalanceIfTight(d)
+	return d.flush()
+}
+
+// Damaged reports whether the disk is known to have lost a write.
+func (d *Disk) Damaged() bool { return d != nil && d.damaged.Load() }
+
+// Shortage returns an error if the host's lack of space may have made a write fail since a time.
+func (d *Disk) Shortage(since time.Time) error {
+	if d == nil {
+		return nil
+	}
+	_, _ = d.measure() // it notes a shortage that lasts until now
+	if d.damaged.Load() {
+		return ErrDamaged
+	}
+	if d.starvedAt.Load() >= since.UnixNano() {
+		return ErrNoRoom
+	}
+	return nil
+}
+
+// Retain returns the disk for one more user.
+func (d *Disk) Retain() *Disk {
+	if d != nil {
+		d.users.Add(1)
+	}
+	return d
 }
 
 // SizeMB returns the size that New was given.
@@ -73,88 +170,6 @@ func (d *Disk) Attach(dir string) error {
 	return err
 }
 
-// FindMkfs returns the program that formats scratch disks. It is often outside
-// the PATH of a service.
-func FindMkfs() (string, error) {
-	for _, candidate := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
-		if found, err := exec.LookPath(candidate); err == nil {
-			return found, nil
-		}
-	}
-	return "", fmt.Errorf("mkfs.ext4 is not installed: install the package e2fsprogs")
-}
-
-func format(ctx context.Context, backing *os.File, sizeMB int64) error {
-	mkfs, err := FindMkfs()
-	if err != nil {
-		return err
-	}
-	if err := backing.Truncate(sizeMB << 20); err != nil {
-		return err
-	}
-	cmd := exec.CommandContext(ctx, mkfs, "-q", "-F", "-m", "0", "-b", "4096", "-i", "8192",
-		"-O", "^has_journal,^resize_inode,^metadata_csum,uninit_bg,sparse_super2",
-		"-E", fmt.Sprintf("lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=%d:%d", hostids.Root, hostids.Root),
-		"/proc/self/fd/3")
-	cmd.ExtraFiles = []*os.File{backing}
-	// Its own process group keeps it from a Ctrl-C that is meant for the worker.
-	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("mkfs.ext4: %w: %s", err, output)
-	}
-	return nil
-}
-
-func mountDetached(backing *os.File) (int, error) {
-	loop, err := attachLoop(backing)
-	if err != nil {
-		return -1, err
-	}
-	defer loop.Close()
-	config, err := unix.Fsopen("ext4", unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return -1, fmt.Errorf("open ext4: %w", err)
-	}
-	defer wire.CloseAll(config)
-	err = errors.Join(
-		unix.FsconfigSetString(config, "source", loop.Name()),
-		unix.FsconfigSetFlag(config, "nobarrier"),
-		unix.FsconfigSetFlag(config, "noinit_itable"),
-		unix.FsconfigCreate(config))
-	if err != nil {
-		return -1, fmt.Errorf("mount %s: %w", loop.Name(), err)
-	}
-	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NODEV)
-}
-
-// attachLoop returns a loop device that detaches itself after its last use.
-func attachLoop(backing *os.File) (*os.File, error) {
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close()
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
-	for range 1000 {
-		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
-		if err != nil {
-			return nil, fmt.Errorf("find a free loop device: %w", err)
-		}
-		loop, err := os.OpenFile("/dev/loop"+strconv.Itoa(number), os.O_RDWR, 0)
-		if err == nil {
-			err = unix.IoctlLoopConfigure(int(loop.Fd()), &config)
-			if err == nil {
-				return loop, nil
-			}
-			_ = loop.Close()
-		}
-		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) { // else someone took it first
-			return nil, fmt.Errorf("attach loop device %d: %w", number, err)
-		}
-	}
-	return nil, errors.New("other processes keep taking the free loop device")
-}
-
 // Worn reports whether the disk should be dropped instead of emptied.
 func (d *Disk) Worn() bool {
 	var inside unix.Statfs_t
@@ -162,11 +177,18 @@ func (d *Disk) Worn() bool {
 	if unix.Fstatfs(d.mount, &inside) != nil || unix.Fstat(int(d.backing.Fd()), &outside) != nil {
 		return true
 	}
-	return outside.Blocks*512 > wornBytes || inside.Files-inside.Ffree > wornFiles
+	return d.Damaged() || outside.Blocks*512 > wornBytes || inside.Files-inside.Ffree > wornFiles
 }
 
 // Close lets go of the disk. It is freed once the guest has let go too.
 func (d *Disk) Close() {
+	if d == nil || d.users.Add(-1) > 0 {
+		return
+	}
+	d.guard.remove(d)
 	wire.CloseAll(d.mount)
-	_ = d.backing.Close()
+	_ = d.root.Close()
+	if d.backing != nil {
+		_ = d.backing.Close()
+	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/pathrule"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
 	"github.com/sandq/sandq/internal/runner/jobspec"
 )
@@ -40,6 +41,8 @@ type Cell struct {
 	Number  int
 	Workdir string
 	DiskMB  int64
+	// Lasting, unless nil, is the disk of files that outlast a job. A change succeeds only once it is safe there.
+	Lasting *disk.Disk
 }
 
 // Files implements runner.Files, where its methods are described. Each call has a connection of its own.
@@ -87,6 +90,10 @@ func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send 
 	guest := guestclient.NewConn(f.cell.Socket)
 	defer guest.Close()
 	call.Cell, call.Rules, call.Path = f.cell.Number, f.rules, jobspec.Resolve(f.cell.Workdir, name)
+	changes := call.Write != nil || call.Mkdir != nil || call.Move != nil || call.Remove != nil || call.Unpack
+	if changes {
+		f.cell.Lasting.Prepare()
+	}
 	if receive == nil {
 		receive = copyAtMost(io.Discard, 0)
 	}
@@ -120,6 +127,9 @@ func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send 
 		}
 		return <-received
 	})
+	if err == nil && changes {
+		err = f.cell.Lasting.Confirm()
+	}
 	if err == nil && reply.FileFault != nil {
 		err = fileError(name, reply.FileFault)
 	}

@@ -64,6 +64,8 @@ type Resources interface {
 	SetQuota(cpus float64) error
 	// Memory returns the bytes in use, without the file cache.
 	Memory() (int64, error)
+	// KillLargest is that of runner.Session. The tracker counts its victim among MemoryKills.
+	KillLargest(ctx context.Context) bool
 	// Monitor starts to watch the session for the length of one job.
 	Monitor() (Monitor, error)
 }

@@ -52,6 +52,7 @@ func (s *Session) Stage(ctx context.Context, job *runner.Job) (runner.SessionJob
 	if err := j.lock(ctx); err != nil {
 		return nil, err
 	}
+	s.disk.Prepare()
 	conn := s.guest.Get()
 	defer s.guest.Put(conn)
 	j.programPath, err = conn.Stage(ctx, spec, contents)
@@ -148,7 +149,12 @@ func (j *stagedJob) Run(ctx context.Context, streams runner.Streams) (runner.Out
 	if err != nil {
 		return runner.Outcome{}, err
 	}
-	return outcome, verdict.CheckHostDisk(outcome, dir)
+	if !j.only { // its result vouches for the files that it wrote
+		if err := j.session.disk.Confirm(); err != nil {
+			return runner.Outcome{}, err
+		}
+	}
+	return outcome, verdict.CheckHostDisk(outcome, dir, j.session.disk)
 }
 
 // execute runs the job's command, or gives its code to the session's interpreter.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/codec"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/jobspec"
 	"github.com/sandq/sandq/internal/runner/statedir"
 )
@@ -35,6 +36,9 @@ type Record struct {
 	Env     []string            `json:"env"`
 	DiskMB  int64               `json:"disk_mb"`
 	CPUs    float64             `json:"cpus"`
+	// These two are empty in format 1, and DiskDevice also for a session that has no scratch disk.
+	Tenant     string `json:"tenant,omitempty"`
+	DiskDevice string `json:"disk_device,omitempty"`
 	// The rest is for a direct guest. MemoryCeiling is in bytes, and includes the runtime's own.
 	Runtime       string `json:"runtime,omitempty"`
 	PIDs          int64  `json:"pids,omitempty"`
@@ -46,7 +50,7 @@ func NewRecord(name, workdir string, image *runner.Image, base *runner.Job) Reco
 	return Record{
 		V: recordVersion, Name: name, Workdir: workdir, Digest: image.Digest, Config: image.Config,
 		User: jobspec.User(base, &image.Config), Env: jobspec.Env(base, &image.Config),
-		DiskMB: base.Limits.DiskMB, CPUs: base.Limits.CPUs,
+		DiskMB: base.Limits.DiskMB, CPUs: base.Limits.CPUs, Tenant: base.Tenant,
 	}
 }
 
@@ -60,6 +64,14 @@ func ReadRecord(dir statedir.Dir, id string) (record Record, err error) {
 		return record, err
 	}
 	return record, codec.CheckVersion("the session in "+dir.Session(id), record.V, recordVersion)
+}
+
+// AdoptDisk returns the session's disk, or nil if the record names none.
+func (r *Record) AdoptDisk(disks *disk.Guard) (*disk.Disk, error) {
+	if r.DiskDevice == "" {
+		return nil, nil
+	}
+	return disks.Adopt(r.DiskDevice, r.DiskMB, r.Tenant)
 }
 
 func (r *Record) write(folder string) error {

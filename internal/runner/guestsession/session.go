@@ -8,13 +8,16 @@ package guestsession
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
 	"github.com/sandq/sandq/internal/runner/guestfiles"
 	"github.com/sandq/sandq/internal/runner/statedir"
@@ -29,15 +32,19 @@ type Config struct {
 	Record  Record
 	Guest   *guestclient.Pool
 	Backend Backend
+	// Disk is nil for a session that has none. Detach closes it.
+	Disk *disk.Disk
 }
 
 // Session implements runner.Session, where its methods are described.
 type Session struct {
-	dir     statedir.Dir
-	id      string
-	record  Record
-	guest   *guestclient.Pool
-	backend Backend
+	dir       statedir.Dir
+	id        string
+	record    Record
+	guest     *guestclient.Pool
+	backend   Backend
+	disk      *disk.Disk
+	closeDisk func()
 
 	runs        *runs
 	interpreter *interpreter
@@ -50,6 +57,7 @@ func New(cfg Config) *Session {
 	runs := &runs{guest: cfg.Guest, tracker: cfg.Backend.Tracker, markerDir: folder}
 	return &Session{
 		dir: cfg.Dir, id: cfg.ID, record: cfg.Record, guest: cfg.Guest, backend: cfg.Backend,
+		disk: cfg.Disk, closeDisk: sync.OnceFunc(cfg.Disk.Close),
 		runs:        runs,
 		interpreter: &interpreter{guest: cfg.Guest, runs: runs, runFile: filepath.Join(folder, interpreterFile)},
 		freezeLock:  newFreezeLock(),
@@ -62,7 +70,10 @@ func (s *Session) Create(ctx context.Context) error {
 	if err := errors.Join(s.Check(ctx), s.backend.Resources.SetBusy(false), os.MkdirAll(folder, 0o700)); err != nil {
 		return err
 	}
-	return s.record.write(folder)
+	if s.disk != nil {
+		s.record.DiskDevice = s.disk.Device()
+	}
+	return errors.Join(s.disk.Confirm(), s.record.write(folder))
 }
 
 // Adopt takes over a session that an earlier process created, and kills what remains of the jobs that
@@ -94,6 +105,9 @@ func (s *Session) ImageDigest() string { return s.record.Digest }
 
 // Check implements runner.Session.
 func (s *Session) Check(ctx context.Context) error {
+	if s.disk.Damaged() {
+		return fmt.Errorf("%w: %w", runner.ErrSandboxFailed, disk.ErrDamaged)
+	}
 	_, err := s.guest.Call(ctx, wire.SessionCall{})
 	return err
 }
@@ -104,9 +118,12 @@ func (s *Session) MemoryBytes() int64 {
 	return used
 }
 
+// KillLargest implements runner.Session.
+func (s *Session) KillLargest(ctx context.Context) bool { return s.backend.Resources.KillLargest(ctx) }
+
 // Files implements runner.Session.
 func (s *Session) Files() runner.Files {
-	return guestfiles.New(guestfiles.Cell{Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB})
+	return guestfiles.New(guestfiles.Cell{Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB, Lasting: s.disk})
 }
 
 // Dial implements runner.Session.
@@ -149,6 +166,7 @@ func (s *Session) Snapshot(ctx context.Context, w io.Writer) error {
 func (s *Session) Detach() {
 	s.interpreter.detach()
 	s.guest.Close()
+	s.closeDisk()
 }
 
 // Destroy implements runner.Session.

@@ -23,6 +23,8 @@ type backend interface {
 	runtime(name string) runner.Runtime
 	images() imageStore
 	ping(ctx context.Context) error
+	// jobMemory returns 0 if the back end cannot tell.
+	jobMemory(id string) int64
 	// list returns the set of sandboxes and sessions of which anything exists.
 	list(ctx context.Context) (map[string]bool, error)
 	// remove destroys whatever exists of one sandbox or session. It is safe to repeat.
@@ -49,6 +51,7 @@ func openBackend(ctx context.Context, cfg Config, dir statedir.Dir, guest, insta
 	namespace := cmp.Or(cfg.Namespace, namespaceAt(cfg.WorkerID, instanceKey))
 	host, err := containerhost.Open(ctx, containerhost.Config{
 		Socket: cfg.Socket, Snapshotter: cfg.Snapshotter, Namespace: namespace, Shared: isShared(instanceKey), Dir: dir, Guest: guest,
+		MinFreeDiskBytes: cfg.MinFreeDiskBytes,
 	})
 	if err != nil {
 		return nil, err
@@ -99,6 +102,11 @@ func (b *containerdBackend) remove(ctx context.Context, id string) error {
 }
 func (b *containerdBackend) close() error { return b.host.Close() }
 
+func (b *containerdBackend) jobMemory(id string) int64 {
+	used, _ := b.host.JobCgroup(id).Memory() // a sandbox without its cgroups uses none
+	return used
+}
+
 func (b *containerdBackend) reclaim(ctx context.Context) error {
 	if err := b.store.UnmountLeftovers(); err != nil {
 		return err
@@ -136,6 +144,7 @@ func (b *processBackend) runtime(name string) runner.Runtime {
 }
 
 func (b *processBackend) images() imageStore                            { return noImages{} }
+func (b *processBackend) jobMemory(string) int64                        { return 0 }
 func (b *processBackend) ping(context.Context) error                    { return nil }
 func (b *processBackend) list(context.Context) (map[string]bool, error) { return b.dir.SandboxIDs() }
 func (b *processBackend) remove(ctx context.Context, id string) error {

@@ -33,6 +33,8 @@ type Config struct {
 	Namespace string
 	// Guest is the path of the sandq-guest program.
 	Guest string
+	// MinFreeDiskBytes is what scratch disks should leave free of Dir's file system.
+	MinFreeDiskBytes int64
 	// Process chooses the back end that has only the runtime process. It needs neither containerd nor root.
 	Process bool
 }
@@ -162,6 +164,9 @@ func (m *Machine) Sandboxes(ctx context.Context) (ids []string, err error) {
 	}
 	return ids, err
 }
+
+// JobMemoryBytes returns the memory that the job in a sandbox uses, without the file cache.
+func (m *Machine) JobMemoryBytes(id string) int64 { return m.backend.jobMemory(id) }
 
 // Ping returns an error unless containerd answers, if the back end uses it.
 func (m *Machine) Ping(ctx context.Context) error { return m.backend.ping(ctx) }

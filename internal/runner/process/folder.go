@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/direct"
+	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
 	"github.com/sandq/sandq/internal/runner/guestsession"
 	"github.com/sandq/sandq/internal/runner/jobspec"
@@ -91,3 +92,6 @@ func (f *folder) Remove(ctx context.Context) error {
 	}
 	return removeTree(f.dir.Sandbox(f.id))
 }
+
+// Disk returns nil, since a folder is on the host's own file system.
+func (f *folder) Disk() *disk.Disk { return nil }

@@ -51,8 +51,9 @@ func (r *Runtime) folder(id string) *folder { return &folder{dir: r.dir, guest: 
 // resources implements guestsession.Resources for a session that has no limits of CPUs or memory.
 type resources struct{ tracker *direct.Tracker }
 
-func (resources) SetBusy(bool) error     { return nil }
-func (resources) SetQuota(float64) error { return nil }
+func (resources) SetBusy(bool) error               { return nil }
+func (resources) SetQuota(float64) error           { return nil }
+func (resources) KillLargest(context.Context) bool { return false }
 
 func (r resources) Memory() (int64, error) {
 	usage, err := r.tracker.Measure(direct.AllRuns)

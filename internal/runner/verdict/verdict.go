@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/disk"
 )
 
 // KillGrace is how long a guest may take to end a job before it is given up.
@@ -21,7 +22,7 @@ const KillGrace = 30 * time.Second
 // These are the machine's failures, for which no job gets a verdict.
 var (
 	ErrUnresponsive    = errors.New("the guest did not end the job in time")
-	ErrHostOutOfMemory = errors.New("the machine ran out of memory while the job was within its limit")
+	ErrHostOutOfMemory = errors.New("the machine ran out of memory, or its sessions passed --session-memory-mb, while the job was within its limit")
 	ErrNoExit          = errors.New("the guest did not say how the job ended")
 )
 
@@ -55,9 +56,9 @@ func Of(exit *wire.Exit, limits api.Limits, cpu time.Duration) runner.Outcome {
 	return outcome
 }
 
-// CheckHostDisk returns an error if a job failed while the host's file system at dir was full. Writes
-// within the job's limit can then vanish, so the job must not get the blame.
-func CheckHostDisk(outcome runner.Outcome, dir string) error {
+// CheckHostDisk returns an error if a job failed while the host's file system at dir was full, or had no more
+// room for its disk. Writes within the job's limit then fail, so the job must not get the blame.
+func CheckHostDisk(outcome runner.Outcome, dir string, scratch *disk.Disk) error {
 	const reserveBytes = 20 << 20 // file systems keep a little back
 	var host unix.Statfs_t
 	if outcome.Status != api.StatusFailed || unix.Statfs(dir, &host) != nil {
@@ -66,5 +67,5 @@ func CheckHostDisk(outcome runner.Outcome, dir string) error {
 	if host.Blocks != 0 && host.Bfree*uint64(host.Bsize) < reserveBytes {
 		return errors.New("the machine's disk is full, which may be why the job failed")
 	}
-	return nil
+	return scratch.Shortage(time.Now().Add(-outcome.Wall))
 }

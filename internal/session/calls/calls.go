@@ -5,6 +5,7 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -21,11 +22,13 @@ import (
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
+	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/session/fileapi"
 	"github.com/sandq/sandq/internal/session/liveapi"
+	"github.com/sandq/sandq/internal/storageerr"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
 
@@ -37,7 +40,9 @@ type Server struct {
 	Blobs   blobs.Store
 	// SpoolDir holds a snapshot until its digest is known.
 	SpoolDir string
-	Log      *slog.Logger
+	// MinFreeDiskBytes is what a snapshot must leave free there.
+	MinFreeDiskBytes int64
+	Log              *slog.Logger
 }
 
 // Handlers returns the handler of every route of workerrpc.
@@ -96,12 +101,34 @@ func (s Server) storeFiles(ctx context.Context, tenant string, cell runner.Sessi
 	}
 	defer spool.Close()
 	sum := sha256.New()
-	if err := cell.Snapshot(ctx, io.MultiWriter(io.NewOffsetWriter(spool, 0), sum)); err != nil {
-		return blob, err
+	written := &spoolWriter{spool: spool, dir: s.SpoolDir, minFree: s.MinFreeDiskBytes}
+	if err := cell.Snapshot(ctx, io.MultiWriter(written, sum)); err != nil {
+		return blob, cmp.Or(written.err, err)
 	}
 	blob.Digest = api.FormatDigest(sum.Sum(nil))
-	blob.Size, err = s.Blobs.Put(ctx, tenant, blob.Digest, spool)
+	content := blobs.Content{Tenant: tenant, Reader: spool, Size: written.size, Urgency: queue.NewWork}
+	blob.Size, err = s.Blobs.Put(ctx, blob.Digest, content, queue.BlobPurpose{Kind: queue.BlobTemporary})
 	return blob, err
+}
+
+// spoolWriter fails before it takes the space that other tenants' jobs need.
+type spoolWriter struct {
+	spool         *os.File
+	dir           string
+	minFree, size int64
+	err           error
+}
+
+func (w *spoolWriter) Write(p []byte) (int, error) {
+	const smallBytes = 4 << 20
+	if free, err := hostfs.FreeBytes(w.dir); err == nil && free < w.minFree && w.size > smallBytes {
+		w.err = api.NewError(api.CodeStorageFull, "the worker's disk has no room for a copy of the session's files").RetryAfter(storageerr.RetryWhenFull).
+			Suggest("Delete files in the session, or other sessions. The operator can give the worker more disk.")
+		return 0, w.err
+	}
+	n, err := w.spool.WriteAt(p, w.size)
+	w.size += int64(n)
+	return n, err
 }
 
 // explainRepeatable words the failure of a call that is safe to make again.
@@ -109,11 +136,17 @@ func explainRepeatable(err error) *api.Error {
 	if refusal, known := errors.AsType[*api.Error](err); known {
 		return refusal
 	}
+	if over, ok := errors.AsType[*queue.NoRoomError](err); ok {
+		return storageerr.OverShare(over)
+	}
+	if over, ok := errors.AsType[*queue.QuotaError](err); ok {
+		return storageerr.OverQuota(over)
+	}
 	switch {
 	case errors.Is(err, bus.ErrFull) || errors.Is(err, queue.ErrFull) || errors.Is(err, unix.ENOSPC):
-		return api.NewError(api.CodeStorageFull, "there is no room for the data").RetryAfter(5 * time.Second)
+		return api.NewError(api.CodeStorageFull, "there is no room for the data").RetryAfter(storageerr.RetryWhenFull)
 	case backend.Temporary(err):
-		return api.NewError(api.CodeUnavailable, "the session's worker cannot reach Redis or NATS").RetryAfter(time.Second)
+		return api.NewError(api.CodeUnavailable, "the session's worker cannot reach Redis, NATS or the S3 store").RetryAfter(time.Second)
 	}
 	return api.NewError(api.CodeUnavailable, "the session's sandbox did not answer").RetryAfter(time.Second)
 }

@@ -111,8 +111,8 @@ func (a *artifacts) collectFile(ctx context.Context, files runner.Files, name st
 	return nil
 }
 
-// store turns the files into blobs, and returns the digests of those that it could.
-func (a *artifacts) store(put func(digest string, content *io.SectionReader) *api.Error) (digests []string) {
+// store turns the files into blobs.
+func (a *artifacts) store(put func(digest string, content *io.SectionReader) *api.Error) {
 	defer a.spool.Close()
 	failures := map[string]*api.Error{}
 	for name, file := range a.byPath {
@@ -123,13 +123,9 @@ func (a *artifacts) store(put func(digest string, content *io.SectionReader) *ap
 		if !tried {
 			failure = put(file.Blob, io.NewSectionReader(a.spool, a.offsets[file.Blob], *file.Size))
 			failures[file.Blob] = failure
-			if failure == nil {
-				digests = append(digests, file.Blob)
-			}
 		}
 		if failure != nil {
 			a.fail(name, failure)
 		}
 	}
-	return digests
 }

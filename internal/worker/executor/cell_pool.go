@@ -108,7 +108,7 @@ func (c *poolCell) RunBuild(ctx context.Context, streams runner.Streams) (runner
 // RunProgram is part of judge.Cell. Each step has a network of its own.
 func (c *poolCell) RunProgram(ctx context.Context, streams runner.Streams) (runner.Outcome, error) {
 	if len(c.plan.Template.Network) > 0 {
-		disconnect, err := network.Connect(ctx, c.lease.Sandbox, c.plan.Template, c.log.With("tenant", c.ref.Tenant, "job", c.ref.ID))
+		disconnect, err := network.Connect(ctx, c.lease.Sandbox, c.ref.Tenant, c.plan.Template, c.log.With("job", c.ref.ID))
 		if err != nil {
 			return runner.Outcome{}, err
 		}

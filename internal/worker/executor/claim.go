@@ -16,9 +16,9 @@ func claim(ledger Ledger, job *Job) (attempt int, err error) {
 	}
 	err = job.askLedger(job.startCtx, func(ctx context.Context) (err error) {
 		if job.Taken() {
-			attempt, err = ledger.Claim(ctx, job.hold)
+			attempt, err = ledger.Claim(ctx, job.hold, job.slots.Count())
 		} else {
-			attempt, err = ledger.TakeAndClaim(ctx, job.ticket, job.incarnation, job.Token())
+			attempt, err = ledger.TakeAndClaim(ctx, job.ticket, job.incarnation, job.Token(), job.slots.Count())
 		}
 		return err
 	})

@@ -52,7 +52,7 @@ func (d *Deliverer) letGo(job *Job, local details, call func(context.Context) (*
 func outcomeOf(record *queue.Record, local details) results.Outcome {
 	info := record.Info()
 	abridged := record.Result.ReportBytes > results.MaxMessageOutput
-	if record.Result.Report != nil && !abridged {
+	if record.Result.ReportBytes > 0 && !abridged {
 		info.SetReport(local.report)
 	}
 	sealed := func(kept results.Recorded, size int64) []byte { return kept.Start[:min(int64(len(kept.Start)), size)] }

@@ -19,14 +19,15 @@ import (
 // Ledger is what a worker asks of the record of jobs. Each call is safe to repeat.
 type Ledger interface {
 	Take(ctx context.Context, ticket queue.Ticket, incarnation, token string) (*queue.Record, []byte, error)
-	Claim(context.Context, queue.Hold) (attempt int, _ error)
-	TakeAndClaim(ctx context.Context, ticket queue.Ticket, incarnation, token string) (attempt int, _ error)
+	Claim(ctx context.Context, hold queue.Hold, slots int) (attempt int, _ error)
+	TakeAndClaim(ctx context.Context, ticket queue.Ticket, incarnation, token string, slots int) (attempt int, _ error)
 	Finish(context.Context, queue.Hold, api.Status, queue.Result) (*queue.Record, error)
 	// These three give an unclaimed job back. SetBack uses up one of its tries, Release
 	// does not, and Postpone also lets other jobs go first.
 	SetBack(context.Context, queue.Hold, *api.Error) (*queue.Record, error)
 	Release(context.Context, queue.Hold) (*queue.Record, error)
-	Postpone(context.Context, queue.Hold, time.Duration) error
+	Postpone(ctx context.Context, hold queue.Hold, pause, idle time.Duration) error
+	ShouldMove(ctx context.Context, hold queue.Hold, slots int, memoryMB int64, waited time.Duration) (bool, error)
 }
 
 // Executor runs any number of jobs at once.

@@ -4,10 +4,12 @@ package executor
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,8 +19,10 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
+	"github.com/sandq/sandq/internal/results/archive"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/template"
 	"github.com/sandq/sandq/internal/warmpool"
@@ -35,6 +39,10 @@ type world struct {
 	imageDelay                                        time.Duration
 	// whileRunning, unless nil, is called by a program that then runs until it is killed.
 	whileRunning func(job *Job, stopWorker func())
+	// writeErrs are used up one by one too. A job has output to store only if there are any.
+	writeErrs []error
+	// whileFull, unless nil, is called when the job begins to wait for room.
+	whileFull func(job *Job, stopWorker func())
 
 	job        *Job
 	stopWorker func()
@@ -54,11 +62,11 @@ func (w *world) Take(context.Context, queue.Ticket, string, string) (*queue.Reco
 	return new(queue.Record), nil, w.takeErr
 }
 
-func (w *world) Claim(_ context.Context, hold queue.Hold) (int, error) {
+func (w *world) Claim(_ context.Context, hold queue.Hold, _ int) (int, error) {
 	return w.claim("claim", hold.Token)
 }
 
-func (w *world) TakeAndClaim(_ context.Context, _ queue.Ticket, _, token string) (int, error) {
+func (w *world) TakeAndClaim(_ context.Context, _ queue.Ticket, _, token string, _ int) (int, error) {
 	return w.claim("take and claim", token)
 }
 
@@ -76,6 +84,9 @@ func (w *world) Finish(_ context.Context, _ queue.Hold, status api.Status, resul
 	if result.Error != nil {
 		status += api.Status(" " + result.Error.Code)
 	}
+	if result.Output != nil && result.Output.Lost {
+		status += " without output"
+	}
 	w.note("finish " + string(status))
 	return new(queue.Record), nil
 }
@@ -90,8 +101,31 @@ func (w *world) Release(context.Context, queue.Hold) (*queue.Record, error) {
 	return new(queue.Record), nil
 }
 
-func (w *world) Postpone(context.Context, queue.Hold, time.Duration) error {
+func (w *world) Postpone(context.Context, queue.Hold, time.Duration, time.Duration) error {
 	w.note("postpone")
+	return nil
+}
+
+func (w *world) ShouldMove(context.Context, queue.Hold, int, int64, time.Duration) (bool, error) {
+	return false, nil
+}
+
+// write stores the job's output.
+func (w *world) write(_ context.Context, content blobs.Content) (_ queue.Blob, err error) {
+	if len(w.writeErrs) > 0 {
+		err, w.writeErrs = w.writeErrs[0], w.writeErrs[1:]
+	}
+	if err == nil {
+		w.note("store")
+	}
+	return queue.Blob{Object: "object", Size: content.Size}, err
+}
+
+func (w *world) awaitRoom(context.Context, queue.Hold) error {
+	w.note("await room")
+	if w.whileFull != nil {
+		w.whileFull(w.job, w.stopWorker)
+	}
 	return nil
 }
 
@@ -99,7 +133,7 @@ func (w *world) Revision(context.Context, string) (*template.Revision, error) {
 	return &template.Revision{Template: template.Default()}, nil
 }
 
-func (w *world) HoldImage(context.Context, *template.Revision, string, func()) (templatecache.HeldImage, error) {
+func (w *world) HoldImage(context.Context, string, *template.Revision, string, func()) (templatecache.HeldImage, error) {
 	time.Sleep(w.imageDelay)
 	kind := warmpool.Kind[runner.Sandbox]{Key: "k", MaxJobs: 100, MaxAge: time.Hour, New: func() runner.Sandbox { return &sandbox{world: w} }}
 	return templatecache.HeldImage{Kind: kind, Release: func() {}}, w.imageErr
@@ -130,11 +164,19 @@ func (s *sandbox) Run(ctx context.Context, streams runner.Streams) (runner.Outco
 	return runner.Outcome{Status: api.StatusSucceeded}, s.world.runErr
 }
 
-type silentRecorder struct{}
+// recorder has as many random bytes as it is told.
+type recorder struct{ size int }
 
-func (silentRecorder) Stdout() io.Writer                       { return io.Discard }
-func (silentRecorder) Stderr() io.Writer                       { return io.Discard }
-func (silentRecorder) Close(context.Context) results.Recording { return results.Recording{} }
+func (recorder) Stdout() io.Writer       { return io.Discard }
+func (recorder) Stderr() io.Writer       { return io.Discard }
+func (recorder) Discard(context.Context) {}
+
+func (r recorder) Close() results.Recording {
+	data, written := make([]byte, r.size), archive.NewWriter("")
+	_, _ = rand.Read(data)
+	written.Add(archive.Stdout, data)
+	return results.Recording{Stdout: results.Recorded{Bytes: int64(r.size), Start: data}, Archive: written}
+}
 
 // execute sees one job through, and checks that it leaves no slot or sandbox in use.
 func (w *world) execute(t *testing.T) {
@@ -144,8 +186,11 @@ func (w *world) execute(t *testing.T) {
 	deliverer := &Deliverer{Tracer: tracer, Log: log}
 	e := &Executor{
 		Ledger: w, Tracer: tracer,
-		Preparer: &Preparer{Templates: w, Pool: &PoolStager{Pool: pool, CheckDisk: func() error { return nil }, Log: log}},
-		Finisher: &Finisher{Ledger: w, Deliverer: deliverer, Log: log, Record: func(results.Attempt, int64, api.Keep) Recorder { return silentRecorder{} }},
+		Preparer: &Preparer{Ledger: w, Templates: w, Pool: &PoolStager{Pool: pool, CheckDisk: func() error { return nil }, Log: log}},
+		Finisher: &Finisher{
+			Ledger: w, Deliverer: deliverer, Storer: &Storer{WriteObject: w.write, AwaitRoom: w.awaitRoom, Log: log},
+			Record: func(results.Attempt, int64, api.Keep) Recorder { return recorder{min(len(w.writeErrs), 1) * 5000} },
+		},
 		Rejecter: &Rejecter{
 			Ledger: w, Deliverer: deliverer, Log: log,
 			Diagnose:            func(context.Context) error { return w.machineFault },
@@ -157,7 +202,7 @@ func (w *world) execute(t *testing.T) {
 	scheduler := slots.New(1, 4096)
 	spec := queue.Spec{Argv: []string{"true"}}.Encode()
 	ticket := queue.Ticket{Ref: queue.Ref{Tenant: "t", ID: "j"}, Preview: &queue.Preview{Spec: spec}}
-	w.job = NewJob(ticket, "incarnation", scheduler.Reserve(false), Lifetime{Start: running, Run: running, Deliver: t.Context()})
+	w.job = NewJob(ticket, "incarnation", scheduler.Reserve(ticket), Lifetime{Start: running, Run: running, Deliver: t.Context()})
 	w.stopWorker, w.tokens = stopWorker, map[string]bool{}
 
 	e.Execute(w.job)
@@ -169,6 +214,8 @@ func (w *world) execute(t *testing.T) {
 
 func TestTheWayOfAJob(t *testing.T) {
 	broken := errors.New("broken")
+	// Each of these lasts for more than an hour of tries.
+	full, away := slices.Repeat([]error{new(queue.NoRoomError)}, 8000), slices.Repeat([]error{blobs.ErrBucketUnavailable}, 8000)
 	for name, c := range map[string]struct {
 		world *world
 		want  string
@@ -189,6 +236,15 @@ func TestTheWayOfAJob(t *testing.T) {
 		"a sandbox that fails": {&world{runErr: broken}, "take and claim, start, finish lost sandbox_lost"},
 		"a cancel":             {&world{whileRunning: func(job *Job, _ func()) { job.Cancel() }}, "take and claim, start, finish canceled"},
 		"a worker that stops":  {&world{whileRunning: func(_ *Job, stop func()) { stop() }}, "take and claim, start, finish lost worker_lost"},
+
+		"a full store":         {&world{writeErrs: full}, "take and claim, start, await room, store, finish succeeded"},
+		"a store that is away": {&world{writeErrs: away}, "take and claim, start, store, finish succeeded"},
+		"a cancel in a full store": {
+			&world{writeErrs: full, whileFull: func(job *Job, _ func()) { job.Cancel() }}, "take and claim, start, await room, finish succeeded without output",
+		},
+		"a worker that stops in a full store": {
+			&world{writeErrs: full, whileFull: func(_ *Job, stop func()) { stop() }}, "take and claim, start, await room, finish succeeded without output",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -3,38 +3,23 @@
 package executor
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
-	"log/slog"
-	"reflect"
-	"time"
 
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/backend"
-	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/judge"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/results"
-	"github.com/sandq/sandq/internal/retry"
-)
-
-const (
-	// storeTimeout is how long a job that has ended waits for NATS to take its output and files.
-	storeTimeout = 3 * time.Minute
-	// stoppingStoreTimeout replaces it on a worker that is stopping.
-	stoppingStoreTimeout = DeliveryTimeout / 3
-	// maxInlineReport is the largest report that goes into the ledger instead of a blob.
-	maxInlineReport = 512
 )
 
 // Recorder takes the output of a job. Its methods are those of [results.Recorder].
 type Recorder interface {
 	Stdout() io.Writer
 	Stderr() io.Writer
-	Close(context.Context) results.Recording
+	Close() results.Recording
+	Discard(context.Context)
 }
 
 // Finisher stores what a job has left, and gives the ledger its result.
@@ -44,9 +29,8 @@ type Finisher struct {
 	Dir       string
 	Ledger    Ledger
 	Record    func(attempt results.Attempt, limit int64, keep api.Keep) Recorder
-	PutBlob   func(ctx context.Context, tenant, digest string, content io.Reader) (size int64, _ error)
+	Storer    *Storer
 	Deliverer *Deliverer
-	Log       *slog.Logger
 }
 
 func (f *Finisher) record(job *Job, attempt int, plan judge.Plan) Recorder {
@@ -62,17 +46,22 @@ func (f *Finisher) finish(job *Job, ready *readyJob, ran finishedRun, recorder R
 	files, collectErr := f.collectFiles(job, ready, status)
 	ready.close(ran.failure != nil || collectErr != nil)
 	job.slots.Yield()
+	result.SlotTime = job.slots.SlotTime()
+	if build := ran.Report.Build; build != nil && build.Status == api.StatusSucceeded {
+		result.BuildCPU = api.Seconds(build.CPUMS / 1000)
+	}
 
+	recording, report := recorder.Close(), ran.Report
+	defer recorder.Discard(job.deliverCtx)
 	ctx, cancel := storeContext(job)
 	defer cancel()
-	recording := recorder.Close(ctx)
-	result.Output = seal(recording)
-	report := ran.Report
 	if files != nil {
-		result.Blobs = files.store(func(digest string, content *io.SectionReader) *api.Error { return f.putBlob(ctx, job, digest, content) })
+		files.store(func(digest string, content *io.SectionReader) *api.Error {
+			return f.Storer.storeFile(ctx, job, digest, content)
+		})
 		report.Outputs = files.byPath
 	}
-	f.storeReport(ctx, job, report, &result)
+	f.Storer.storeOutput(ctx, job, recording, report, &result)
 
 	f.Deliverer.letGo(job, details{recording, report}, func(ctx context.Context) (*queue.Record, error) {
 		return f.Ledger.Finish(ctx, job.hold, status, result)
@@ -117,65 +106,4 @@ func (f *Finisher) collectFiles(job *Job, ready *readyJob, status api.Status) (*
 		return collectLayer(job.workerCtx, ready.cell.Files(), f.Dir)
 	}
 	return nil, nil
-}
-
-// storeContext ends early on a worker that is stopping, which needs its last seconds for the result.
-func storeContext(job *Job) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(job.deliverCtx, storeTimeout)
-	stop := context.AfterFunc(job.workerCtx, func() {
-		if retry.Sleep(ctx, stoppingStoreTimeout) {
-			cancel()
-		}
-	})
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
-// seal fixes how many bytes each stream has. Readers get exactly those.
-func seal(r results.Recording) *queue.Output {
-	stream := func(kept results.Recorded) queue.Stream {
-		sealed := queue.Stream{Bytes: kept.Bytes, Truncated: kept.Truncated}
-		if r.Inline {
-			sealed.Inline = kept.Start
-		}
-		return sealed
-	}
-	return &queue.Output{Stdout: stream(r.Stdout), Stderr: stream(r.Stderr), Lost: r.Lost}
-}
-
-// storeReport adds the build, the cases and the output files to a result. Its Output must be set.
-func (f *Finisher) storeReport(ctx context.Context, job *Job, report api.Report, result *queue.Result) {
-	if reflect.ValueOf(report).IsZero() {
-		return
-	}
-	data := queue.EncodeReport(report)
-	stored := &queue.Content{Data: data}
-	if len(data) > maxInlineReport {
-		stored = &queue.Content{Blob: api.Digest(data)}
-		if f.putBlob(ctx, job, stored.Blob, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))) != nil {
-			result.Output.Lost = true
-			return
-		}
-		result.Blobs = append(result.Blobs, stored.Blob)
-	}
-	result.Report, result.ReportBytes = stored, int64(len(data))
-}
-
-func (f *Finisher) putBlob(ctx context.Context, job *Job, digest string, content *io.SectionReader) *api.Error {
-	err := retry.While(ctx, backend.Temporary, func() error {
-		_, err := f.PutBlob(ctx, job.Ref().Tenant, digest, io.NewSectionReader(content, 0, content.Size()))
-		return err
-	})
-	if err == nil {
-		return nil
-	}
-	warn(f.Log, job, "could not store a job's files or report", err)
-	failure := api.NewError(api.CodeUnavailable, "the file was collected, but Redis or NATS did not answer in time to store it")
-	if errors.Is(err, bus.ErrFull) || errors.Is(err, queue.ErrFull) {
-		failure = api.NewError(api.CodeStorageFull, "the file was collected, but there is no room to store it")
-	}
-	failure.Retryable = false
-	return failure.Suggest("The job has run. Run it again, if that is safe, once the operator has mended the storage.")
 }

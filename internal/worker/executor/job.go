@@ -12,7 +12,6 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/results"
 	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/worker/slots"
@@ -52,15 +51,15 @@ type Job struct {
 	workerCtx, deliverCtx context.Context
 
 	taken atomic.Bool
-	// download has the api.WaitReason of the last download that the job had to wait for.
-	download atomic.Value
+	// waitingFor has the api.WaitReason of the last download or store that the job had to wait for.
+	waitingFor atomic.Value
 }
 
 // NewJob returns the job of a ticket that a worker's incarnation has got. It must be executed.
 func NewJob(ticket queue.Ticket, incarnation string, reservation *slots.Reservation, lifetime Lifetime) *Job {
 	j := &Job{
 		ticket: ticket, incarnation: incarnation, slots: reservation, arrived: time.Now(),
-		hold:      queue.Hold{Ref: ticket.Ref, Token: results.NewToken(), Ticket: ticket.Number},
+		hold:      queue.Hold{Ref: ticket.Ref, Token: api.NewID(), Ticket: ticket.Number},
 		span:      trace.SpanFromContext(context.Background()),
 		workerCtx: lifetime.Run, deliverCtx: lifetime.Deliver,
 	}
@@ -92,16 +91,19 @@ func (j *Job) WaitReason() (_ api.WaitReason, known bool) {
 	if j.slots.Waiting() {
 		return api.WaitSlots, true
 	}
-	reason, waited := j.download.Load().(api.WaitReason)
+	reason, waited := j.waitingFor.Load().(api.WaitReason)
 	return reason, waited && !j.slots.Granted()
 }
 
-// beforeDownload returns what the job does before it waits for a download: it lets others have its slot.
-func (j *Job) beforeDownload(reason api.WaitReason) func() {
-	return func() {
-		j.download.Store(reason)
-		j.slots.Yield()
-	}
+// awaitInputs and awaitImage are called before the job waits for a download. They let others have its slot.
+func (j *Job) awaitInputs(ctx context.Context) error {
+	j.waitingFor.Store(api.WaitInputs)
+	return j.slots.BeginDownload(ctx)
+}
+
+func (j *Job) awaitImage() {
+	j.waitingFor.Store(api.WaitImage)
+	j.slots.Yield()
 }
 
 // askLedger repeats a call until it has a clear reply, or until ctx ends. A call that is

@@ -5,6 +5,7 @@ package executor
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
@@ -20,11 +21,12 @@ import (
 // Templates has the templates and images of jobs. Its methods are those of [templatecache.Cache].
 type Templates interface {
 	Revision(ctx context.Context, id string) (*template.Revision, error)
-	HoldImage(ctx context.Context, revision *template.Revision, imageOverride string, beforeWait func()) (templatecache.HeldImage, error)
+	HoldImage(ctx context.Context, tenant string, revision *template.Revision, imageOverride string, beforeWait func()) (templatecache.HeldImage, error)
 }
 
 // Preparer does all that comes before a job's claim.
 type Preparer struct {
+	Ledger    Ledger
 	Blobs     *blobs.Cache
 	Templates Templates
 	Pool      *PoolStager
@@ -74,7 +76,7 @@ func (r *readyJob) close(broken bool) {
 
 // prepare returns a job that is staged and has its slots. [Rejecter.cannotStart] handles its errors.
 func (p *Preparer) prepare(ctx context.Context, job *Job, encodedSpec []byte) (*readyJob, error) {
-	ready := &readyJob{inputs: inputs.NewSet(p.Blobs, job.Ref().Tenant, job.beforeDownload(api.WaitInputs))}
+	ready := &readyJob{inputs: inputs.NewSet(p.Blobs, job.Ref().Tenant, job.awaitInputs)}
 	err := retry.While(ctx, backend.Temporary, func() error { return p.download(ctx, job, ready, encodedSpec) })
 	if err == nil {
 		err = p.acquireAndStage(ctx, job, ready)
@@ -89,6 +91,7 @@ func (p *Preparer) prepare(ctx context.Context, job *Job, encodedSpec []byte) (*
 // download brings the job's blobs, template and image to this machine.
 func (p *Preparer) download(ctx context.Context, job *Job, ready *readyJob, encodedSpec []byte) error {
 	spec, err := ready.inputs.FetchSpec(ctx, encodedSpec)
+	job.slots.EndDownload()
 	if err != nil {
 		return err
 	}
@@ -96,17 +99,21 @@ func (p *Preparer) download(ctx context.Context, job *Job, ready *readyJob, enco
 	if err != nil {
 		return err
 	}
-	ready.plan = judge.Plan{Spec: spec, Template: &revision.Template, Inputs: ready.inputs}
+	ready.plan = judge.Plan{Tenant: job.Ref().Tenant, Spec: spec, Template: &revision.Template, Inputs: ready.inputs}
 	if spec.Session != "" { // the session has its image already
 		return nil
 	}
-	ready.image, err = p.Templates.HoldImage(ctx, revision, spec.Image, job.beforeDownload(api.WaitImage))
+	ready.image, err = p.Templates.HoldImage(ctx, job.Ref().Tenant, revision, spec.Image, job.awaitImage)
 	return err
 }
 
 func (p *Preparer) acquireAndStage(ctx context.Context, job *Job, ready *readyJob) (err error) {
 	if !ready.plan.Spec.Background { // a background job uses no slot
-		if err := job.slots.Acquire(ctx, ready.plan.PeakLimits()); err != nil {
+		shouldMove := func(count int, memoryMB int64, waited time.Duration) bool {
+			move, _ := p.Ledger.ShouldMove(ctx, job.hold, count, memoryMB, waited) // without an answer it stays
+			return move
+		}
+		if err := job.slots.Acquire(ctx, ready.plan.PeakLimits(), shouldMove); err != nil {
 			return err
 		}
 	}

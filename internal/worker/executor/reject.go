@@ -16,7 +16,7 @@ import (
 	"github.com/sandq/sandq/internal/worker/slots"
 )
 
-// crowdedPause is how long a job stays away that found too many others waiting for images.
+// crowdedPause is how long a job stays away that found too many others waiting for downloads.
 const crowdedPause = 2 * time.Second
 
 // Rejecter lets go of jobs that do not start here, and decides whose fault that is.
@@ -39,7 +39,9 @@ func (r *Rejecter) cannotStart(job *Job, err error) {
 	} else if unusable, ok := errors.AsType[*inputs.UnusableError](err); ok {
 		r.fail(job, unusable.Cause)
 	} else if errors.Is(err, imagecache.ErrCrowded) {
-		r.postpone(job)
+		r.postpone(job, 0)
+	} else if errors.Is(err, slots.ErrTooManyDownloads) {
+		r.postpone(job, slots.MaxDownloadWait)
 	} else if fault := r.workersFault(job, err); fault != nil {
 		r.giveBack(job, fault)
 	} else {
@@ -78,9 +80,9 @@ func (r *Rejecter) giveBack(job *Job, why error) {
 	r.Deliverer.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.Release(ctx, job.hold) })
 }
 
-// postpone is giveBack, but keeps the job from all workers for a moment.
-func (r *Rejecter) postpone(job *Job) {
-	err := job.askLedger(job.deliverCtx, func(ctx context.Context) error { return r.Ledger.Postpone(ctx, job.hold, crowdedPause) })
+// postpone is giveBack, but keeps the job from all workers for a moment. It has kept a slot empty for idle.
+func (r *Rejecter) postpone(job *Job, idle time.Duration) {
+	err := job.askLedger(job.deliverCtx, func(ctx context.Context) error { return r.Ledger.Postpone(ctx, job.hold, crowdedPause, idle) })
 	if err != nil {
 		warn(r.Log, job, "could not give a job back", err)
 	}

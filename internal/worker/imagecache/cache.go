@@ -15,13 +15,15 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/image"
+	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/share"
 	"github.com/sandq/sandq/internal/wakeup"
 )
 
 // ErrCrowded turns a job away, so that jobs which wait for images never keep the worker
 // from taking those whose images are here.
-var ErrCrowded = errors.New("too many jobs wait for images")
+var ErrCrowded = errors.New("too many of the tenant's jobs wait for images")
 
 // Store is where images are unpacked.
 type Store interface {
@@ -34,13 +36,13 @@ type Store interface {
 type Config struct {
 	Store Store
 	// OpenBlob reads an image's archive, or the layer of its setup.
-	OpenBlob func(ctx context.Context, digest string) (io.Reader, error)
+	OpenBlob func(ctx context.Context, digest string) (io.ReadCloser, error)
 	// RetireSandboxes destroys the pool's sandboxes of one kind.
 	RetireSandboxes func(ctx context.Context, kind string) error
 	Log             *slog.Logger
 	// BudgetBytes is the disk that images may take. With 0 it is half of what they and FreeBytes come to.
 	BudgetBytes, FreeBytes int64
-	// MaxWaiting is how many jobs may wait for images.
+	// MaxWaiting is how many jobs may wait for images. Each tenant has a share of that.
 	MaxWaiting int
 }
 
@@ -53,8 +55,8 @@ type Cache struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	loaders sync.WaitGroup
-	// fetches has a value for each image that is being fetched.
-	fetches          chan struct{}
+	// fetches counts the images that are being fetched, by the tenant that they are fetched for.
+	fetches          *share.Limiter
 	loaded, overfull wakeup.Signal
 
 	mu   sync.Mutex
@@ -62,8 +64,9 @@ type Cache struct {
 	// bytes counts each shared part once.
 	bytes int64
 	// uses numbers what happens, for an order that has no ties.
-	uses           uint64
-	waiting, loads int
+	uses uint64
+	// waiting counts the jobs that wait for images, by tenant.
+	waiting map[string]int64
 }
 
 // entry is an image that is on disk, or wanted. The cache's lock guards it.
@@ -90,7 +93,10 @@ func Open(ctx context.Context, cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the cached images: %w", err)
 	}
-	c := &Cache{cfg: cfg, fetches: make(chan struct{}, maxLoads), loaded: wakeup.New(), overfull: wakeup.New(), byID: map[string]*entry{}}
+	c := &Cache{
+		cfg: cfg, fetches: share.NewLimiter(maxFetches+1, maxFetches), waiting: map[string]int64{},
+		loaded: wakeup.New(), overfull: wakeup.New(), byID: map[string]*entry{},
+	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	for _, s := range stored {
 		c.touch(s.ID).footprint = s.Footprint
@@ -105,10 +111,10 @@ func (c *Cache) Loaded() <-chan struct{} { return c.loaded }
 
 // Hold returns an image, which is not evicted until release is called. If it must
 // wait, it first calls beforeWait. A load that has begun goes on if ctx ends.
-func (c *Cache) Hold(ctx context.Context, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), err error) {
+func (c *Cache) Hold(ctx context.Context, tenant string, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), err error) {
 	id := runner.ImageID(pinned.Key())
 	c.mu.Lock()
-	if c.crowded(c.byID[id]) {
+	if c.crowded(tenant, c.byID[id]) {
 		c.mu.Unlock()
 		return nil, nil, ErrCrowded
 	}
@@ -119,8 +125,8 @@ func (c *Cache) Hold(ctx context.Context, pinned image.Pinned, beforeWait func()
 		c.mu.Unlock()
 		return here, release, nil
 	}
-	l := c.startLoad(e, pinned)
-	c.waiting++
+	l := c.startLoad(e, tenant, pinned)
+	c.waiting[tenant]++
 	c.mu.Unlock()
 
 	beforeWait()
@@ -131,7 +137,7 @@ func (c *Cache) Hold(ctx context.Context, pinned image.Pinned, beforeWait func()
 		err = ctx.Err()
 	}
 	c.mu.Lock()
-	c.waiting--
+	c.waiting[tenant]--
 	c.mu.Unlock()
 	if err != nil {
 		release()
@@ -142,11 +148,25 @@ func (c *Cache) Hold(ctx context.Context, pinned image.Pinned, beforeWait func()
 
 // crowded reports whether a job that needs the image must be turned away. One whose image
 // is on disk, or can be fetched at once, never is.
-func (c *Cache) crowded(e *entry) bool {
-	if c.waiting < c.cfg.MaxWaiting || e != nil && e.footprint != nil {
+func (c *Cache) crowded(tenant string, e *entry) bool {
+	if e != nil && e.footprint != nil {
 		return false
 	}
-	return c.loads >= maxLoads || e != nil && e.load != nil
+	free := int64(c.cfg.MaxWaiting)
+	for _, jobs := range c.waiting {
+		free -= jobs
+	}
+	if c.waiting[tenant] < share.Ratio*free {
+		return false
+	}
+	if e != nil && e.load != nil {
+		return true
+	}
+	release := c.fetches.TryAcquire(tenant, 1)
+	if release != nil {
+		release()
+	}
+	return release == nil
 }
 
 // HoldWarm is Hold for a template. It never waits, and returns nil until the image is here.
@@ -157,7 +177,7 @@ func (c *Cache) HoldWarm(pinned image.Pinned) (_ *runner.Image, release func()) 
 	e.holders++
 	e.templates++
 	if e.image == nil {
-		c.startLoad(e, pinned)
+		c.startLoad(e, queue.ImageTenant, pinned)
 	}
 	return e.image, func() {
 		c.mu.Lock()

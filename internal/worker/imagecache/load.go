@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/internal/image"
@@ -14,7 +15,8 @@ import (
 )
 
 const (
-	maxLoads    = 3
+	// maxFetches is how many images are fetched at once for one tenant. One more can be for another.
+	maxFetches  = 3
 	loadTimeout = time.Hour
 	// FailureMemory is how long a failed load answers all who ask, so that a thousand jobs
 	// with one bad image do not make a thousand requests to its registry.
@@ -26,37 +28,57 @@ type load struct {
 	done  chan struct{}
 	image *runner.Image
 	err   error
+	// begin is nil if the image is on disk. Otherwise it begins the fetch, and reports whether it was the first to.
+	// That is up to whichever of the tenants that wait for it gets a turn first. begun ends the others' waits.
+	begin   func() (first bool)
+	begun   context.Context
+	tenants map[string]bool
 }
 
-// startLoad begins a load unless one is under way. It needs the lock.
-func (c *Cache) startLoad(e *entry, pinned image.Pinned) *load {
-	if e.load == nil {
-		l, removal, onDisk := &load{done: make(chan struct{})}, e.removal, e.footprint != nil && e.removal == nil
+// startLoad begins a load unless one is under way. It needs the lock. An image that is on disk never waits for a fetch.
+func (c *Cache) startLoad(e *entry, tenant string, pinned image.Pinned) *load {
+	l := e.load
+	if l == nil {
+		l = &load{done: make(chan struct{}), tenants: map[string]bool{}}
 		e.load = l
-		c.loads++
+		if e.footprint != nil && e.removal == nil {
+			c.loaders.Go(func() { c.runLoad(e, l, pinned, func() {}) })
+			return l
+		}
+		var started atomic.Bool
+		begun, endWaits := context.WithCancel(context.Background())
+		l.begun, l.begin = begun, func() bool {
+			endWaits()
+			return !started.Swap(true)
+		}
+	}
+	if l.begin != nil && !l.tenants[tenant] {
+		l.tenants[tenant] = true
+		removal := e.removal
 		c.loaders.Go(func() {
 			if removal != nil {
 				<-removal
 			}
-			c.runLoad(e, l, pinned, onDisk)
+			c.fetchInTurn(e, l, tenant, pinned)
 		})
 	}
-	return e.load
+	return l
 }
 
-// runLoad waits for other loads only if it must fetch, so an image that is on disk never waits for a pull.
-func (c *Cache) runLoad(e *entry, l *load, pinned image.Pinned, onDisk bool) {
-	if onDisk {
-		l.image, l.err = c.load(pinned)
-	} else {
-		c.fetches <- struct{}{}
-		if c.dropUnwanted(e) {
-			<-c.fetches
-			return
-		}
-		l.image, l.err = c.load(pinned)
-		<-c.fetches
+func (c *Cache) fetchInTurn(e *entry, l *load, tenant string, pinned image.Pinned) {
+	endTurn, err := c.fetches.Acquire(l.begun, tenant, 1)
+	if err != nil {
+		return
 	}
+	defer endTurn()
+	if l.begin() && !c.dropUnwanted(e) {
+		c.runLoad(e, l, pinned, endTurn)
+	}
+}
+
+func (c *Cache) runLoad(e *entry, l *load, pinned image.Pinned, onLoaded func()) {
+	l.image, l.err = c.load(pinned)
+	onLoaded()
 	if l.err != nil {
 		close(l.done)
 		if c.ctx.Err() == nil {
@@ -87,7 +109,6 @@ func (c *Cache) dropUnwanted(e *entry) bool {
 
 func (c *Cache) endLoad(e *entry) {
 	e.load = nil
-	c.loads--
 	c.tidy(e)
 }
 
@@ -102,8 +123,8 @@ func (c *Cache) load(pinned image.Pinned) (*runner.Image, error) {
 		}
 		return func(ctx context.Context) (io.ReadCloser, error) {
 			c.cfg.Log.Info("unpacking an image", "image", digest)
-			archive.content, archive.err = c.cfg.OpenBlob(ctx, digest)
-			return io.NopCloser(archive), archive.err
+			archive.ReadCloser, archive.err = c.cfg.OpenBlob(ctx, digest)
+			return archive, archive.err
 		}
 	}
 	source.Archive, source.Layer = open(pinned.Archive), open(pinned.Layer)
@@ -114,15 +135,15 @@ func (c *Cache) load(pinned image.Pinned) (*runner.Image, error) {
 	return loaded, err
 }
 
-// archiveReader keeps the reason why it failed, which tells an outage of NATS
+// archiveReader keeps the reason why it failed, which tells an outage of the store
 // from a bad image, and which containerd's own error may not wrap.
 type archiveReader struct {
-	content io.Reader
-	err     error
+	io.ReadCloser
+	err error
 }
 
 func (a *archiveReader) Read(p []byte) (int, error) {
-	n, err := a.content.Read(p)
+	n, err := a.ReadCloser.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		a.err = err
 	}

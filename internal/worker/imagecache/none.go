@@ -13,7 +13,7 @@ import (
 type None struct{}
 
 // Hold returns an empty image.
-func (None) Hold(context.Context, image.Pinned, func()) (_ *runner.Image, release func(), _ error) {
+func (None) Hold(context.Context, string, image.Pinned, func()) (_ *runner.Image, release func(), _ error) {
 	return new(runner.Image), func() {}, nil
 }
 

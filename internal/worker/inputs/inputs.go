@@ -11,7 +11,6 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
-	"github.com/sandq/sandq/internal/bus"
 	"github.com/sandq/sandq/internal/queue"
 )
 
@@ -24,28 +23,31 @@ func (e *UnusableError) Error() string { return e.Cause.Error() }
 type Set struct {
 	cache          *blobs.Cache
 	tenant         string
-	beforeDownload func()
+	beforeDownload func(context.Context) error
 	held           map[string]*blobs.Cached
 }
 
 // NewSet returns an empty set, which calls beforeDownload whenever it must wait for a blob.
-func NewSet(cache *blobs.Cache, tenant string, beforeDownload func()) *Set {
+// An error of that is passed on.
+func NewSet(cache *blobs.Cache, tenant string, beforeDownload func(context.Context) error) *Set {
 	return &Set{cache: cache, tenant: tenant, beforeDownload: beforeDownload}
 }
 
 // FetchSpec returns the job's whole spec, once all its blobs are on this machine.
 func (s *Set) FetchSpec(ctx context.Context, encoded []byte) (*queue.Spec, error) {
-	spec, err := queue.DecodeSpec(encoded)
+	spec, err := decodeSpec(encoded)
 	if err == nil && spec.Whole != "" { // a large spec is itself a blob
-		if err := s.Fetch(ctx, spec.Whole); err != nil {
-			return nil, err
-		}
-		if encoded, err = s.Read(&queue.Content{Blob: spec.Whole}); err == nil {
-			spec, err = queue.DecodeSpec(encoded)
-		}
+		spec, err = s.fetchStoredSpec(ctx, spec.Whole)
 	}
 	if err != nil {
-		return nil, api.NewError(api.CodeInputUnavailable, "cannot read the job: %v", err)
+		return nil, err
+	}
+	if spec.CaseSet != "" {
+		cases, err := s.fetchStoredSpec(ctx, spec.CaseSet)
+		if err != nil {
+			return nil, err
+		}
+		spec.AddCaseSet(cases)
 	}
 	for _, digest := range spec.Blobs() {
 		if err := s.Fetch(ctx, digest); err != nil {
@@ -60,13 +62,34 @@ func (s *Set) FetchSpec(ctx context.Context, encoded []byte) (*queue.Spec, error
 	return spec, nil
 }
 
+func (s *Set) fetchStoredSpec(ctx context.Context, digest string) (*queue.Spec, error) {
+	if err := s.Fetch(ctx, digest); err != nil {
+		return nil, err
+	}
+	encoded, err := s.Read(&queue.Content{Blob: digest})
+	if err != nil {
+		return nil, explain(digest, err)
+	}
+	return decodeSpec(encoded)
+}
+
+func decodeSpec(encoded []byte) (*queue.Spec, error) {
+	spec, err := queue.DecodeSpec(encoded)
+	if err != nil {
+		return nil, api.NewError(api.CodeInputUnavailable, "cannot read the job: %v", err)
+	}
+	return spec, nil
+}
+
 // Fetch adds a blob to the set. Its error is an outage, an *UnusableError or an *api.Error.
 func (s *Set) Fetch(ctx context.Context, digest string) error {
 	if s.held[digest] != nil {
 		return nil
 	}
 	if !s.cache.Has(s.tenant, digest) {
-		s.beforeDownload()
+		if err := s.beforeDownload(ctx); err != nil {
+			return err
+		}
 	}
 	cached, err := s.cache.Get(ctx, s.tenant, digest)
 	if err != nil {
@@ -85,7 +108,7 @@ func explain(digest string, err error) error {
 	}
 	failure := api.NewError(api.CodeInputUnavailable, "cannot read blob %s: %v", digest, err)
 	_, damaged := errors.AsType[*blobs.MismatchError](err)
-	if damaged || errors.Is(err, blobs.ErrNotFound) || errors.Is(err, bus.ErrMissing) {
+	if damaged || errors.Is(err, blobs.ErrNotFound) {
 		return &UnusableError{failure}
 	}
 	return failure

@@ -26,7 +26,7 @@ type Cell interface {
 
 // Connect serves a cell's proxy until disconnect is called, if its template has a network.
 // It is not cut short by a cancel, which would leave the sandbox in an unknown state.
-func Connect(ctx context.Context, cell Cell, t *template.Template, log *slog.Logger) (disconnect func(), err error) {
+func Connect(ctx context.Context, cell Cell, tenant string, t *template.Template, log *slog.Logger) (disconnect func(), err error) {
 	if len(t.Network) == 0 {
 		return func() {}, nil
 	}
@@ -40,5 +40,5 @@ func Connect(ctx context.Context, cell Cell, t *template.Template, log *slog.Log
 	if err != nil {
 		return nil, fmt.Errorf("open the cell's proxy: %w", err)
 	}
-	return gateway.Serve(listener, rules, log.With("template", t.Name)), nil
+	return gateway.Serve(listener, tenant, rules, log.With("tenant", tenant, "template", t.Name)), nil
 }

@@ -1,20 +1,32 @@
 package slots
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/internal/queue"
 )
 
-// ask admits a job, and lets it ask for its slots.
-func ask(t *testing.T, c *Scheduler, high bool, cpus float64, memoryMB int64) *Reservation {
-	s := c.Reserve(high)
-	go func() { _ = s.Acquire(t.Context(), api.Limits{CPUs: cpus, MemoryMB: memoryMB}) }()
+func neverMove(int, int64, time.Duration) bool { return false }
+
+func ticketOf(tenant string) queue.Ticket { return queue.Ticket{Ref: queue.Ref{Tenant: tenant}} }
+
+// acquire lets a job ask for its slots.
+func acquire(t *testing.T, s *Reservation, cpus float64, memoryMB int64) *Reservation {
+	go func() { _ = s.Acquire(t.Context(), api.Limits{CPUs: cpus, MemoryMB: memoryMB}, neverMove) }()
 	synctest.Wait()
 	return s
+}
+
+func ask(t *testing.T, c *Scheduler, high bool, cpus float64, memoryMB int64) *Reservation {
+	return acquire(t, c.Reserve(queue.Ticket{High: high}), cpus, memoryMB)
 }
 
 func expectGrants(t *testing.T, want string, reservations ...*Reservation) {
@@ -85,10 +97,10 @@ func TestLineIsStrictWithHighJobsFirst(t *testing.T) {
 func TestJobThatGivesUpLetsTheLineMove(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(2, 1000)
-		running, wide := ask(t, c, false, 1, 1), c.Reserve(false)
+		running, wide := ask(t, c, false, 1, 1), c.Reserve(queue.Ticket{})
 		ctx, giveUp := context.WithCancel(t.Context())
 		done := make(chan error)
-		go func() { done <- wide.Acquire(ctx, api.Limits{CPUs: 2}) }()
+		go func() { done <- wide.Acquire(ctx, api.Limits{CPUs: 2}, neverMove) }()
 		synctest.Wait()
 		narrow := ask(t, c, false, 1, 1)
 		giveUp()
@@ -103,11 +115,11 @@ func TestTicketCountsAgainstRoomUntilItYields(t *testing.T) {
 	c := New(1, 1000)
 	for range c.MaxJobs() - 1 {
 		expectRoom(t, c, true)
-		downloading := c.Reserve(false)
+		downloading := c.Reserve(queue.Ticket{})
 		expectRoom(t, c, false)
 		downloading.Yield()
 	}
-	last := c.Reserve(false)
+	last := c.Reserve(queue.Ticket{})
 	last.Yield()
 	expectRoom(t, c, false)
 	last.Close()
@@ -146,7 +158,7 @@ func TestJobThatComesWithoutAFreeSlotGoesBackIfItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 1000)
 		running := ask(t, c, false, 1, 1)
-		if err := c.Reserve(false).Acquire(t.Context(), api.Limits{CPUs: 1}); !errors.Is(err, ErrNoSlotSoon) {
+		if err := c.Reserve(queue.Ticket{}).Acquire(t.Context(), api.Limits{CPUs: 1}, neverMove); !errors.Is(err, ErrNoSlotSoon) {
 			t.Fatalf("got %v", err)
 		}
 		expectRoom(t, c, false)
@@ -158,12 +170,7 @@ func TestJobThatComesWithoutAFreeSlotGoesBackIfItWaits(t *testing.T) {
 func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 1000)
-		session := func() *Reservation {
-			s := c.ReserveInSession()
-			go func() { _ = s.Acquire(t.Context(), api.Limits{CPUs: 1}) }()
-			synctest.Wait()
-			return s
-		}
+		session := func() *Reservation { return acquire(t, c.ReserveInSession(queue.Ticket{}), 1, 0) }
 		first, second := session(), session()
 		expectRoom(t, c, true)
 		other, third := ask(t, c, false, 1, 1), session()
@@ -171,5 +178,77 @@ func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
 		first.Close()
 		second.Close()
 		expectGrants(t, "x-", other, third)
+	})
+}
+
+func TestAWideJobMovesAndLeavesItsSlotToOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(2, 1000)
+		ask(t, c, false, 1, 1)
+		wide := c.Reserve(queue.Ticket{})
+		elsewhere := func(slots int, memoryMB int64, waited time.Duration) bool {
+			return slots == 2 && memoryMB == 500 && waited >= time.Second
+		}
+		if err := wide.Acquire(t.Context(), api.Limits{CPUs: 2, MemoryMB: 500}, elsewhere); !errors.Is(err, ErrNoSlotSoon) {
+			t.Fatalf("got %v", err)
+		}
+		wide.Close()
+		expectRoom(t, c, false)
+		time.Sleep(2 * moveInterval)
+		expectRoom(t, c, true)
+	})
+}
+
+func TestSessionsShareAWorkerByTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(2, 1000)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer cancel()
+		var sessions sync.WaitGroup
+		var long, brief atomic.Int64
+		keepBusy := func(tenant string, takes time.Duration, total *atomic.Int64) {
+			for ctx.Err() == nil {
+				job := c.ReserveInSession(ticketOf(tenant))
+				if job.Acquire(ctx, api.Limits{CPUs: 1}, neverMove) == nil {
+					time.Sleep(takes)
+				}
+				job.Close()
+				total.Add(int64(job.SlotTime()))
+				time.Sleep(2 * time.Millisecond) // the caller's round trip
+			}
+		}
+		for range 8 {
+			sessions.Go(func() { keepBusy("long", 5*time.Second, &long) })
+		}
+		sessions.Go(func() { keepBusy("brief", 50*time.Millisecond, &brief) })
+		if sessions.Wait(); min(long.Load(), brief.Load()) < int64(4*time.Minute) {
+			t.Errorf("of 10 minutes, the long jobs had %v and the brief ones %v", time.Duration(long.Load()), time.Duration(brief.Load()))
+		}
+	})
+}
+
+func TestMemoryThatSessionsUseHoldsBackEveryJobButTheFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(4, 1000)
+		c.SetSessionMemory(700)
+		first, second := ask(t, c, false, 1, 400), ask(t, c, false, 1, 400)
+		expectGrants(t, "x-", first, second)
+		if promised := c.SetSessionMemory(200); promised != 400 {
+			t.Errorf("%d MiB were promised", promised)
+		}
+		expectGrants(t, "xx", first, second)
+	})
+}
+
+func TestOneTenantsDownloadsLeaveRoomForAnothers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(1, 1000)
+		var err error
+		for range c.MaxJobs() {
+			err = cmp.Or(err, c.Reserve(ticketOf("heavy")).BeginDownload(t.Context()))
+		}
+		if other := c.Reserve(ticketOf("light")).BeginDownload(t.Context()); !errors.Is(err, ErrTooManyDownloads) || other != nil {
+			t.Errorf("the heavy tenant got %v, and the light one %v", err, other)
+		}
 	})
 }

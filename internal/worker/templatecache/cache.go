@@ -23,7 +23,7 @@ import (
 
 // Images keeps images on this machine while they are held. Its methods are those of [imagecache.Cache].
 type Images interface {
-	Hold(ctx context.Context, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), _ error)
+	Hold(ctx context.Context, tenant string, pinned image.Pinned, beforeWait func()) (_ *runner.Image, release func(), _ error)
 	HoldWarm(image.Pinned) (_ *runner.Image, release func())
 	NoteKind(pinned image.Pinned, key string)
 	Loaded() <-chan struct{}
@@ -91,7 +91,7 @@ type HeldImage struct {
 
 // HoldImage brings a template's image to this machine, or the job's own if that is not empty.
 // It calls beforeWait if it must wait. Its error is an outage, imagecache.ErrCrowded or an *api.Error.
-func (c *Cache) HoldImage(ctx context.Context, revision *template.Revision, own string, beforeWait func()) (HeldImage, error) {
+func (c *Cache) HoldImage(ctx context.Context, tenant string, revision *template.Revision, own string, beforeWait func()) (HeldImage, error) {
 	if err := c.cfg.Runtimes.Supports(revision.Template.Runtime); err != nil {
 		return HeldImage{}, err
 	}
@@ -99,7 +99,7 @@ func (c *Cache) HoldImage(ctx context.Context, revision *template.Revision, own 
 	if own != "" {
 		pinned = pinned.Replace(own)
 	}
-	loaded, release, err := c.cfg.Images.Hold(ctx, pinned, beforeWait)
+	loaded, release, err := c.cfg.Images.Hold(ctx, tenant, pinned, beforeWait)
 	if backend.Temporary(err) || errors.Is(err, imagecache.ErrCrowded) {
 		return HeldImage{}, err
 	}

@@ -78,7 +78,7 @@ func (c *Cache) Prepare(ctx context.Context, revisionID, tenant string) error {
 	if err != nil {
 		return err
 	}
-	loaded, release, err := c.cfg.Images.Hold(ctx, revision.Image, func() {})
+	loaded, release, err := c.cfg.Images.Hold(ctx, tenant, revision.Image, func() {})
 	if err != nil {
 		return fmt.Errorf("load the image of template %q: %w", revision.Template.Name, err)
 	}

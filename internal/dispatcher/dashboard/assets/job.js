@@ -28,7 +28,8 @@ const notices = (info, waiting) => [
     && notice('wait', 'Why it waits', sentence(waiting.message), waiting.retry_at && ` It goes on ${relative(waiting.retry_at)}.`),
   info.error && notice('bad', info.error.code, `${sentence(info.error.message)} ${info.error.suggestion}`),
   (info.stdout_truncated || info.stderr_truncated) && notice('warn', 'Truncated', 'The program wrote more than its limit of output_bytes.'),
-  info.output_lost && notice('bad', 'Output lost', 'sandq failed to keep some of the output.'),
+  info.output_deleted && notice('warn', 'Output deleted', 'It was deleted on request, or after its retention_s.'),
+  info.output_lost && !info.output_deleted && notice('bad', 'Output lost', 'sandq failed to keep some of the output.'),
 ];
 
 // facts leaves out those that have no value.

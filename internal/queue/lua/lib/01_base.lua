@@ -25,6 +25,8 @@ local function split_ref(ref)
   if colon then return string.sub(ref, 1, colon - 1), string.sub(ref, colon + 1) end
 end
 
+local function tenant_of(ref) return (split_ref(ref)) end
+
 -- due_members returns up to STEP members of a sorted set whose time is at or before the limit.
 local function due_members(key, limit) return call('ZRANGEBYSCORE', key, '-inf', limit, 'LIMIT', 0, STEP) end
 

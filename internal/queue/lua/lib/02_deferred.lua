@@ -18,6 +18,8 @@ local deferred = {
   maybe_empty = {},
   -- The batches that may have become idle or busy.
   dirty_batches = {},
+  -- The time accounts that have changed, by group and tenant.
+  dirty_accounts = {},
 }
 
 -- write_later adds one or two arguments to a command that is sent once for the key.

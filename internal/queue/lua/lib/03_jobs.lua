@@ -25,5 +25,6 @@ local function is_final(job) return job.status ~= 'queued' and job.status ~= 'ru
 -- "@<worker>" instead.
 local function group_of(lane) return string.match(lane, '^[^.]+') end
 local function is_high(lane) return string.sub(lane, -5) == '.high' end
+local function other_lane(lane) return group_of(lane) .. (is_high(lane) and '.normal' or '.high') end
 local function session_lane(worker) return '@' .. worker end
 local function is_session_lane(lane) return string.sub(lane, 1, 1) == '@' end

@@ -29,3 +29,13 @@ local function update_idle_time(batch)
     call('ZADD', keys.IdleBatches, now, batch)
   end
 end
+
+-- expire_batch leaves the deletion of the batch's jobs to batch_work.lua.
+local function expire_batch(batch)
+  local tenant, id = split_ref(batch)
+  call('ZREM', keys.TenantBatches(tenant), id)
+  call('ZREM', keys.BatchStarts, batch)
+  call('ZREM', keys.IdleBatches, batch)
+  call('HSET', keys.Batch(batch), 'expired', now)
+  call('SADD', keys.BatchWork, batch)
+end

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from datetime import date
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _batch, _events, _jobs, _settings, errors
@@ -13,13 +14,20 @@ from ._encode import given, upload_blob, with_json
 from ._session import SANDBOX_SLACK, Acquiring, AsyncSession
 from ._transport import Request, Transport, new_id, path_of
 from ._wire import AsyncWire, BlockingWire
-from .models import Batch, Job, Output, Progress, SessionInfo, Status, Template, Verdict
+from .models import Batch, Job, Output, Progress, Purged, SessionInfo, Status, Template, Usage, Verdict
 from .options import BatchDefaults, Content, JobOptions, JobRequest, SessionOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _SWEEP_SLACK = 60.0  # the dispatcher's time to go through every row of a batch
+_PURGE_SLACK = 600.0  # its time to go through all that a tenant stores
+
+
+def _blob_path(digest: str) -> str:
+    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+        raise errors.InvalidRequest(f"{digest!r} is not a digest", "Give sha256: and 64 hex digits. An output with an error has none.")
+    return f"/v1/blobs/{digest}"
 
 
 class AsyncClient:
@@ -83,6 +91,10 @@ class AsyncClient:
         """Asks for a job to be stopped. A running one is final once its processes are gone."""
         return await self._transport.fetch(Job, Request("POST", path_of("jobs", id) + "/cancel"))
 
+    async def delete_job(self, id: str) -> Job:
+        """Deletes the output, cases and output files of a final job. The job keeps its id, status and verdict."""
+        return await self._transport.fetch(Job, Request("DELETE", path_of("jobs", id)))
+
     def stream(self, id: str) -> AsyncGenerator[Output, None]:
         """Yields a job's output from its start, in order and once each, until the job is final."""
         return _events.follow(self._transport, path_of("jobs", id))
@@ -104,6 +116,7 @@ class AsyncClient:
         id: str | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        retention_s: float | None = None,
         lines: Container[int] | None = None,
         skip_invalid: bool | Callable[[errors.SandqError], object] = False,
         check: bool = False,
@@ -116,12 +129,13 @@ class AsyncClient:
 
         `lines` runs only those jobs, under their own numbers. `skip_invalid` leaves out each job that is refused, with a warning,
         or with a call of the function that you give. With `check`, the first job that does not succeed raises its error.
+        With `retention_s`, the fleet deletes each job's output that long after its end, whether you have read it or not.
         """
         batch = id or new_id()
         path = path_of("batches", batch)
         report = progress if callable(progress) else _batch.ProgressLine() if progress else None
         on_invalid = skip_invalid if callable(skip_invalid) else _batch.warn_of_invalid if skip_invalid else None
-        request = {"id": batch, "name": name, "labels": labels, "defaults": given(defaults)}
+        request = {"id": batch, "name": name, "labels": labels, "retention_s": retention_s, "defaults": given(defaults)}
         if (await self._transport.fetch(Batch, with_json("POST", "/v1/batches", request))).rows:
             await _batch.refuse_stale(self._transport, path)
         if not id:
@@ -158,6 +172,10 @@ class AsyncClient:
     async def cancel_batch(self, id: str) -> Batch:
         """Closes a batch, and cancels its jobs that are not final. It finishes once their processes are gone."""
         return await self._transport.fetch(Batch, Request("POST", path_of("batches", id) + "/cancel", slack=_SWEEP_SLACK))
+
+    async def delete_batch(self, id: str) -> Batch:
+        """Deletes a batch whose jobs are all final, with those jobs, and returns it as it was."""
+        return await self._transport.fetch(Batch, Request("DELETE", path_of("batches", id)))
 
     async def retry_batch(self, id: str) -> Batch:
         """Gives a new job to each row that sandq failed to run, or whose output it could not store. A lost row may have run already."""
@@ -197,9 +215,21 @@ class AsyncClient:
 
     async def read_blob(self, digest: str) -> bytes:
         """Returns a blob, such as that of one of a job's `outputs`."""
-        if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
-            raise errors.InvalidRequest(f"{digest!r} is not a digest", "Give sha256: and 64 hex digits. An output with an error has none.")
-        return await self._transport.call(Request("GET", f"/v1/blobs/{digest}"), self._transport.read)
+        return await self._transport.call(Request("GET", _blob_path(digest)), self._transport.read)
+
+    async def delete_blob(self, digest: str) -> None:
+        """Deletes a blob that no job needs."""
+        await self._transport.json(Request("DELETE", _blob_path(digest)))
+
+    async def purge(self, older_than_s: float, *, tenant: str | None = None) -> Purged:
+        """Deletes the batches and output that ended, and the snapshots and blobs that were last used, at least that long ago."""
+        request = with_json("POST", "/v1/purge", {"older_than_s": older_than_s, "tenant": tenant}, slack=_PURGE_SLACK)
+        return await self._transport.fetch(Purged, request)
+
+    async def usage(self, *, first_day: date | None = None, last_day: date | None = None, tenant: str | None = None) -> Usage:
+        """Returns totals by day in UTC, by default for the last 30. An admin may name another tenant, or "*" for all."""
+        days = {name: f"{day:%Y-%m-%d}" for name, day in (("from", first_day), ("to", last_day)) if day}
+        return await self._transport.fetch(Usage, Request("GET", "/v1/usage", {**days, "tenant": tenant}))
 
     async def templates(self) -> list[Template]:
         """Returns each template's languages, default limits and ceilings."""

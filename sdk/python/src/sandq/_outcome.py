@@ -122,7 +122,8 @@ class OutputLost(JobError):
 
     @classmethod
     def of(cls, job: Job) -> OutputLost:
-        error = cls(f"job {job.id} ran, but sandq lost some of its output", "Do not score it. Run it again, if that is safe.")
+        what = "its output was deleted" if job.output_deleted else "sandq lost some of its output"
+        error = cls(f"job {job.id} ran, but {what}", "Do not score it. Run it again, if that is safe.")
         error.job, error.docs = job, "docs/python-sdk.md#errors"
         return error
 
@@ -269,6 +270,7 @@ class Job(Step):
     stdout_bytes: int = 0
     stderr_bytes: int = 0
     output_lost: bool = False
+    output_deleted: bool = False
     outputs: dict[str, Artifact] = field(default_factory=dict, metadata=read_with(_read_outputs))
     build: Step | None = field(default=None, metadata=read_with(Step.from_json))
     cases: list[CaseResult] = field(default_factory=list, metadata=read_each_with(CaseResult.from_json))

@@ -47,6 +47,7 @@ class Client:
     get = blocking(AsyncClient.get)
     wait = blocking(AsyncClient.wait)
     cancel = blocking(AsyncClient.cancel)
+    delete_job = blocking(AsyncClient.delete_job)
     stream = blocking_iterator(AsyncClient.stream)
     feed = blocking(AsyncClient.feed)
     signal = blocking(AsyncClient.signal)
@@ -54,10 +55,14 @@ class Client:
     get_batch = blocking(AsyncClient.get_batch)
     list_batches = blocking_iterator(AsyncClient.list_batches)
     cancel_batch = blocking(AsyncClient.cancel_batch)
+    delete_batch = blocking(AsyncClient.delete_batch)
     retry_batch = blocking(AsyncClient.retry_batch)
     batch_results = blocking_iterator(AsyncClient.batch_results)
     upload_blob = blocking(AsyncClient.upload_blob)
     read_blob = blocking(AsyncClient.read_blob)
+    delete_blob = blocking(AsyncClient.delete_blob)
+    purge = blocking(AsyncClient.purge)
+    usage = blocking(AsyncClient.usage)
     templates = blocking(AsyncClient.templates)
 
     def session(self, key: str | None = None, **options: Unpack[SessionOptions]) -> Session:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from ._outcome import Artifact as Artifact
@@ -97,6 +97,44 @@ class Template(Reply):
     commands: list[dict[str, Any]] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)
     max_limits: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purged(Reply):
+    """How many things of each kind a purge has deleted."""
+
+    jobs: int = 0
+    batches: int = 0
+    snapshots: int = 0
+    blobs: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageDay(Reply):
+    """What one tenant used on one day. `stored_bytes` is the most that it stored at once."""
+
+    day: date = field(metadata=read_with(date.fromisoformat))
+    tenant: str
+    jobs: int = 0
+    slot_seconds: float = 0
+    cpu_seconds: float = 0
+    session_seconds: float = 0
+    stored_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TenantStorage(Reply):
+    """What a tenant stores now, and how much it may."""
+
+    tenant: str
+    stored_bytes: int = 0
+    limit_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage(Reply):
+    days: list[UsageDay] = field(default_factory=list, metadata=read_each_with(UsageDay.from_json))
+    storage: list[TenantStorage] = field(default_factory=list, metadata=read_each_with(TenantStorage.from_json))
 
 
 @dataclass(frozen=True, kw_only=True)

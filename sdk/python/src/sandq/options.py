@@ -107,6 +107,7 @@ class JobOptions(BatchDefaults, total=False):
     idempotent: bool
     warm: bool | None
     start_within_s: float | None
+    retention_s: float | None
     background: bool
 
 

@@ -6,14 +6,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/bus"
 )
 
-// A subject for each attempt would cost the server memory without a bound, and
-// past a million it would stop saving its index. So attempts share a fixed set
-// of subjects, each chunk names its attempt's token in a header, and the token
-// says from when to look.
+// The output of a running attempt has a subject of its own. Format 1 kept the output of final jobs in the
+// same stream, on a fixed set of subjects. There each chunk names its attempt's token in a header, and
+// the token says from when to look.
 const (
 	outputSubjects = 1 << 16
 	tokenHeader    = "Sandq-Token"
@@ -22,11 +20,7 @@ const (
 	clockSlack = 2 * time.Second
 )
 
-// NewToken returns a token for a claim. Any unique word would do, but one from
-// here lets a replay skip all output that is older than the attempt.
-func NewToken() string { return tokenAt(time.Now()) }
-
-func tokenAt(t time.Time) string { return strconv.FormatInt(t.Unix(), 36) + "-" + api.NewID()[:20] }
+func liveSubject(token string) string { return bus.OutputPrefix + "live-" + token }
 
 // earliestOutput returns the zero time for a token that does not say.
 func earliestOutput(token string) time.Time {
@@ -38,6 +32,6 @@ func earliestOutput(token string) time.Time {
 	return time.Unix(int64(seconds), 0).Add(-clockSlack)
 }
 
-func storedOutputSubject(token string) string {
+func format1Subject(token string) string {
 	return bus.OutputPrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(token))%outputSubjects), 16)
 }

@@ -92,6 +92,10 @@ local function end_session(ref, session, reason)
   session.finished = now
   session.starting, session.paused, session.idles = nil, nil, nil
   unpark_session(ref, session)
+  add_session_time(tenant)
+  if call('ZCARD', keys.LiveSessions(tenant)) == 1 then call('HDEL', keys.SessionTimeCounted, tenant) end
+  -- Sessions of format 1 were not counted.
+  if session.counted then increment_later(keys.SessionsByTenant(session.group), tenant, -1) end
   call('SREM', keys.HostedSessions(session.worker), ref)
   if call('EXISTS', keys.HostedSessions(session.worker)) == 0 then
     call('SREM', keys.Lanes, session_lane(session.worker))

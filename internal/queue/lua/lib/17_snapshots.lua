@@ -13,8 +13,12 @@ end
 local function forget_snapshot(ref)
   local tenant = split_ref(ref)
   local key = keys.Snapshot(ref)
-  release_blobs(tenant, call('HGET', key, 'blob'))
-  count_revision_user(call('HGET', key, 'revision'), -1)
+  local digest = call('HGET', key, 'blob')
   call('ZREM', keys.SnapshotUses, ref)
+  -- The blob of a snapshot of format 1 has no kind.
+  call('HSETNX', keys.Blob(tenant .. ':' .. digest), 'kind', 'temporary')
+  release_blobs(tenant, digest)
+  refund_record(tenant, key)
+  count_revision_user(call('HGET', key, 'revision'), -1)
   call('DEL', key)
 end

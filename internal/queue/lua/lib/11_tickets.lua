@@ -10,13 +10,15 @@ local TICKET_CHECK = 2 * SECOND
 local function issue_ticket(ref, job)
   job.task = call('INCR', keys.Sequence)
   job.ticket = job.ticket or job.task
-  local payload = cmsgpack.pack({v = FORMAT, job = ref, number = job.ticket})
+  local tenant = split_ref(ref)
+  local payload = cmsgpack.pack({v = FORMAT, job = ref, number = job.ticket, weight = share_of(tenant).weight})
   push_task(job.lane, format_int(job.task), payload, keys.Job(ref), format_int(now))
   call('ZADD', keys.Ticketed(job.lane), format_int(now + TICKET_CHECK), ref)
 end
 
 -- void_ticket makes every copy of the job's ticket stale.
 local function void_ticket(ref, job)
+  uncount(tenant_of(ref), job)
   call('ZREM', keys.Ticketed(job.lane), ref)
   remove_pending_task(job.lane, format_int(job.task))
   job.task = nil

@@ -5,6 +5,8 @@ local MAX_ATTEMPTS = 3
 local MAX_SETBACKS = 3
 -- The outbox leaves a result to its worker for this long.
 local OUTBOX_GRACE = 3 * SECOND
+-- Until a job has its result, that counts as this much of Redis.
+local RESULT_BYTES = 1024
 
 -- is_retryable says whether a final job is a row that a retry of its batch would run again.
 local function is_retryable(job)
@@ -28,15 +30,19 @@ local function finalize(ref, job, ending)
   if job.deadline then call('ZREM', keys.Deadlines, ref) end
   job.finished = now
   job.code = ending.code
-  job.deadline, job.cancel, job.setbacks = nil, nil, nil
+  job.deadline, job.cancel, job.setbacks, job.moves = nil, nil, nil, nil
+  add_usage(tenant, 'jobs', 1)
+  charge_job(tenant, job, #(ending.result or '') - RESULT_BYTES)
+  if job.retention then call('ZADD', keys.OutputExpiries, format_int(now + job.retention), ref) end
 
   if is_retryable(job) then
     -- It keeps its spec and its pins for the retry.
     call('RPUSH', keys.BatchRetryable(job.batch), row_name(job))
   else
-    if job.pins then change_pins(tenant, call('HGET', key, 'blobs'), -1) end
+    if job.pins then release_inputs(tenant, call('HGET', key, 'blobs')) end
+    charge_job(tenant, job, -(job.input_bytes or 0))
     count_revision_user(job.revision, -1)
-    job.flow, job.within, job.pins, job.revision = nil, nil, nil, nil
+    job.flow, job.within, job.pins, job.revision, job.input_bytes, job.retention = nil, nil, nil, nil, nil, nil
     call('HDEL', key, 'spec', 'blobs')
   end
 
@@ -96,9 +102,11 @@ end
 
 local function backoff(failures) return SECOND / 2 * 4 ^ (failures - 1) end
 
+local function may_run_again(job) return job.idempotent and not job.cancel and job.attempts < MAX_ATTEMPTS end
+
 -- lose_attempt ends an attempt whose outcome nobody knows.
 local function lose_attempt(ref, job, result, code)
-  if job.idempotent and not job.cancel and job.attempts < MAX_ATTEMPTS then
+  if may_run_again(job) then
     requeue(ref, job, backoff(job.attempts))
   else
     finalize(ref, job, {status = 'lost', result = result, code = code})
@@ -116,12 +124,16 @@ local function cancel_job(ref, job, publish_after)
   end
 end
 
--- forget_job deletes a final job.
-local function forget_job(ref)
+-- forget_job deletes a final job. With discard, its output files go at once too.
+local function forget_job(ref, discard)
   local tenant, id = split_ref(ref)
-  local inputs, outputs, session_ref = unpack(call('HMGET', keys.Job(ref), 'blobs', 'kept', 'session'))
+  local meta, inputs, outputs, session_ref = unpack(call('HMGET', keys.Job(ref), 'meta', 'blobs', 'kept', 'session'))
+  local job = cmsgpack.unpack(meta)
   release_blobs(tenant, inputs)
-  release_blobs(tenant, outputs)
+  if discard then discard_outputs(tenant, outputs) else release_blobs(tenant, outputs) end
+  if job.object then trash_object(job.object) end
+  charge_job(tenant, job, -(job.cost or 0))
+  call('ZREM', keys.OutputExpiries, ref)
   if session_ref then call('ZREM', keys.SessionJobs(session_ref), id) end
   call('DEL', keys.Job(ref))
   call('ZREM', keys.TenantJobs(tenant), id)

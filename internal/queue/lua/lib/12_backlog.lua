@@ -1,6 +1,6 @@
 -- Jobs wait in backlogs, and a lane has only as many tickets as its group has slots.
--- The next ticket goes to the tenant, and then to the flow of that tenant, that has
--- had the fewest tickets for its weight (stride scheduling).
+-- The next ticket goes to the tenant that has had the least slot time for its weight, and
+-- then to that tenant's flow that has had the fewest tickets (stride scheduling).
 --
 -- job.place is one of backlog, delayed, ticketed and held. Jobs in the last two are
 -- active, and count against their tenant's cap. A session's job waits in the place
@@ -10,41 +10,27 @@
 -- Low gets one turn to normal's eight.
 local function flow_stride(flow) return string.sub(flow, 1, 3) == 'low' and 8 or 1 end
 
--- share_cache only saves reads.
-local share_cache = {}
-
--- share_of returns a tenant's weight, cap and quotas.
-local function share_of(tenant)
-  if not share_cache[tenant] then
-    local found = call('HMGET', keys.Shares, tenant, '*')
-    local packed = found[1] or found[2]
-    share_cache[tenant] = packed and cmsgpack.unpack(packed) or {weight = 1}
-  end
-  return share_cache[tenant]
-end
-
-local function at_cap(tenant)
-  local cap = share_of(tenant).max_running
-  return cap and (tonumber(call('HGET', keys.Active, tenant)) or 0) >= cap
-end
-
--- join_turns puts a newcomer one stride behind whoever is next, so it neither jumps
+-- join_flow_turns puts a new flow one stride behind whichever is next, so it neither jumps
 -- the queue by rejoining nor saves up turns by staying away.
-local function join_turns(key, member, stride)
-  if call('ZSCORE', key, member) then return end
+local function join_flow_turns(key, flow)
+  if call('ZSCORE', key, flow) then return end
   local first = call('ZRANGE', key, '0', '0', 'WITHSCORES')
-  call('ZADD', key, (tonumber(first[2]) or 0) + stride, member)
+  call('ZADD', key, (tonumber(first[2]) or 0) + flow_stride(flow), flow)
+end
+
+local function join_tenant_turns(lane, tenant)
+  if call('ZSCORE', keys.TenantTurns(lane), tenant) then return end
+  catch_up(group_of(lane), tenant)
+  call('ZADD', keys.TenantTurns(lane), score_of(group_of(lane), tenant), tenant)
 end
 
 -- free_tickets returns how many more tickets a lane may have.
-local function free_tickets(lane)
-  local slots = tonumber(call('HGET', keys.Slots, group_of(lane))) or 0
-  return slots - call('ZCARD', keys.Ticketed(lane))
-end
+local function free_tickets(lane) return group_slots(group_of(lane)) - call('ZCARD', keys.Ticketed(lane)) end
 
 local function activate(ref, job, tenant)
   job.place = 'ticketed'
   call('HINCRBY', keys.Active, tenant, '1')
+  count_ticket(tenant, job)
   issue_ticket(ref, job)
 end
 
@@ -61,11 +47,11 @@ local function choose_lane(tenant, lanes)
   return candidates[now % #candidates + 1]
 end
 
--- restore_turns gives a tenant its turns again in the lanes where it was at its cap.
+-- restore_turns gives a tenant its turns again in the lanes where it was at its cap, or out of room.
 local function restore_turns(tenant)
   local lanes = call('SPOP', keys.CappedLanes(tenant), STEP)
   for _, lane in ipairs(lanes) do
-    join_turns(keys.TenantTurns(lane), tenant, 1 / share_of(tenant).weight)
+    join_tenant_turns(lane, tenant)
     deferred.dirty_lanes[lane] = true
   end
   if #lanes > 1 then table.insert(deferred.preferred_lanes, choose_lane(tenant, lanes)) end
@@ -75,6 +61,19 @@ local function deactivate(tenant)
   local active = call('HINCRBY', keys.Active, tenant, '-1')
   if active == 0 then call('HDEL', keys.Active, tenant) end
   if share_of(tenant).max_running then restore_turns(tenant) end
+end
+
+-- is_fair_now says whether a tenant with this score may have a ticket, as far as other tenants go.
+local function is_fair_now(lane, tenant, score)
+  return score <= score_limit(lane) and not keep_last_slot(group_of(lane), tenant, score)
+end
+
+-- may_skip_backlog says whether a new job may have a ticket at once.
+local function may_skip_backlog(lane, tenant)
+  local somebody_waits = call('EXISTS', keys.TenantTurns(lane), keys.FlowTurns(lane, tenant)) > 0
+  if somebody_waits or free_tickets(lane) <= 0 or at_cap(tenant) or out_of_room(tenant) then return false end
+  catch_up(group_of(lane), tenant)
+  return is_fair_now(lane, tenant, score_of(group_of(lane), tenant))
 end
 
 -- has_turns holds the backlogs that this script has given their turns. It only saves calls.
@@ -92,15 +91,12 @@ local function enqueue(ref, job)
   end
   local backlog = keys.Backlog(job.lane, tenant, job.flow)
   if not has_turns[backlog] then
-    local tenant_turns = keys.TenantTurns(job.lane)
-    local flow_turns = keys.FlowTurns(job.lane, tenant)
-    local nobody_waits = call('EXISTS', tenant_turns, flow_turns) == 0
-    if nobody_waits and free_tickets(job.lane) > 0 and not at_cap(tenant) then
+    if may_skip_backlog(job.lane, tenant) then
       activate(ref, job, tenant)
       return
     end
-    join_turns(flow_turns, job.flow, flow_stride(job.flow))
-    join_turns(tenant_turns, tenant, 1 / share_of(tenant).weight)
+    join_flow_turns(keys.FlowTurns(job.lane, tenant), job.flow)
+    join_tenant_turns(job.lane, tenant)
     has_turns[backlog] = true
     deferred.dirty_lanes[job.lane] = true
   end
@@ -118,34 +114,49 @@ local function drop_turns_if_empty(lane, tenant, flow)
   if not is_high(lane) then call('HDEL', keys.LaneContests, tenant) end
 end
 
--- fill_lane gives a lane's free tickets to the jobs whose turn it is.
+-- activate_next gives a ticket to the next job of a tenant.
+local function activate_next(lane, tenant)
+  local flow_turns = keys.FlowTurns(lane, tenant)
+  local flow = call('ZRANGE', flow_turns, '0', '0')[1]
+  local id = call('ZPOPMIN', keys.Backlog(lane, tenant, flow))[1]
+  call('ZINCRBY', flow_turns, flow_stride(flow), flow)
+  drop_turns_if_empty(lane, tenant, flow)
+  local ref = tenant .. ':' .. id
+  local job = load_job(ref)
+  activate(ref, job, tenant)
+  save_job(ref, job)
+end
+
+-- fill_lane gives a lane's free tickets to the jobs whose turn it is. It says whether it changed anything.
 local function fill_lane(lane)
-  local tenant_turns = keys.TenantTurns(lane)
+  local changed = false
   -- This is read only once a tenant is known to wait.
   local free
   for _ = 1, STEP do
-    if free == 0 then return end
-    local tenant = call('ZRANGE', tenant_turns, '0', '0')[1]
-    if not tenant then return end
+    if free == 0 then break end
+    local tenant, score = first_in_turn(lane)
+    if not tenant then break end
     free = free or free_tickets(lane)
-    if free <= 0 then return end
-    if at_cap(tenant) then
-      call('ZREM', tenant_turns, tenant)
+    if free <= 0 then break end
+    local no_room = out_of_room(tenant)
+    if no_room or at_cap(tenant) then
+      call('ZREM', keys.TenantTurns(lane), tenant)
       call('SADD', keys.CappedLanes(tenant), lane)
-    else
-      local flow_turns = keys.FlowTurns(lane, tenant)
-      local flow = call('ZRANGE', flow_turns, '0', '0')[1]
-      local id = call('ZPOPMIN', keys.Backlog(lane, tenant, flow))[1]
-      call('ZINCRBY', tenant_turns, 1 / share_of(tenant).weight, tenant)
-      call('ZINCRBY', flow_turns, flow_stride(flow), flow)
-      drop_turns_if_empty(lane, tenant, flow)
-      local ref = tenant .. ':' .. id
-      local job = load_job(ref)
-      activate(ref, job, tenant)
-      save_job(ref, job)
+      if no_room then call('SADD', keys.TenantsOutOfRoom, tenant) end
+    elseif is_fair_now(lane, tenant, score) then
+      activate_next(lane, tenant)
       free = free - 1
+    else
+      break
     end
+    changed = true
   end
+  return changed
+end
+
+-- fill_lanes also fills the group's other lane, whose jobs may have waited for those of this one.
+local function fill_lanes(lane)
+  if fill_lane(lane) and fill_lane(other_lane(lane)) then fill_lane(lane) end
 end
 
 -- leave_place takes a job out of wherever it waits or is held.
@@ -165,9 +176,13 @@ local function leave_place(ref, job)
   elseif job.place == 'held' then
     call('SREM', keys.Held(job.holder), ref)
     if job.cancel then call('SREM', keys.Cancels(job.holder), ref) end
+    if job.awaits_room then increment_later(keys.Store, 'waiting:' .. tenant, -1) end
+    if job.status == 'queued' and not job.session then charge_seconds(group_of(job.lane), tenant, WASTED_TICKET) end
+    uncount(tenant, job)
   end
   local was_active = job.place == 'ticketed' or job.place == 'held'
   if was_active and not job.session then deactivate(tenant) end
   job.place = nil
   job.holder = nil
+  job.awaits_room = nil
 end

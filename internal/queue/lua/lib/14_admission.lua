@@ -7,8 +7,6 @@ local function queue_room(tenant)
   return limit - (tonumber(call('HGET', keys.QueuedByTenant, tenant)) or 0)
 end
 
-local function quota_refusal(tenant, quota) return {'quota', quota, format_int(share_of(tenant)[quota])} end
-
 -- accept_job writes a new job, makes it wait, and returns its encoded meta. Its blobs
 -- must exist. The caller may have set job.seq, its place in the order of acceptance.
 local function accept_job(ref, job, head, spec, digests)
@@ -20,6 +18,8 @@ local function accept_job(ref, job, head, spec, digests)
   job.attempts = 0
   -- Only the jobs of a tenant that has this quota are counted against it.
   job.metered = share_of(tenant).max_queued and tenant
+  job.cost, job.input_bytes = 0, #spec + #digests
+  charge_job(tenant, job, RECORD_BYTES + RESULT_BYTES + #head + job.input_bytes)
   count_job(job, 1)
   count_revision_user(job.revision, 1)
   if job.within then
@@ -28,7 +28,7 @@ local function accept_job(ref, job, head, spec, digests)
   end
   if digests ~= '' then
     job.pins = true
-    change_pins(tenant, digests, 1)
+    pin_blobs(tenant, digests)
     call('HSET', key, 'blobs', digests)
   end
   if job.session then

@@ -1,0 +1,86 @@
+//go:build linux
+
+package queue_test
+
+import (
+	"cmp"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/sandq/sandq/internal/codec"
+	"github.com/sandq/sandq/internal/queue"
+)
+
+// auditStorage checks that each tenant is charged for exactly its objects and records, and that no object is adrift.
+func (r *rig) auditStorage(got dump) {
+	r.t.Helper()
+	want, owned := dump{}, map[string]bool{}
+	for _, charge := range got["sandq:object-charges"] {
+		tenant, text, _ := strings.Cut(charge, ":")
+		size, _ := strconv.Atoi(text)
+		want.add("sandq:stored", tenant, size)
+		want.add("sandq:store", "used", size)
+	}
+	for key, fields := range got {
+		parts := strings.Split(key, ":")
+		if strings.HasPrefix(key, "sandq:job:") {
+			job := r.decode(fields["meta"])
+			want.add("sandq:record-bytes", parts[2], job.Cost)
+			owned[job.Object] = true
+			if job.AwaitsRoom {
+				want.add("sandq:store", "waiting:"+parts[2], 1)
+			}
+		} else if cost, err := strconv.Atoi(fields["cost"]); err == nil {
+			want.add("sandq:record-bytes", parts[2], cost)
+		}
+		owned[fields["object"]] = true
+	}
+	for _, key := range []string{"sandq:stored", "sandq:store", "sandq:record-bytes"} {
+		counts := maps.Clone(got[key])
+		maps.DeleteFunc(counts, func(field, count string) bool { return field == "limit" || field == "used" && count == "0" })
+		r.same(key, counts, want[key])
+	}
+	for object := range got["sandq:objects"] {
+		r.same("whether an object that has no owner is trash", got["sandq:trash"][object] != "", !owned[object])
+	}
+}
+
+// auditTime checks that the time accounts count exactly the jobs that have a ticket or slots.
+func (r *rig) auditTime(got dump) {
+	r.t.Helper()
+	type account struct {
+		Running  int `json:"running"`
+		Ticketed int `json:"ticketed"`
+		Busy     int `json:"busy"`
+	}
+	counted, want := map[string]account{}, map[string]account{}
+	for key, fields := range got {
+		if group, is := strings.CutPrefix(key, "sandq:time:"); is {
+			for tenant, packed := range fields {
+				var a account
+				if r.must(codec.Unmarshal([]byte(packed), &a)); a != (account{}) {
+					counted[group+":"+tenant] = a
+				}
+			}
+		}
+		name, isJob := strings.CutPrefix(key, "sandq:job:")
+		if !isJob {
+			continue
+		}
+		job := r.decode(fields["meta"])
+		if job.Counted == "" {
+			continue
+		}
+		r.same(name+" is counted, and so has a ticket or a worker", job.Place == "ticketed" || job.Place == "held", true)
+		group := cmp.Or(job.Group, strings.Split(job.Lane, ".")[0])
+		ofTenant := group + ":" + queue.ParseRef(name).Tenant
+		a := want[ofTenant]
+		if a.Running += job.Slots; job.Counted == "ticketed" {
+			a.Ticketed++
+		}
+		want[ofTenant] = a
+		want[group+":*"] = account{Busy: want[group+":*"].Busy + max(job.Slots, 1)}
+	}
+	r.same("the time accounts", counted, want)
+}

@@ -1,0 +1,190 @@
+-- Tenants share a group of workers by the time for which their jobs hold its slots.
+--
+-- Each tenant has an account in each group, and the one with the lowest score is served next:
+--
+--   used      the slot-seconds that it has had, divided by its weight
+--   running   the slots that its jobs hold now, in sessions too. They add to used all the time
+--   ticketed  its jobs that have a ticket
+--   estimate  how many seconds its jobs have taken lately
+--   updated   when used was brought up to date
+--   ended     when one of its jobs last ended, or the first began to run
+--   kept      whether a slot is being kept for its next job
+--
+-- The group's own record, under the name "*", has:
+--
+--   floor   the used of the tenant that was last served. A tenant that has been away starts there
+--   busy    the sum of all running and ticketed
+--   recent  the last tenant with brief jobs that was served
+
+-- These are in seconds. A tenant whose jobs take LONG_JOB or more has long jobs.
+local FIRST_ESTIMATE = 0.5
+local MIN_JOB = 0.001
+local LONG_JOB = 1
+-- A ticket that a worker takes and does not start costs this much. Otherwise a backlog that cannot start would get every ticket.
+local WASTED_TICKET = 0.02
+local KEEP_SLOT = 0.25
+-- A tenant is never further ahead than this many seconds of the whole group. So others need no
+-- longer to catch up with one that had the group to itself.
+local MAX_LEAD = 60
+-- Its high jobs go first until it is this far ahead, also in seconds of the whole group.
+local HIGH_LEAD = 5
+
+local function group_slots(group) return tonumber(call('HGET', keys.Slots, group)) or 0 end
+
+-- account_cache has the accounts that this script has read, by group and tenant.
+local account_cache = {}
+
+local function group_record(group)
+  if not account_cache[group] then
+    local packed = call('HGET', keys.TimeAccounts(group), '*')
+    account_cache[group] = {['*'] = packed and cmsgpack.unpack(packed) or {floor = 0, busy = 0}}
+  end
+  return account_cache[group]['*']
+end
+
+local function is_idle(account) return account.running + account.ticketed == 0 end
+
+-- account_of returns a tenant's account as it stands now. Whoever changes it calls save_account.
+local function account_of(group, tenant)
+  local floor = group_record(group).floor
+  local account = account_cache[group][tenant]
+  if account then return account end
+  local packed = call('HGET', keys.TimeAccounts(group), tenant)
+  account = packed and cmsgpack.unpack(packed) or {used = floor, running = 0, ticketed = 0, updated = now, ended = now}
+  account_cache[group][tenant] = account
+
+  local weight = share_of(tenant).weight
+  local elapsed = math.max(now - account.updated, 0) / SECOND
+  local slot_seconds = account.running * elapsed
+  if account.kept and is_idle(account) then slot_seconds = math.min(elapsed, KEEP_SLOT) end
+  account.used = account.used + slot_seconds / weight
+  account.updated = now
+  if account.used > floor + MAX_LEAD / weight then
+    account.used = math.min(account.used, floor + MAX_LEAD * math.max(group_slots(group), 1) / weight)
+  end
+  return account
+end
+
+local function save_account(group, tenant)
+  deferred.dirty_accounts[group] = deferred.dirty_accounts[group] or {['*'] = group_record(group)}
+  deferred.dirty_accounts[group][tenant] = account_of(group, tenant)
+end
+
+-- job_seconds returns how long a tenant's next job is likely to take.
+local function job_seconds(account)
+  local estimate = account.estimate or FIRST_ESTIMATE
+  if account.running == 0 then return estimate end
+  return math.max(estimate, (now - account.ended) / SECOND)
+end
+
+local function has_long_jobs(account) return job_seconds(account) >= LONG_JOB end
+
+-- score_of also counts what the tenant's present jobs are likely to use. Otherwise a tenant with
+-- long jobs would get every slot before the first of them had cost it anything.
+local function score_of(group, tenant)
+  local account = account_of(group, tenant)
+  return account.used + (account.running + account.ticketed) * job_seconds(account) / share_of(tenant).weight
+end
+
+-- catch_up keeps a tenant from saving up time by staying away.
+local function catch_up(group, tenant)
+  local account = account_of(group, tenant)
+  account.used = math.max(account.used, group_record(group).floor)
+  save_account(group, tenant)
+end
+
+local function charge_seconds(group, tenant, seconds)
+  local account = account_of(group, tenant)
+  account.used = account.used + seconds / share_of(tenant).weight
+  save_account(group, tenant)
+end
+
+-- count_ticket adds a job that gets a ticket to its tenant's account.
+local function count_ticket(tenant, job)
+  local group = group_of(job.lane)
+  local record, account = group_record(group), account_of(group, tenant)
+  record.floor = math.max(record.floor, account.used)
+  record.busy = record.busy + 1
+  if not has_long_jobs(account) then record.recent = tenant end
+  account.ticketed = account.ticketed + 1
+  account.kept = nil
+  job.counted = 'ticketed'
+  save_account(group, tenant)
+end
+
+-- count_run adds a job that starts on some slots.
+local function count_run(tenant, job, slots)
+  local group = job.group or group_of(job.lane)
+  local record, account = group_record(group), account_of(group, tenant)
+  if job.session and is_idle(account) then catch_up(group, tenant) end
+  if account.running == 0 then account.ended = now end
+  record.busy = record.busy + slots
+  account.running = account.running + slots
+  job.counted, job.slots = 'running', slots
+  save_account(group, tenant)
+end
+
+-- uncount undoes either of the two, if the job has had one.
+local function uncount(tenant, job)
+  if not job.counted then return end
+  local group = job.group or group_of(job.lane)
+  local record, account = group_record(group), account_of(group, tenant)
+  local lanes = {group .. '.high', group .. '.normal'}
+  if job.counted == 'ticketed' then
+    record.busy = record.busy - 1
+    account.ticketed = account.ticketed - 1
+  else
+    local seconds = math.max((now - job.started) / SECOND, MIN_JOB)
+    record.busy = record.busy - job.slots
+    account.running = account.running - job.slots
+    charge_seconds(group, tenant, MIN_JOB)
+    account.estimate = ((account.estimate or seconds) * 7 + seconds) / 8
+    account.ended = now
+    -- A score that has fallen must be written, since only the lowest of a lane is ever checked.
+    for _, lane in ipairs(lanes) do
+      call('ZADD', keys.TenantTurns(lane), 'XX', score_of(group, tenant), tenant)
+      if seconds >= LONG_JOB then deferred.dirty_lanes[lane] = true end
+    end
+  end
+  job.counted, job.slots = nil, nil
+  save_account(group, tenant)
+end
+
+-- first_in_turn returns the tenant of a lane that has the lowest score, and that score.
+local function first_in_turn(lane)
+  local turns = keys.TenantTurns(lane)
+  local tenant, score
+  for _ = 1, STEP do
+    local lowest = call('ZRANGE', turns, '0', '1', 'WITHSCORES')
+    tenant = lowest[1]
+    if not tenant then return nil end
+    score = score_of(group_of(lane), tenant)
+    if not lowest[3] or score <= tonumber(lowest[4]) then break end
+    call('ZADD', turns, score, tenant)
+  end
+  return tenant, score
+end
+
+-- score_limit returns the highest score that may get a ticket in a lane, given who waits in the
+-- group's other lane. So no tenant gains a larger share by calling all its jobs high.
+local function score_limit(lane)
+  local _, lowest = first_in_turn(other_lane(lane))
+  if not lowest then return math.huge end
+  if is_high(lane) then return lowest + HIGH_LEAD * group_slots(group_of(lane)) end
+  return lowest
+end
+
+-- keep_last_slot says whether a long job must leave the group's last slot to a tenant that is
+-- behind, and is likely to send its next brief job in a moment. A caller who waits for each
+-- result would otherwise lose the slot between any two of its jobs. It pays for the wait.
+local function keep_last_slot(group, tenant, score)
+  local record = group_record(group)
+  if not record.recent or record.recent == tenant or not has_long_jobs(account_of(group, tenant)) then return false end
+  local recent = account_of(group, record.recent)
+  local has_left = is_idle(recent) and (not recent.estimate or now - recent.ended > KEEP_SLOT * SECOND)
+  if has_left or has_long_jobs(recent) or score_of(group, record.recent) >= score then return false end
+  if record.busy - recent.running - recent.ticketed < group_slots(group) - 1 then return false end
+  recent.kept = true
+  save_account(group, record.recent)
+  return true
+end
