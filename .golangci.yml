@@ -31,6 +31,10 @@ linters:
           files: [$all, "!**/internal/devstack/**"]
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: only internal/devstack embeds the server}
+        s3:
+          files: [$all, "!**/internal/blobs/**"]
+          deny:
+            - {pkg: github.com/minio/minio-go, desc: only internal/blobs talks to S3}
         containerd:
           files: [$all, "!**/internal/runner/**"]
           deny:

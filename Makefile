@@ -18,7 +18,7 @@ FAULTS ?= 200
 export PATH := $(PATH):/usr/local/go/bin
 
 .PHONY: build setup setup-tests demo test test-unit test-go test-race test-python python-tools test-toolchains chaos soak lint tools bench clean
-.PHONY: dist test-dist test-deployments test-cgroup2 test-mcp
+.PHONY: dist test-dist test-deployments test-cgroup2 test-mcp s3-server
 .NOTPARALLEL:
 
 build:
@@ -28,8 +28,10 @@ build:
 setup:
 	@scripts/setup.sh
 
-setup-tests:
+setup-tests: s3-server
 	@scripts/setup.sh --tests
+
+s3-server:
 	@scripts/s3-server.sh "$(CURDIR)/.tools/s3"
 
 demo: setup build
@@ -38,9 +40,9 @@ demo: setup build
 test: test-go test-race test-python test-mcp
 
 # Every package that has tests, unless it has a file named needs_root_test.go. Of the
-# servers, they need only redis-server. -short gives property tests fewer rounds. Many
-# of these tests wait more than they compute, so more packages run at once than usual.
-test-unit:
+# servers, they need only redis-server and SeaweedFS. -short gives property tests fewer rounds.
+# Many of these tests wait more than they compute, so more packages run at once than usual.
+test-unit: s3-server
 	@packages=$$(go list -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}' $(PACKAGES)) && \
 	go test -short -count=1 -p 6 -vet=off $$(echo "$$packages" | awk '/_test\.go/ && !/needs_root_test\.go/ { print $$1 }')
 

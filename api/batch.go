@@ -8,7 +8,7 @@ type BatchRequest struct {
 	Name       string            `json:"name,omitempty" doc:"Free text, echoed in the batch."`
 	Labels     map[string]string `json:"labels,omitempty" doc:"Free pairs, echoed in the batch."`
 	Defaults   BatchDefaults     `json:"defaults,omitzero" doc:"What each row takes unless it says otherwise."`
-	RetentionS float64           `json:"retention_s,omitzero" doc:"Delete each row's output, cases and output files this many seconds after that row's end, if the fleet and the row keep them longer."`
+	RetentionS float64           `json:"retention_s,omitzero" doc:"Delete each row's output, case results and output files this many seconds after that row's end, if the fleet and the row keep them longer."`
 }
 
 // BatchDefaults are the fields of a job that a batch can give once for all rows.

@@ -152,7 +152,7 @@ var coreEntries = []CatalogueEntry{
 		"The template's image is still being built.",
 		"Send the request again in a few seconds."},
 	{CodeStorageFull, http.StatusServiceUnavailable, true,
-		"The tenant has its whole share of a store, which details.rule then names, or the store is full. Accepted work is kept.",
+		"The tenant has its whole share of the object store or of Redis, and details.rule says which. Without a rule, the whole fleet lacks room. Accepted work is kept.",
 		"Delete what is no longer needed, or send the request again later. The operator can add room or shorten the retention."},
 	{CodeUnavailable, http.StatusServiceUnavailable, true,
 		"The dispatcher cannot reach Redis, NATS or the S3 store, or is stopping.",

@@ -69,7 +69,7 @@ type JobInfo struct {
 	StdoutTruncated bool  `json:"stdout_truncated" doc:"The program wrote more than output_bytes to stdout."`
 	StderrTruncated bool  `json:"stderr_truncated" doc:"The program wrote more than output_bytes to stderr."`
 	OutputLost      bool  `json:"output_lost" doc:"Output that was within the limit is missing: sandq failed to keep it, or it was deleted."`
-	OutputDeleted   bool  `json:"output_deleted,omitzero" doc:"Its output, cases and output files were deleted, on request or after its retention_s."`
+	OutputDeleted   bool  `json:"output_deleted,omitzero" doc:"Its output, case results and output files were deleted, on request or after its retention_s."`
 
 	Attempts        int        `json:"attempts" doc:"How many times the job may have been started."`
 	Worker          string     `json:"worker"`

@@ -54,7 +54,7 @@ type JobRequest struct {
 	Idempotent   bool              `json:"idempotent,omitzero" doc:"Allow another start after a failure of sandq's own."`
 	Priority     Priority          `json:"priority,omitempty" enum:"high,normal,low" doc:"Default: normal."`
 	StartWithinS float64           `json:"start_within_s,omitzero" doc:"Expire the job if it has not started within this many seconds."`
-	RetentionS   float64           `json:"retention_s,omitzero" doc:"Delete its output, cases and output files this many seconds after its end, if the fleet keeps them longer."`
+	RetentionS   float64           `json:"retention_s,omitzero" doc:"Delete its output, case results and output files this many seconds after its end, if the fleet keeps them longer."`
 	Limits       Limits            `json:"limits,omitzero" doc:"Each absent limit takes the template's default."`
 	BuildLimits  Limits            `json:"build_limits,omitzero" doc:"The limits of the language's build step, if it has one."`
 }

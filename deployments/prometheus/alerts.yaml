@@ -60,10 +60,10 @@ groups:
         annotations: {summary: "Redis is over 60% full, and new work is refused at 70%."}
 
       - alert: SandqStreamFilling
-        expr: max by (store) (sandq_storage_used_bytes{store!="redis"} / (sandq_storage_limit_bytes > 0)) > 0.8
+        expr: max by (store) (sandq_storage_used_bytes{store!="redis"} / (sandq_storage_limit_bytes > 0)) > 0.7
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.store }} stream is over 80% full, and new work is refused at 90%."}
+        annotations: {summary: "The {{ $labels.store }} store is over 70% full, and no tenant may take more than 80%."}
 
       - alert: SandqRefusingWork
         expr: sum(rate(sandq_dispatcher_refusals_total{code="storage_full"}[2m])) > 0

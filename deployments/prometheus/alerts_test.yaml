@@ -136,10 +136,10 @@ tests:
     alert_rule_test:
       - eval_time: 1h
         alertname: SandqStreamFilling
-        exp_alerts: [{exp_labels: {severity: warning, store: blobs}, exp_annotations: {summary: "The blobs stream is over 80% full, and new work is refused at 90%."}}]
+        exp_alerts: [{exp_labels: {severity: warning, store: blobs}, exp_annotations: {summary: "The blobs store is over 70% full, and no tenant may take more than 80%."}}]
   - interval: 1m
     input_series:
-      - {series: 'sandq_storage_used_bytes{store="blobs"}', values: 75x90}
+      - {series: 'sandq_storage_used_bytes{store="blobs"}', values: 65x90}
       - {series: 'sandq_storage_limit_bytes{store="blobs"}', values: 100x90}
     alert_rule_test: [{eval_time: 1h, alertname: SandqStreamFilling}]
 

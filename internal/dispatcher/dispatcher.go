@@ -98,7 +98,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 	useBucket := func(ctx context.Context) error { return b.Blobs.Objects.UseBucket(ctx, bucket) }
 	stores := upkeep.Stores{
 		Ledger: b.Ledger, JetStream: b.Bus.JetStream, Catalog: s.catalog, Capacity: capacity, Log: t.Log,
-		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas, Bucket: bucket,
+		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas,
 	}
 	if err := setUp(ctx, t.Log, stores.EnsureStreams, useBucket, s.reloader.tellLedger, keyring.Refresh, stores.Measure); err != nil {
 		return fmt.Errorf("set up the stores: %w", err)

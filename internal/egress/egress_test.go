@@ -92,7 +92,7 @@ func newRig(t *testing.T, handler http.HandlerFunc, allow ...string) *rig {
 			return net.Dial("tcp", server.Listener.Addr().String())
 		},
 		Own: func() ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr(ownAddress)}, nil },
-	}).Serve(listener, rules, slog.New(slog.DiscardHandler))
+	}).Serve(listener, "team", rules, slog.New(slog.DiscardHandler))
 	t.Cleanup(r.stop)
 	return r
 }

@@ -50,7 +50,7 @@ func TestFullWorkerShutsNoCellOrTenantOut(t *testing.T) {
 	}
 
 	first, waiting := fill("heavy", ownConnections+tenantsShare)
-	if line := <-logged; !strings.Contains(line, "all in use") {
+	if line := <-logged; !strings.Contains(line, "whole share") {
 		t.Fatalf("logged %q", line)
 	}
 	_, otherCell := fill("heavy", ownConnections-1)

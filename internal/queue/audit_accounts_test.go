@@ -52,6 +52,7 @@ func (r *rig) auditTime(got dump) {
 	type account struct {
 		Running  int `json:"running"`
 		Ticketed int `json:"ticketed"`
+		Held     int `json:"held"`
 		Busy     int `json:"busy"`
 	}
 	counted, want := map[string]account{}, map[string]account{}
@@ -76,11 +77,19 @@ func (r *rig) auditTime(got dump) {
 		group := cmp.Or(job.Group, strings.Split(job.Lane, ".")[0])
 		ofTenant := group + ":" + queue.ParseRef(name).Tenant
 		a := want[ofTenant]
-		if a.Running += job.Slots; job.Counted == "ticketed" {
+		whole := want[group+":*"]
+		switch job.Counted {
+		case "ticketed":
 			a.Ticketed++
+			whole.Busy++
+		case "held":
+			a.Held++
+		default:
+			a.Running += job.Slots
+			whole.Busy += job.Slots
 		}
-		want[ofTenant] = a
-		want[group+":*"] = account{Busy: want[group+":*"].Busy + max(job.Slots, 1)}
+		want[ofTenant], want[group+":*"] = a, whole
 	}
+	maps.DeleteFunc(want, func(_ string, a account) bool { return a == account{} })
 	r.same("the time accounts", counted, want)
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
 )
@@ -97,18 +99,23 @@ func TestAbandonedOpenBatchExpires(t *testing.T) {
 	r.fails(errorOf(r.Batches.Get(ctx, ref)), queue.ErrExpired)
 }
 
-func TestOldestBatchIsTheOldestThatIsKept(t *testing.T) {
+func TestOldestBatchIsTheOldestOfFormat1ThatIsKept(t *testing.T) {
 	r := connect(t, "appendonly no")
 	age := func() time.Duration {
 		_, age, err := r.Batches.Oldest(ctx)
 		r.must(err)
 		return age
 	}
+	r.batch("a:present", 0)
 	r.same("with none", age(), time.Duration(0))
+	ofFormat1 := func(name string) {
+		r.batch(name, 0)
+		r.must(r.redis.ZAdd(ctx, "sandq:batch-starts", redis.Z{Member: name, Score: float64(time.Now().UnixMicro())}).Err())
+	}
 	began := time.Now()
-	r.batch("a:old", 0)
+	ofFormat1("a:old")
 	between := time.Now()
-	r.batch("a:new", 0)
+	ofFormat1("a:new")
 	if least, got := time.Since(between), age(); got < least || got > time.Since(began) {
 		t.Errorf("got the age %s, want %s or a little more", got, least)
 	}

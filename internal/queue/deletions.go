@@ -48,7 +48,8 @@ func (d *Deletions) DeleteExpiredOutput(ctx context.Context) error {
 
 // Purge deletes a tenant's batches and the output of its jobs if they ended at least age ago, and its
 // snapshots and blobs if they were last used that long ago. It leaves all that unfinished work needs.
-func (d *Deletions) Purge(ctx context.Context, tenant string, age time.Duration, withSnapshots bool) (purged api.Purged, err error) {
+// Unless withSessions is set, it also leaves snapshots and the jobs of sessions.
+func (d *Deletions) Purge(ctx context.Context, tenant string, age time.Duration, withSessions bool) (purged api.Purged, err error) {
 	now, err := redisOf(d.client).Time(ctx).Result()
 	if err != nil {
 		return purged, classify(err)
@@ -64,11 +65,11 @@ func (d *Deletions) Purge(ctx context.Context, tenant string, age time.Duration,
 		return batches.CompleteWork(ctx, ref, func(string) {})
 	})
 	if err == nil {
-		purged.Jobs, err = d.purgeJobs(ctx, tenant, before)
+		purged.Jobs, err = d.purgeJobs(ctx, tenant, before, withSessions)
 	}
-	if err == nil && withSnapshots {
+	if err == nil && withSessions {
 		purged.Snapshots, err = d.deleteOld(ctx, keys.SnapshotUses, tenant, before, func(name string) error {
-			_, err := snapshots.Delete(ctx, ParseRef(name))
+			_, err := snapshots.deleteIfUsedBefore(ctx, ParseRef(name), before)
 			return err
 		})
 	}
@@ -101,11 +102,13 @@ func (d *Deletions) deleteOld(ctx context.Context, key, tenant string, before in
 	return deleted, classify(pairs.Err())
 }
 
-func (d *Deletions) purgeJobs(ctx context.Context, tenant string, before int64) (deleted int64, _ error) {
+func (d *Deletions) purgeJobs(ctx context.Context, tenant string, before int64, withSessions bool) (deleted int64, _ error) {
 	jobs := Jobs{d.client}
 	for cursor := int64(0); ; {
 		records, next, err := jobs.List(ctx, tenant, cursor, scriptStep)
-		records = slices.DeleteFunc(records, func(r *Record) bool { return !r.Status().Final() || r.meta.Deleted || r.meta.Finished > before })
+		records = slices.DeleteFunc(records, func(r *Record) bool {
+			return !r.Status().Final() || r.meta.Deleted || r.meta.Finished > before || r.meta.Session != "" && !withSessions
+		})
 		if err == nil && len(records) > 0 {
 			err = d.DeleteOutput(ctx, records...)
 		}

@@ -44,17 +44,13 @@ func (r *rig) simulate(slots int, span time.Duration, takes map[string]time.Dura
 
 func TestBriefJobsGetHalfTheSlotTimeBesideLongOnes(t *testing.T) {
 	takes := map[string]time.Duration{"long": 5 * time.Second, "brief": 200 * time.Millisecond}
-	for _, slots := range []int{1, 2, 4} {
+	for _, slots := range []int{1, 3} {
 		for _, longPriority := range []api.Priority{api.PriorityLow, api.PriorityHigh} {
 			r := newRig(t)
 			r.worker("w", slots)
 			r.batch("long:x", 200, priority(longPriority))
-			r.simulate(slots, time.Millisecond, takes, nil) // so that the ledger has seen a long job
-			r.batch("brief:x", 500)
-			// The jobs that the first call left running are the worker's loss.
-			r.must(r.Workers.Deregister(ctx, "w"))
-			r.worker("w", slots)
-			if parts := r.simulate(slots, 120*time.Second/time.Duration(slots), takes, nil); parts["brief"] < 0.4 || parts["long"] < 0.4 {
+			r.batch("brief:x", 600)
+			if parts := r.simulate(slots, time.Minute, takes, nil); parts["brief"] < 0.4 || parts["long"] < 0.4 {
 				t.Errorf("%d slots, with %s long jobs: the parts are %v", slots, longPriority, parts)
 			}
 		}

@@ -78,7 +78,7 @@ func TestAsynqReadsOurTickets(t *testing.T) {
 	ticket := in.next(t)
 	r.same("whether it has a preview", ticket.Preview != nil, true)
 	ticket.Preview = nil
-	r.same("the ticket", ticket, queue.Ticket{Ref: ref, Number: r.tickets()[0].Number})
+	r.same("the ticket", ticket, queue.Ticket{Ref: ref, Number: r.tickets()[0].Number, Weight: 1})
 }
 
 func TestTicketWakesOneWorkerAndIdleOnesDoNotPoll(t *testing.T) {

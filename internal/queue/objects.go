@@ -25,9 +25,9 @@ const (
 	trashLease = 20 * time.Second
 )
 
-// Urgency says how much of the store a tenant may fill with a write: its value is the multiple of the
-// free room that the tenant may hold afterwards. So each step leaves the next one room, and some is
-// always left for other tenants.
+// Urgency says how much of the store a tenant may fill with a write: the more urgent the write, the more.
+// Its value is the multiple of the free room that the tenant may hold afterwards.
+// So each step leaves the next one room, and some is always left for other tenants.
 type Urgency int
 
 // The urgencies, with what they allow a tenant that has the store to itself.

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/sandq/sandq/internal/codec"
@@ -59,7 +60,11 @@ func (s *Snapshots) Use(ctx context.Context, ref Ref) (*Snapshot, error) {
 // Delete forgets a snapshot and returns it. Jobs and sessions that were
 // accepted with it pin its blob themselves.
 func (s *Snapshots) Delete(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return s.runScript(ctx, ref, snapshotDeleteScript, script.Args{"ref": ref.String()})
+	return s.deleteIfUsedBefore(ctx, ref, math.MaxInt64)
+}
+
+func (s *Snapshots) deleteIfUsedBefore(ctx context.Context, ref Ref, micros int64) (*Snapshot, error) {
+	return s.runScript(ctx, ref, snapshotDeleteScript, script.Args{"ref": ref.String(), "used_before": micros})
 }
 
 func (s *Snapshots) runScript(ctx context.Context, ref Ref, lua *script.Script, args script.Args) (*Snapshot, error) {

@@ -64,13 +64,13 @@ func TestABacklogWaitsForRoomAndHoldsNobodyElseBack(t *testing.T) {
 	r.worker("w", 2)
 	waiting, light := r.submit("heavy:job"), r.submit("light:job")
 	r.same("the next job", r.start("w").Ref, light)
-	r.must(r.Tickets.Repair(ctx))
+	r.must(r.Jobs.FireTimers(ctx))
 	levels, err := r.Objects.Levels(ctx)
 	r.must(err)
 	r.same("the tickets, and who is out of room", []any{len(r.tickets()), levels.OutOfRoom}, []any{0, map[string]bool{"heavy": true}})
 
 	r.must(r.Objects.Forget(ctx, objects[:10]))
-	r.must(r.Tickets.Repair(ctx))
+	r.must(r.Jobs.FireTimers(ctx))
 	r.same("the next job", r.start("w").Ref, waiting)
 }
 
@@ -84,7 +84,7 @@ func TestNoJobStartsWhileAnotherOfItsTenantWaitsToStoreItsOutput(t *testing.T) {
 	r.audit()
 	r.same("the tickets", len(r.tickets()), 0)
 	r.finish(hold, api.StatusSucceeded)
-	r.must(r.Tickets.Repair(ctx))
+	r.must(r.Jobs.FireTimers(ctx))
 	r.same("the next job", r.start("w").Ref, next)
 }
 

@@ -16,6 +16,7 @@ func TestAPolicyThatCouldBeMisreadIsRefusedWithItsLineAndField(t *testing.T) {
 	for setting, want := range map[string]string{
 		"capabilities:":             "capabilities has no value",
 		"allow_commands: ~":         "allow_commands has no value",
+		"tenants:":                  "tenants has no value",
 		"paths:":                    "paths has no value",
 		"paths: {deny: }":           "paths.deny has no value",
 		"max_limits:":               "max_limits has no value",

@@ -143,7 +143,7 @@ func needsValue(field string) bool {
 		return true
 	}
 	switch setting := parts[2:]; setting[0] {
-	case "capabilities", "allow_commands", "allow_env", "user", "runtime", "reuse", "setup_network", "paths", "max_limits", "setup_limits":
+	case "tenants", "capabilities", "allow_commands", "allow_env", "user", "runtime", "reuse", "setup_network", "paths", "max_limits", "setup_limits":
 		return true
 	case "pool":
 		return len(setting) == 2 && setting[1] == "max_jobs"

@@ -17,14 +17,18 @@ type sharedMemory struct {
 	machine *machine.Machine
 }
 
-// leftByJobs keeps what sessions use from new jobs, and returns what running jobs leave the sessions.
+// marginBytes is more than sessions gain between two measurements.
+const marginBytes = 256 << 20
+
+// divide tells the scheduler what sessions use, and returns what running jobs leave the sessions.
 // Jobs seldom use their whole limits, so it measures them before it lets those limits cost a session anything.
-func (m sharedMemory) leftByJobs(sessionBytes int64) int64 {
-	const marginBytes = 256 << 20
+func (m sharedMemory) divide(sessionBytes int64) (left int64) {
 	promisedMB := m.slots.SetSessionMemory(sessionBytes >> 20)
-	left := (m.totalMB - promisedMB) << 20
-	if sessionBytes == 0 || left >= sessionBytes+marginBytes {
-		return max(left, marginBytes)
+	if sessionBytes == 0 { // the answer then only sets how soon sessions are measured again
+		return max((m.totalMB-promisedMB)<<20, marginBytes)
+	}
+	if left = (m.totalMB - promisedMB) << 20; left >= sessionBytes+marginBytes {
+		return left
 	}
 	left = m.totalMB << 20
 	for _, id := range m.pool.IDs() {

@@ -102,7 +102,7 @@ func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 	maker := &sessionMaker{blobs: blobCache, templates: w.templates, pool: w.pool, onNoSandbox: w.health.RequestCheck, log: w.log}
 	w.sessions = session.NewKeeper(session.Config{
 		WorkerID: cfg.ID, Ledger: w.backend.Ledger, Log: w.log,
-		Memory: session.MemoryConfig{Budget: cfg.SessionMemoryMB << 20, LeftByJobs: sharedMemory{cfg.MemoryMB, w.slots, w.pool, w.machine}.leftByJobs},
+		Memory: session.MemoryConfig{Budget: cfg.SessionMemoryMB << 20, LeftByJobs: sharedMemory{cfg.MemoryMB, w.slots, w.pool, w.machine}.divide},
 		Make:   maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
 	}, w.machine.Sessions())
 	w.metrics = newMetrics(t, gauges{cfg: cfg, slots: w.slots, pool: w.pool, images: w.images, sessions: w.sessions,

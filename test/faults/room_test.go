@@ -3,13 +3,17 @@
 package faults_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/sandq/sandq/test/fleet/noise"
 
 	"golang.org/x/sys/unix"
 
@@ -72,28 +76,89 @@ func awaitLookForDeadWorkers(t *testing.T, f *fleet.Fleet, expiry time.Duration)
 	})
 }
 
-func TestFullStreamRefusesNewWorkAndFlagsWhatDidNotFit(t *testing.T) {
-	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--storage-mb=16"}})
-	early, running := f.Submit(f.Job(printMany)), f.Hold(f.Job("hold", "print finished"))
-	f.Wait(early)
-	blob := strings.Repeat("x", 12<<20)
-	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), strings.NewReader(blob), int64(len(blob)))
-	expectHint(t, err, api.CodeStorageFull, "JetStream")
+// awaitReason waits until "sandq job why" would give this reason for a job.
+func awaitReason(f *fleet.Fleet, id string, reason api.WaitReason) {
+	f.Eventually("the job waits for the reason "+string(reason), func() bool {
+		waiting, err := f.Client.Waiting(f.Context(), id)
+		return err == nil && waiting.Reason == reason
+	})
+}
 
-	const lines = 1_000_000
-	flood := f.Job("count " + strconv.Itoa(lines))
-	flood.Limits.OutputBytes = 16 << 20
-	job := f.Wait(f.Submit(flood))
-	if job.Status != api.StatusSucceeded || !job.OutputLost || job.StdoutTruncated || job.Stdout == "" ||
-		job.StdoutBytes != int64(len(job.Stdout)) || !strings.HasPrefix(fleet.Count(lines), job.Stdout) {
-		t.Errorf("the job is %+v, with %d bytes", job.JobInfo, len(job.Stdout))
+// flood returns a job whose output does not fit a store of 16 MiB, and that output.
+func flood(f *fleet.Fleet) (api.JobRequest, []byte) {
+	job := f.Job("hold", fmt.Sprint("noise ", 14<<20))
+	job.Limits.OutputBytes = 16 << 20
+	return job, noise.Bytes(14 << 20)
+}
+
+func TestOutputThatDoesNotFitWaitsForRoomAndHoldsBackOnlyItsTenant(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--storage-mb=16"}})
+	early := f.Wait(f.Submit(f.Job(printMany))).ID
+	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), bytes.NewReader(noise.Bytes(9<<20)), 9<<20)
+	testenv.Must(t, err)
+	_, err = f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), bytes.NewReader(noise.Bytes(3<<20)), 3<<20)
+	expectHint(t, err, api.CodeStorageFull, "other tenants")
+
+	large, output := flood(f)
+	f.Release(f.Submit(large))
+	awaitReason(f, large.ID, api.WaitStorage)
+	behind := f.Submit(f.Job("print behind"))
+	awaitReason(f, behind, api.WaitStorage)
+	token, err := f.Client.CreateToken(f.Context(), api.TokenRequest{Tenant: "other"})
+	testenv.Must(t, err)
+	if job, err := f.Client.WithToken(token.Secret).Run(f.Context(), f.Job(printMany)); err != nil || job.Stdout != fleet.Count(manyLines) {
+		t.Errorf("another tenant got %v", err)
 	}
 
-	expectHint(t, awaitRefusal(f), api.CodeStorageFull, "output stream")
-
-	f.Release(running)
-	expectPublished(t, f, expect(t, f, running, succeeded("finished\n")))
+	d := f.Dispatchers[0]
+	d.Flags = append(d.Flags, "--storage-mb=128")
+	d.Restart()
+	if job := f.Wait(large.ID); job.OutputLost || !bytes.Equal(job.RawStdout(), output) {
+		t.Errorf("the job is %+v", job.JobInfo)
+	}
+	expect(t, f, behind, succeeded("behind\n"))
 	expect(t, f, early, succeeded(fleet.Count(manyLines)))
+}
+
+func TestJobsWaitOutAnOutageOfS3AndWhatJetStreamHasStaysReadable(t *testing.T) {
+	t.Parallel()
+	s3 := testenv.StartS3(t) // it must outlast the fleet's check for leaks
+	f := fleet.Start(t, fleet.Config{Workers: 1})
+	d := f.Dispatchers[0]
+	before, reader := f.Wait(f.Submit(f.Job(printMany))).ID, f.Job("cat")
+	d.Flags = append(d.Flags, "--s3-url="+s3.URL())
+	d.Restart()
+	reader.StdinBlob = upload(t, f, "from the bucket")
+	running := f.Hold(f.Job("hold", printMany))
+	// A worker learns of the bucket within a second.
+	f.Eventually("the worker stores in the bucket", func() bool {
+		id := f.Wait(f.Submit(f.Job(printMany))).ID
+		return regexp.MustCompile(`[0-9a-f]{8}_`).MatchString(f.Ledger.HGet(f.Context(), "sandq:job:default:"+id, "result").Val())
+	})
+
+	s3.Kill()
+	f.Release(running)
+	awaitReason(f, running, api.WaitStore)
+	f.Submit(reader)
+	expect(t, f, before, succeeded(fleet.Count(manyLines)))
+	expectService(t, f)
+
+	s3.Restart(t)
+	expect(t, f, running, succeeded(fleet.Count(manyLines)))
+	expect(t, f, reader.ID, succeeded("from the bucket"))
+}
+
+func TestAWideJobMovesToAWorkerThatIsIdle(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1})
+	blocker := f.Hold(f.Job("hold"))
+	waiting := f.Submit(wide(f.Job("print moved")))
+	awaitHeld(f, f.Workers[0], 2)
+	idle := f.AddWorker()
+	if job := expect(t, f, waiting, succeeded("moved\n")); job.Worker != idle.ID {
+		t.Errorf("the job ran on %s", job.Worker)
+	}
+	f.Release(blocker)
+	expect(t, f, blocker, succeeded(""))
 }
 
 func TestFullDiskRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
@@ -141,7 +206,7 @@ func TestRetentionFreesAJobAndItsIDButNothingThatIsNeeded(t *testing.T) {
 	for range 2 {
 		expect(t, f, f.Submit(done), succeeded(fleet.Count(manyLines)))
 	}
-	if stored := f.Stored(); len(stored["Redis key"]) == 0 || len(stored["stream"]) != 3 {
+	if stored := f.Stored(); len(stored["Redis key"]) == 0 || len(stored["stream"]) != 2 {
 		t.Fatalf("the leak check sees only%v", stored)
 	}
 

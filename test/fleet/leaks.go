@@ -105,7 +105,7 @@ func glob(patterns ...string) (paths []string) {
 
 var (
 	// lasting are the keys whose number does not grow with jobs, blobs or workers.
-	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|token-edition|tokens|stored|results|sizes|imports|templates|revisions|images|shares|blobs|objects|blob:@images:.*)$` +
+	lasting = regexp.MustCompile(`^sandq:(format|sequence|watch|lanes|token-edition|tokens|stored|store|record-bytes|object-charges|buckets|usage:.*|results|sizes|imports|templates|revisions|images|shares|blobs|objects|blob:@images:.*)$` +
 		`|^asynq:(queues|servers|workers|\{.*\}:(processed|failed)(:.*)?)$`)
 	// Redis frees these in their time. That of a batch is its tombstone.
 	expiring = regexp.MustCompile(`^(asynq:servers|sandq:(batch|drain|turned-away)):`)
@@ -131,9 +131,14 @@ func (f *Fleet) Stored() Traces {
 	if objects := f.Ledger.SCard(ctx, "sandq:objects").Val(); objects > int64(images) {
 		found.add("Redis key", fmt.Sprintf("sandq:objects has %d members", objects))
 	}
-	for _, tenant := range f.Ledger.HKeys(ctx, "sandq:stored").Val() {
-		if tenant != "@images" {
-			found.add("Redis key", "sandq:stored counts bytes of "+tenant)
+	if charges := f.Ledger.HLen(ctx, "sandq:object-charges").Val(); charges > int64(images) {
+		found.add("Redis key", fmt.Sprintf("sandq:object-charges has %d fields", charges))
+	}
+	for _, key := range []string{"sandq:stored", "sandq:record-bytes"} {
+		for _, tenant := range f.Ledger.HKeys(ctx, key).Val() {
+			if tenant != "@images" {
+				found.add("Redis key", key+" counts bytes of "+tenant)
+			}
 		}
 	}
 	for name, allowed := range map[string]int{"SANDQ_OUTPUT": 0, "SANDQ_RESULTS": 0, "SANDQ_BLOBS": images} {

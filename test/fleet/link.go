@@ -88,8 +88,8 @@ func (l *Link) DelayTakes() (caught *atomic.Int64, deliver func()) {
 	caught = new(atomic.Int64)
 	due := make(chan struct{})
 	l.requests.onData.Store(new(func(_ *connection, data []byte) {
-		// Of a worker's scripts about a job, only a take, with or without the claim, has four arguments.
-		if hasAll(data, []string{"*7\r\n$7\r\nevalsha", "default:"}) {
+		// Of a worker's scripts about a job, only a take has four arguments, and only one with the claim has five.
+		if hasAll(data, []string{"*7\r\n$7\r\nevalsha", "default:"}) || hasAll(data, []string{"*8\r\n$7\r\nevalsha", "default:"}) {
 			caught.Add(1)
 			<-due
 		}

@@ -70,7 +70,7 @@ func TestNewerFormatsAreRefusedByName(t *testing.T) {
 		check()
 		line[at] = was
 	}
-	exits := func(daemons ...*fleet.Process) func() {
+	exits := func(refusal string, daemons ...*fleet.Process) func() {
 		return func() {
 			for _, p := range daemons {
 				before := len(p.Log())
@@ -81,10 +81,10 @@ func TestNewerFormatsAreRefusedByName(t *testing.T) {
 			}
 		}
 	}
-	changed(d[slices.IndexFunc(d, func(words []string) bool { return slices.Contains(words, "sandq:format") })], 3, "2", exits(dispatcher.Process, worker.Process))
+	changed(d[slices.IndexFunc(d, func(words []string) bool { return slices.Contains(words, "sandq:format") })], 3, "3", exits("has format version 3, and this release reads 1 to 2: upgrade sandq", dispatcher.Process, worker.Process))
 	for _, name := range streamNames {
 		stream := d.find("stream", `{"name":"`+name)
-		changed(stream, 1, strings.Replace(stream[1], `"sandq_format":"1"`, `"sandq_format":"2"`, 1), exits(dispatcher.Process))
+		changed(stream, 1, strings.Replace(stream[1], `"sandq_format":"1"`, `"sandq_format":"2"`, 1), exits(refusal, dispatcher.Process))
 	}
 	chunk := d.find("message", "sandq-store.output.")
 	changed(chunk, 2, newer(t, chunk[2]), func() {

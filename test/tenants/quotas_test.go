@@ -111,19 +111,25 @@ func TestStoredBytesStopAtTheQuotaButAcceptedJobsKeepTheirOutputs(t *testing.T) 
 		t.Errorf("got %+v and %+v", over, never)
 	}
 	c.accepted(put("c", 400<<10))
+	session := c.session(api.SessionRequest{})
+	c.accepted("POST /v1/batches", `{"id": "b"}`)
 	writer := shell("head -c 100000 /dev/urandom >out")
 	writer.ID, writer.Outputs = "writer", []string{"out"}
 	if job := must(c.Run(t.Context(), writer))(t); job.Outputs["out"].Blob == "" {
 		t.Fatalf("got %+v", job)
 	}
-	wantQuota(t, refusal("POST /v1/jobs", `{"shell": "true", "outputs": ["out"]}`), "max_stored_mb", 1)
-	refusal("POST /v1/jobs", `{"shell": "true", "stdin": "`+strings.Repeat("d", 1<<20)+`"}`)
-	refusal("POST /v1/sessions/"+c.session(api.SessionRequest{})+"/snapshot", "")
-	c.accepted("POST /v1/batches", `{"id": "b"}`)
-	refusal("POST /v1/batches/b/rows", `{"rows": [{"line": 1, "job": {"shell": "true", "outputs": ["out"]}}]}`)
+	testenv.Eventually(t, "new jobs are refused", func() bool { return c.call("POST /v1/jobs", `{"shell": "true"}`).status != http.StatusOK })
+	wantQuota(t, refusal("POST /v1/jobs", `{"shell": "true"}`), "max_stored_mb", 1)
+	refusal("POST /v1/sessions/"+session+"/snapshot", "")
+	c.accepted("POST /v1/batches/b/rows", `{"rows": [{"line": 1, "job": {"shell": "true"}}]}`) // a row waits instead
 	must(c.Run(t.Context(), writer))(t)
-	must(c.Run(t.Context(), shell("true")))(t)
 	c.accepted(put("a", 600<<10))
+
+	c.accepted("DELETE /v1/jobs/writer", "")
+	must(c.CloseBatch(t.Context(), "b"))(t)
+	if rows := c.results("b"); len(rows) != 1 || rows[0].Status != api.StatusSucceeded {
+		t.Errorf("with room again, the batch has %+v", rows)
+	}
 }
 
 func TestHighPriorityCanBeWithheld(t *testing.T) {

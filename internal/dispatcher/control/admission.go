@@ -95,7 +95,8 @@ type rowFailure struct {
 func (f rowFailure) Unwrap() error { return f.error }
 
 // admitRows is admitJob for rows that have passed their checks. It empties them, as their requests may be large.
-// It takes rows that have no room for their output yet. They wait, and their caller can go on to read and delete results.
+// It takes rows that have no room for their output yet, as long as their inputs fit. They wait, and their caller
+// can go on to read and delete results.
 func (a *admission) admitRows(ctx context.Context, caller *Caller, batch *queue.Batch, rows []*Row) (admittedRows, error) {
 	admitted := admittedRows{rows: make([]queue.NewRow, len(rows)), terms: map[queue.Terms]bool{}}
 	if len(rows) == 0 {

@@ -82,7 +82,7 @@ func TestLargeInputsBecomeBlobsOnlyIfTheJobIsAdmitted(t *testing.T) {
 }
 
 func TestSolutionsOfOneProblemStoreItsCasesOnce(t *testing.T) {
-	f := newFixture(t, "")
+	f := newFixture(t, "templates: {}")
 	cases := make([]api.Case, 100)
 	for i := range cases {
 		cases[i] = api.Case{Stdin: strings.Repeat(fmt.Sprint(i), 2500), Expected: new("yes"), Env: map[string]string{"A": "1", "B": "2", "C": "3"}}
@@ -115,7 +115,7 @@ func TestASnapshotIsHeldAgainstTheTemplateAsItIsNow(t *testing.T) {
 	for settings, want := range map[string]api.Code{
 		"{limits: {memory_mb: 256}, env: {NEW: one}}":             "ok",
 		"{allow_commands: [echo]}":                                api.CodePolicyChanged,
-		"{tenants: [rival]}":                                      api.CodePolicyChanged,
+		"{tenants: [rival]}":                                      api.CodeUnknownTemplate,
 		"{allow_env: [LANG]}":                                     api.CodePolicyChanged,
 		"{limits: {memory_mb: 64}, max_limits: {memory_mb: 128}}": api.CodeLimitExceeded,
 	} {

@@ -98,7 +98,7 @@ func (q UsageQuery) days(now time.Time) (first, last time.Time, err error) {
 }
 
 // Purge deletes all of a tenant's output, batches, snapshots and blobs that have reached an age.
-func (s *Storage) Purge(ctx context.Context, caller *Caller, request *api.PurgeRequest) (*api.Purged, error) {
+func (s *Storage) Purge(ctx context.Context, caller *Caller, request api.PurgeRequest) (*api.Purged, error) {
 	return perform(ctx, s.access, caller, Purge, about("for_tenant", cmp.Or(request.Tenant, caller.Tenant())), func() (*api.Purged, error) {
 		if refusal := request.Validate(); refusal != nil {
 			return nil, refusal
@@ -107,8 +107,8 @@ func (s *Storage) Purge(ctx context.Context, caller *Caller, request *api.PurgeR
 		if err != nil {
 			return nil, err
 		}
-		withSnapshots := caller.identity.Need(api.ScopeSessions) == nil
-		purged, err := s.ledger.Deletions.Purge(ctx, tenant, api.Seconds(*request.OlderThanS), withSnapshots)
+		withSessions := caller.identity.Need(api.ScopeSessions) == nil
+		purged, err := s.ledger.Deletions.Purge(ctx, tenant, api.Seconds(*request.OlderThanS), withSessions)
 		return &purged, err
 	})
 }

@@ -34,7 +34,7 @@ func (h jobHandlers) routes() []router.Route {
 			Params: []router.Param{jobParam, waitParam, outputParam}, Reply: api.Job{}, Handle: replyWithJob(h.jobs.Get),
 		},
 		{
-			Method: http.MethodDelete, Path: "/v1/jobs/{id}", Op: control.DeleteJob, Summary: "Delete the output, cases and output files of a final job",
+			Method: http.MethodDelete, Path: "/v1/jobs/{id}", Op: control.DeleteJob, Summary: "Delete the output, case results and output files of a final job",
 			Params: []router.Param{jobParam}, Reply: api.JobInfo{}, EndsWork: true, Handle: replyByPath("id", h.jobs.Delete),
 		},
 		{

@@ -38,5 +38,5 @@ func (h storageHandlers) purge(ctx context.Context, r *router.Request) error {
 	if err := r.Decode(ctx, &request); err != nil {
 		return err
 	}
-	return r.Reply(h.storage.Purge(ctx, r.Caller, &request))
+	return r.Reply(h.storage.Purge(ctx, r.Caller, request))
 }

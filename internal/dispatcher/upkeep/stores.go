@@ -35,8 +35,6 @@ type Stores struct {
 	// StorageBytes and Replicas are those of bus.Streams.
 	StorageBytes int64
 	Replicas     int
-	// Bucket is nil unless objects are stored in one.
-	Bucket *blobs.BucketURL
 }
 
 // Passes returns the work on the stores.
@@ -45,6 +43,7 @@ func (s Stores) Passes() []Pass {
 		{What: "keep the output of format 1", Every: 5 * time.Second, Run: s.keepOutput},
 		{What: "measure Redis", Every: 2 * promptInterval, Run: s.measureRedis},
 		{What: "measure JetStream", Every: time.Second, Run: s.measureStreams},
+		{What: "size the object store", Every: 2 * time.Second, Run: s.setLimit},
 	}
 }
 
@@ -66,16 +65,32 @@ func (s Stores) Measure(ctx context.Context) error {
 	return s.measureRedis(ctx)
 }
 
-// setLimit gives the ledger the size of the object store.
+// setLimit gives the ledger the size of the back end that takes new objects. The dispatcher that started last has chosen that.
 func (s Stores) setLimit(ctx context.Context) error {
-	if s.Bucket != nil {
-		return s.Ledger.Objects.SetLimit(ctx, s.Bucket.MaxBytes)
+	buckets, err := s.Ledger.Buckets.List(ctx)
+	if err != nil {
+		return err
+	}
+	if buckets.Current != "" {
+		bucket, err := blobs.ParseBucketURL(buckets.URLs[buckets.Current])
+		if err != nil {
+			return err
+		}
+		return s.Ledger.Objects.SetLimit(ctx, bucket.MaxBytes)
 	}
 	_, stream, err := s.JetStream.Levels(ctx)
 	if err != nil {
 		return err
 	}
-	return s.Ledger.Objects.SetLimit(ctx, stream.Limit/100*usableStreamPercent)
+	limit := stream.Limit / 100 * usableStreamPercent
+	if len(buckets.URLs) > 0 { // what is still in a former bucket takes no room in JetStream
+		levels, err := s.Ledger.Objects.Levels(ctx)
+		if err != nil {
+			return err
+		}
+		limit += max(levels.Used-stream.Used, 0)
+	}
+	return s.Ledger.Objects.SetLimit(ctx, limit)
 }
 
 func (s Stores) measureRedis(ctx context.Context) error {
@@ -92,9 +107,6 @@ func (s Stores) measureRedis(ctx context.Context) error {
 		return err
 	}
 	s.Capacity.SetRedis(used, limit, loads, levels)
-	if levels.Limit == 0 { // Redis has lost its data
-		return s.setLimit(ctx)
-	}
 	return nil
 }
 
@@ -108,7 +120,11 @@ func (s Stores) measureStreams(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.Bucket != nil {
+	buckets, err := s.Ledger.Buckets.List(ctx)
+	if err != nil {
+		return err
+	}
+	if buckets.Current != "" {
 		objects = bus.Level{} // the stream takes no new ones
 	}
 	s.Capacity.SetStreams(output, objects)

@@ -16,6 +16,7 @@ local function main(ref, token, slots, ticket_number, incarnation)
   job.attempts = job.attempts + 1
   job.started = now
   job.worker = call('HGET', keys.Worker(job.holder), 'id')
+  uncount(tenant_of(ref), job)
   if not job.background then count_run(tenant_of(ref), job, math.max(tonumber(slots), 1)) end
   if job.deadline then call('ZREM', keys.Deadlines, ref) end
   if job.background then

@@ -7,7 +7,7 @@ local function main(tenant, object, size, ratio, within_quota, trash_after_us)
   local more = math.max(tonumber(size), MIN_OBJECT_BYTES) - before
   if more <= 0 then return {'ok'} end
 
-  local stored, free = stored_bytes(tenant), free_bytes(tenant)
+  local stored, free = stored_bytes(tenant), free_bytes()
   if within_quota == '1' and above_storage_quota(tenant, stored + more) then return quota_refusal(tenant, 'max_stored_mb') end
   if stored + more > tonumber(ratio) * (free - more) then return {'share', format_int(stored), format_int(free)} end
 

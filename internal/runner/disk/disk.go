@@ -70,7 +70,7 @@ func (g *Guard) Adopt(device string, sizeMB int64, tenant string) (*Disk, error)
 		return nil, fmt.Errorf("the scratch disk on %s is gone", device)
 	}
 	// What the disk has given back to the host is unknown, so its first tidy does that.
-	d := &Disk{space: space{sizeMB: sizeMB, withheld: -1, untrimmed: sizeMB<<20 + trimBytes}, guard: g}
+	d := &Disk{space: space{sizeMB: sizeMB, withheld: -1, freedAtTrim: -(sizeMB<<20 + trimBytes)}, guard: g}
 	if err := d.open("/dev/" + device); err != nil {
 		return nil, err
 	}

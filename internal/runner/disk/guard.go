@@ -150,7 +150,7 @@ func (g *Guard) setAllowances() (freedReserve bool) {
 }
 
 // allowance returns how much a disk that holds used may grow, if its tenant's disks hold held together.
-// A tenant that holds little may go below the floor.
+// A tenant that holds less than a quarter of the floor may go below it, but takes at most half of what is left at a time.
 func allowance(available, floor, held, used int64) int64 {
 	belowFloor := min(max(floor/4-held, minimumBytes-used), available/2)
 	return max(share.Room(held, available-floor), belowFloor, 0)

@@ -37,7 +37,7 @@ func newReserve(dir string) *reserve {
 func (r *reserve) adjust(free, floor int64) (freed bool) {
 	switch lacking := metadataBytes - free; {
 	case lacking > 0 && r.size > 0:
-		freed = r.size+free > 0
+		freed = r.size+free > 0 // free is below 0 if the disks have accepted more than the host has
 		r.size = max(r.size-lacking, 0)
 		return r.file.Truncate(r.size) == nil && freed
 	case r.size < r.wanted && free > floor+ExhaustedBytes+2*r.wanted:

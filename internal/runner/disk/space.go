@@ -57,8 +57,8 @@ type space struct {
 
 	// withheld is the blocks that allow has taken away, or -1 if that is unknown. It belongs to the guard's measuring.
 	withheld int64
-	// These belong to tidy. untrimmed is what was used at the last trim, less what had been written by then.
-	untrimmed, warnings int64
+	// These belong to tidy. freedAtTrim is what its estimate of the deleted bytes was at the last trim.
+	freedAtTrim, warnings int64
 }
 
 // withFD keeps the file from being closed during the call.
@@ -138,11 +138,12 @@ func (s *space) tidy() {
 		_ = s.flush() // a failure marks the disk
 	}
 	u, err := s.measure()
-	written := s.readCounter("session_write_kbytes") << 10
-	if err != nil || s.untrimmed+written-(u.used-u.unwritten) < trimBytes {
+	// Whatever has been written to the host and is no longer in use has been deleted or overwritten.
+	freed := s.readCounter("session_write_kbytes")<<10 - (u.used - u.unwritten)
+	if err != nil || freed-s.freedAtTrim < trimBytes {
 		return
 	}
-	s.untrimmed = u.used - u.unwritten - written
+	s.freedAtTrim = freed
 	whole := struct{ start, length, minLength uint64 }{length: math.MaxUint64}
 	_ = withFD(s.root, func(fd int) error {
 		// If it fails, the host has the space back only when the disk goes.

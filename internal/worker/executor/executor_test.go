@@ -213,6 +213,7 @@ func (w *world) execute(t *testing.T) {
 }
 
 func TestTheWayOfAJob(t *testing.T) {
+	_, _ = recorder{1}.Close().Archive.Content() // the shared encoder must not belong to one of the bubbles
 	broken := errors.New("broken")
 	// Each of these lasts for more than an hour of tries.
 	full, away := slices.Repeat([]error{new(queue.NoRoomError)}, 8000), slices.Repeat([]error{blobs.ErrBucketUnavailable}, 8000)

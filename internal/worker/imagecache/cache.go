@@ -93,8 +93,9 @@ func Open(ctx context.Context, cfg Config) (*Cache, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the cached images: %w", err)
 	}
+	const fetchRatio = maxFetches // a tenant may have that many fetches for each one that is left to others
 	c := &Cache{
-		cfg: cfg, fetches: share.NewLimiter(maxFetches+1, maxFetches), waiting: map[string]int64{},
+		cfg: cfg, fetches: share.NewLimiter(maxFetches+1, fetchRatio), waiting: map[string]int64{},
 		loaded: wakeup.New(), overfull: wakeup.New(), byID: map[string]*entry{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())

@@ -28,8 +28,8 @@ type load struct {
 	done  chan struct{}
 	image *runner.Image
 	err   error
-	// begin is nil if the image is on disk. Otherwise it begins the fetch, and reports whether it was the first to.
-	// That is up to whichever of the tenants that wait for it gets a turn first. begun ends the others' waits.
+	// Each tenant that wants the image waits for a turn to fetch it, and the first to get one does. It calls
+	// begin, which ends begun and so the others' waits. Both are nil if the image is on disk.
 	begin   func() (first bool)
 	begun   context.Context
 	tenants map[string]bool

@@ -1,6 +1,9 @@
 package slots
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // The ledger decides which jobs come to a worker. But the jobs of sessions come whatever it decides, so the
 // worker also shares its slots by the time that each tenant has had of them. Times here are in seconds.
@@ -11,6 +14,8 @@ const (
 	maxLead, highLead = 60.0, 5.0
 	// keepSlot is how long the last slot waits for the next brief job of a tenant that is behind.
 	keepSlot = 100 * time.Millisecond
+	// forgetAfter is how long the account of an idle tenant lasts at least.
+	forgetAfter = 10 * time.Minute
 )
 
 // account is the slot time of one tenant.
@@ -41,6 +46,9 @@ type fairness struct {
 func (f *fairness) accountOf(r *Reservation, now time.Time) *account {
 	a := f.accounts[r.tenant]
 	if a == nil {
+		maps.DeleteFunc(f.accounts, func(_ string, other *account) bool {
+			return other.running+other.waiting == 0 && now.Sub(other.updated) > forgetAfter
+		})
 		a = &account{updated: now}
 		f.accounts[r.tenant] = a
 	}

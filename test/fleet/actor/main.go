@@ -7,7 +7,11 @@
 //	print TEXT   writes a line to stdout
 //	warn TEXT    writes a line to stderr
 //	count N      writes the numbers from 1 to N to stdout, one to a line
+//	noise N      writes N random bytes to stdout, which are the same for the same N
+//	repeat N     writes the letter x to stdout N times
 //	cat          copies stdin to stdout
+//	write N      writes the same bytes to the file "noise", and does not flush it
+//	grow N       takes N MiB of memory
 //	sleep TIME   sleeps, for a time such as 20ms
 //	hold         stops until it gets SIGCONT
 //	exit CODE    exits
@@ -15,6 +19,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -22,6 +27,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sandq/sandq/test/fleet/noise"
 )
 
 func main() {
@@ -47,6 +54,21 @@ func take(step string) (err error) {
 			fmt.Fprintln(out, i+1)
 		}
 		err = out.Flush()
+	case "repeat":
+		piece := strings.Repeat("x", 1<<16)
+		for left := number; left > 0 && err == nil; left -= len(piece) {
+			_, err = os.Stdout.WriteString(piece[:min(left, len(piece))])
+		}
+	case "noise":
+		_, err = io.Copy(os.Stdout, noise.Reader(number))
+	case "write":
+		err = writeNoise(number)
+	case "grow":
+		var memory []byte
+		memory, err = syscall.Mmap(-1, 0, number<<20, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+		for i := 0; i < len(memory); i += os.Getpagesize() {
+			memory[i] = 1
+		}
 	case "cat":
 		_, err = io.Copy(os.Stdout, os.Stdin)
 	case "sleep":
@@ -62,4 +84,13 @@ func take(step string) (err error) {
 		err = os.ErrInvalid
 	}
 	return err
+}
+
+func writeNoise(size int) error {
+	file, err := os.Create("noise")
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, noise.Reader(size))
+	return errors.Join(err, file.Close())
 }

@@ -13,12 +13,13 @@ local IMAGE_TENANT = '@images'
 
 local function stored_bytes(tenant) return tonumber(call('HGET', keys.StoredBytes, tenant)) or 0 end
 
--- free_bytes returns what is left of the store, and whether any of the tenant's jobs has ended
--- and waits for room.
-local function free_bytes(tenant)
-  local limit, used, waiting = unpack(call('HMGET', keys.Store, 'limit', 'used', 'waiting:' .. tenant))
-  return (tonumber(limit) or math.huge) - (tonumber(used) or 0), waiting
+local function free_bytes()
+  local limit, used = unpack(call('HMGET', keys.Store, 'limit', 'used'))
+  return (tonumber(limit) or math.huge) - (tonumber(used) or 0)
 end
+
+-- has_unstored_output says whether any of a tenant's jobs has ended, and waits for room.
+local function has_unstored_output(tenant) return (tonumber(call('HGET', keys.Store, 'waiting:' .. tenant)) or 0) > 0 end
 
 local function above_storage_quota(tenant, bytes)
   local quota = share_of(tenant).max_stored_mb
@@ -28,9 +29,8 @@ end
 -- out_of_room says whether a tenant's jobs must wait, because their output might not fit.
 local function out_of_room(tenant)
   if tenant == IMAGE_TENANT then return false end
-  local free, waiting = free_bytes(tenant)
   local stored = stored_bytes(tenant)
-  return waiting or stored > START_RATIO * free or above_storage_quota(tenant, stored)
+  return has_unstored_output(tenant) or stored > 0 and stored > START_RATIO * free_bytes() or above_storage_quota(tenant, stored)
 end
 
 -- object_charge returns an object's tenant, and the bytes that count against it.

@@ -30,7 +30,7 @@ local function pin_blobs(tenant, digests)
   end
 end
 
--- unpin_blob lets a temporary blob go after the wait, unless it awaits a first pin again.
+-- unpin_blob lets a temporary blob go after the wait. If a new job has just stored the same content, the longer wait for that job stands.
 local function unpin_blob(name, wait)
   local pins = call('HINCRBY', keys.Blob(name), 'pins', -1)
   if pins == 0 and call('HGET', keys.Blob(name), 'kind') == 'temporary' then call('ZADD', keys.TemporaryBlobs, 'NX', now + wait, name) end
@@ -70,7 +70,7 @@ local function pin_output(name, job_ref, token)
   call('HSET', keys.Job(job_ref), 'meta', cmsgpack.pack(job), 'kept', pinned .. ' ' .. digest)
 end
 
--- adopt_blob is called for a blob that somebody has just stored, or would have. Of its two kinds, the one
+-- adopt_blob is called for a blob that somebody has just stored, or has found to be stored already. Of its two kinds, the one
 -- that lasts longer wins. For an output file, the ref and the token are those of its job.
 local function adopt_blob(name, kind, job_ref, token)
   local key = keys.Blob(name)

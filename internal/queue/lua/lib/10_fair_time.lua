@@ -5,10 +5,11 @@
 --   used      the slot-seconds that it has had, divided by its weight
 --   running   the slots that its jobs hold now, in sessions too. They add to used all the time
 --   ticketed  its jobs that have a ticket
+--   held      its jobs that a worker has taken, and not yet started
 --   estimate  how many seconds its jobs have taken lately
 --   updated   when used was brought up to date
 --   ended     when one of its jobs last ended, or the first began to run
---   kept      whether a slot is being kept for its next job
+--   reserved  whether a slot is being kept for its next job
 --
 -- The group's own record, under the name "*", has:
 --
@@ -28,6 +29,8 @@ local KEEP_SLOT = 0.25
 local MAX_LEAD = 60
 -- Its high jobs go first until it is this far ahead, also in seconds of the whole group.
 local HIGH_LEAD = 5
+-- A tenant that keeps sending jobs, but has no backlog, may stay this many slot-seconds behind the floor.
+local MAX_CREDIT = 15
 
 local function group_slots(group) return tonumber(call('HGET', keys.Slots, group)) or 0 end
 
@@ -42,7 +45,7 @@ local function group_record(group)
   return account_cache[group]['*']
 end
 
-local function is_idle(account) return account.running + account.ticketed == 0 end
+local function is_idle(account) return account.running + account.ticketed + account.held == 0 end
 
 -- account_of returns a tenant's account as it stands now. Whoever changes it calls save_account.
 local function account_of(group, tenant)
@@ -50,13 +53,13 @@ local function account_of(group, tenant)
   local account = account_cache[group][tenant]
   if account then return account end
   local packed = call('HGET', keys.TimeAccounts(group), tenant)
-  account = packed and cmsgpack.unpack(packed) or {used = floor, running = 0, ticketed = 0, updated = now, ended = now}
+  account = packed and cmsgpack.unpack(packed) or {used = floor, running = 0, ticketed = 0, held = 0, updated = now, ended = now}
   account_cache[group][tenant] = account
 
   local weight = share_of(tenant).weight
   local elapsed = math.max(now - account.updated, 0) / SECOND
   local slot_seconds = account.running * elapsed
-  if account.kept and is_idle(account) then slot_seconds = math.min(elapsed, KEEP_SLOT) end
+  if account.reserved and is_idle(account) then slot_seconds = math.min(elapsed, KEEP_SLOT) end
   account.used = account.used + slot_seconds / weight
   account.updated = now
   if account.used > floor + MAX_LEAD / weight then
@@ -83,13 +86,19 @@ local function has_long_jobs(account) return job_seconds(account) >= LONG_JOB en
 -- long jobs would get every slot before the first of them had cost it anything.
 local function score_of(group, tenant)
   local account = account_of(group, tenant)
-  return account.used + (account.running + account.ticketed) * job_seconds(account) / share_of(tenant).weight
+  return account.used + (account.running + account.ticketed + account.held) * job_seconds(account) / share_of(tenant).weight
 end
 
--- catch_up keeps a tenant from saving up time by staying away.
+-- has_left is false between two jobs of a caller who waits for each result.
+local function has_left(account)
+  return is_idle(account) and (not account.estimate or now - account.ended > KEEP_SLOT * SECOND)
+end
+
+-- catch_up keeps a tenant from saving up time by staying away, or by wanting less than its share.
 local function catch_up(group, tenant)
   local account = account_of(group, tenant)
-  account.used = math.max(account.used, group_record(group).floor)
+  local credit = has_left(account) and 0 or MAX_CREDIT / share_of(tenant).weight
+  account.used = math.max(account.used, group_record(group).floor - credit)
   save_account(group, tenant)
 end
 
@@ -107,9 +116,17 @@ local function count_ticket(tenant, job)
   record.busy = record.busy + 1
   if not has_long_jobs(account) then record.recent = tenant end
   account.ticketed = account.ticketed + 1
-  account.kept = nil
+  account.reserved = nil
   job.counted = 'ticketed'
   save_account(group, tenant)
+end
+
+-- count_hold adds a job that a worker has taken. It may wait long for an image, so the group is no busier for it.
+local function count_hold(tenant, job)
+  local account = account_of(group_of(job.lane), tenant)
+  account.held = account.held + 1
+  job.counted = 'held'
+  save_account(group_of(job.lane), tenant)
 end
 
 -- count_run adds a job that starts on some slots.
@@ -124,7 +141,7 @@ local function count_run(tenant, job, slots)
   save_account(group, tenant)
 end
 
--- uncount undoes either of the two, if the job has had one.
+-- uncount undoes any of the three, if the job has had one.
 local function uncount(tenant, job)
   if not job.counted then return end
   local group = job.group or group_of(job.lane)
@@ -133,6 +150,8 @@ local function uncount(tenant, job)
   if job.counted == 'ticketed' then
     record.busy = record.busy - 1
     account.ticketed = account.ticketed - 1
+  elseif job.counted == 'held' then
+    account.held = account.held - 1
   else
     local seconds = math.max((now - job.started) / SECOND, MIN_JOB)
     record.busy = record.busy - job.slots
@@ -181,10 +200,10 @@ local function keep_last_slot(group, tenant, score)
   local record = group_record(group)
   if not record.recent or record.recent == tenant or not has_long_jobs(account_of(group, tenant)) then return false end
   local recent = account_of(group, record.recent)
-  local has_left = is_idle(recent) and (not recent.estimate or now - recent.ended > KEEP_SLOT * SECOND)
-  if has_left or has_long_jobs(recent) or score_of(group, record.recent) >= score then return false end
-  if record.busy - recent.running - recent.ticketed < group_slots(group) - 1 then return false end
-  recent.kept = true
+  if has_left(recent) or has_long_jobs(recent) or score_of(group, record.recent) >= score then return false end
+  local busy_with_others = record.busy + account_of(group, tenant).held - recent.running - recent.ticketed
+  if busy_with_others < group_slots(group) - 1 then return false end
+  recent.reserved = true
   save_account(group, record.recent)
   return true
 end

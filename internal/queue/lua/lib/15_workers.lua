@@ -55,6 +55,7 @@ local function take_job(ref, ticket_number, incarnation, token)
   if end_if_unstartable(ref, job) then return nil end
   void_ticket(ref, job)
   deferred.dirty_lanes[job.lane] = true
+  if not job.session then count_hold(tenant_of(ref), job) end
   job.place = 'held'
   job.holder = incarnation
   job.token = token

@@ -17,16 +17,24 @@ from ._outcome import SandqError as SandqError
 from ._outcome import ServerError as ServerError
 
 
+class BatchBusy(ConflictError, code="batch_busy"):
+    """The batch has jobs that are not final."""
+
+
 class BatchClosed(ConflictError, code="batch_closed"):
     """The batch is closed and takes no new rows, or is canceled and takes no retry."""
 
 
 class BatchExpired(GoneError, code="batch_expired"):
-    """The batch's retention has passed, and its results are gone."""
+    """The batch was deleted or its retention has passed, and its results are gone."""
 
 
 class BatchNotFound(NotFoundError, code="batch_not_found"):
     """The tenant has no batch with that id."""
+
+
+class BlobInUse(ConflictError, code="blob_in_use"):
+    """A job needs the blob as an input, or has it as an output file."""
 
 
 class BlobNotFound(NotFoundError, code="blob_not_found"):
@@ -119,6 +127,10 @@ class InvalidRequest(RequestError, code="invalid_request"):
 
 class IsADirectory(ConflictError, IsADirectoryError, code="is_a_directory"):
     """The path names a folder where a file is needed."""
+
+
+class JobNotFinal(ConflictError, code="job_not_final"):
+    """The job is queued or running, so it has nothing to delete yet."""
 
 
 class JobNotFound(NotFoundError, code="job_not_found"):
@@ -226,7 +238,7 @@ class SessionNotFound(NotFoundError, code="session_not_found"):
 
 
 class SessionsFull(ServerError, code="sessions_full"):
-    """No worker has room for a session, and none is parked."""
+    """No worker has room for another session of the tenant, and none is parked."""
 
 
 class SetupFailed(JobError, code="setup_failed"):
@@ -246,7 +258,7 @@ class StdinClosed(ConflictError, code="stdin_closed"):
 
 
 class StorageFull(ServerError, code="storage_full"):
-    """Redis or JetStream is too full for new work. Accepted work goes on."""
+    """The tenant has its whole share of the object store or of Redis, and details.rule says which. Without a rule, the whole fleet lacks room. Accepted work is kept."""
 
 
 class TemplateNotReady(ServerError, code="template_not_ready"):
@@ -262,7 +274,7 @@ class Unauthenticated(AuthenticationError, code="unauthenticated"):
 
 
 class Unavailable(ServerError, code="unavailable"):
-    """The dispatcher cannot reach Redis or NATS, or is stopping."""
+    """The dispatcher cannot reach Redis, NATS or the S3 store, or is stopping."""
 
 
 class UnknownCommand(RequestError, code="unknown_command"):
