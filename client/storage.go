@@ -13,7 +13,7 @@ import (
 // purgeSlack is the dispatcher's time to go through all that a tenant stores.
 const purgeSlack = 10 * time.Minute
 
-// DeleteJob deletes the output, cases and output files of a final job. The job keeps its id, status and verdict.
+// DeleteJob deletes the output, case results and output files of a final job. The job keeps its id, status and verdict.
 func (c *Client) DeleteJob(ctx context.Context, id string) (*api.JobInfo, error) {
 	path, err := pathOf("job", "/v1/jobs/", id)
 	if err != nil {

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/queue/keys"
@@ -25,12 +24,9 @@ func (r *Retention) Sweep(ctx context.Context, retention time.Duration) error {
 
 // SweepAccounts forgets how much slot time a tenant has had of a group, once it has been idle there for this long.
 func (r *Retention) SweepAccounts(ctx context.Context, idle time.Duration) error {
-	lanes, err := redisOf(r.client).SMembers(ctx, keys.Lanes).Result()
-	for _, lane := range lanes {
-		if !strings.HasSuffix(lane, ".normal") { // each group has one such lane
-			continue
-		}
-		if err := run(ctx, r.client, accountsSweepScript, script.Args{"lane": lane, "idle_us": idle.Microseconds()}).Err(); err != nil {
+	groups, err := redisOf(r.client).SMembers(ctx, keys.TimedGroups).Result()
+	for _, group := range groups {
+		if err := run(ctx, r.client, accountsSweepScript, script.Args{"group": group, "idle_us": idle.Microseconds()}).Err(); err != nil {
 			return err
 		}
 	}

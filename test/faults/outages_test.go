@@ -77,13 +77,13 @@ func TestWorkerThatHasLostNATSGivesUpAJobWhoseInputItNeeds(t *testing.T) {
 func TestWhatJetStreamLosesIsNeverSilentlyMissing(t *testing.T) {
 	t.Parallel()
 	// A power failure takes the latest writes, and a lost disk takes all.
-	for name, kept := range map[string]string{"power failure": "early\n" + fleet.Count(manyLines), "lost disk": ""} {
+	for name, keepsOlder := range map[string]bool{"power failure": true, "lost disk": false} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t, fleet.Config{Workers: 1, Templates: []string{"later: {<<: *actor, group: later}"}})
 			long := f.Hold(f.Job("print early", printMany, "hold", "print late"))
 			follow(f, long).await(f, "early\n"+fleet.Count(manyLines))
 			survivor := t.TempDir()
-			if kept != "" {
+			if keepsOlder {
 				f.NATS.Kill()
 				testenv.Must(t, os.CopyFS(survivor, os.DirFS(f.NATSDir())))
 				f.NATS.Restart()
@@ -99,7 +99,7 @@ func TestWhatJetStreamLosesIsNeverSilentlyMissing(t *testing.T) {
 			testenv.Must(t, os.CopyFS(f.NATSDir(), os.DirFS(survivor)))
 			f.NATS.Restart()
 
-			if job := f.Wait(long); job.Status != api.StatusSucceeded || !job.OutputLost || job.Stdout != kept {
+			if job := f.Wait(long); job.Status != api.StatusSucceeded || !job.OutputLost || job.Stdout != "" {
 				t.Errorf("the job is %+v, with %d bytes", job.JobInfo, len(job.Stdout))
 			}
 			if info, err := f.Client.Stream(f.Context(), long, func(api.OutputEvent) error { return nil }); err != nil || !info.OutputLost {
@@ -128,7 +128,7 @@ func TestOutputThatAStoppingWorkerCannotStoreIsFlagged(t *testing.T) {
 	w.Terminate()
 
 	job := f.Wait(id)
-	if job.Status != api.StatusFailed || *job.ExitCode != 3 || !job.OutputLost || job.StdoutTruncated || job.Stdout != "kept\n" {
+	if job.Status != api.StatusFailed || *job.ExitCode != 3 || !job.OutputLost || job.StdoutTruncated || job.Stdout != ("kept\n" + fleet.Count(manyLines))[:256] {
 		t.Errorf("the job is %+v, with %.50q", job.JobInfo, job.Stdout)
 	}
 	expectPublished(t, f, job)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -94,7 +95,7 @@ func flood(f *fleet.Fleet) (api.JobRequest, []byte) {
 func TestOutputThatDoesNotFitWaitsForRoomAndHoldsBackOnlyItsTenant(t *testing.T) {
 	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--storage-mb=16"}})
 	early := f.Wait(f.Submit(f.Job(printMany))).ID
-	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), bytes.NewReader(noise.Bytes(9<<20)), 9<<20)
+	_, err := f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), bytes.NewReader(noise.Bytes(7<<20)), 7<<20)
 	testenv.Must(t, err)
 	_, err = f.NewClient(client.Config{Patience: -1}).UploadBlob(f.Context(), bytes.NewReader(noise.Bytes(3<<20)), 3<<20)
 	expectHint(t, err, api.CodeStorageFull, "other tenants")
@@ -195,6 +196,50 @@ func TestFullDiskRefusesNewWorkWhileAcceptedWorkFinishes(t *testing.T) {
 	testenv.Must(t, filler.Truncate(0))
 	expect(t, f, stuck, succeeded("waited\n"))
 	expectService(t, f)
+}
+
+func TestNoConfirmedWriteIsLostWhenAnotherProgramFillsTheDisk(t *testing.T) {
+	f := start(t, fleet.Config{})
+	w := f.NewWorker("--min-free-disk-mb=16", "--sessions-on-stop=end")
+	testenv.Must(t, os.Mkdir(w.Dir, 0o700))
+	testenv.Must(t, unix.Mount("tmpfs", w.Dir, "tmpfs", 0, "size=200m"))
+	w.Restart()
+	session, err := f.Client.AcquireSession(f.Context(), api.SessionRequest{Limits: api.Limits{DiskMB: 512}})
+	testenv.Must(t, err)
+	files, confirmed := f.NewClient(client.Config{Patience: -1}).Files(session.ID), map[string][]byte{}
+	write := func(i int) error {
+		name, content := fmt.Sprint("file", i), noise.Bytes(2<<20+i)
+		_, err := files.WriteFile(f.Context(), name, content, client.WriteOptions{})
+		if err == nil {
+			confirmed[name] = content
+		}
+		return err
+	}
+	testenv.Must(t, write(0))
+
+	filler, err := os.Create(filepath.Join(w.Dir, "filler"))
+	testenv.Must(t, err)
+	defer filler.Close()
+	_, _ = io.Copy(filler, noise.Reader(200<<20)) // it ends when the disk is full
+	for i := 1; i < 20; i++ {
+		_ = write(i) // most are refused
+	}
+	if len(confirmed) == 20 {
+		t.Error("a full disk took 40 MiB")
+	}
+	testenv.Must(t, filler.Truncate(0))
+	f.Eventually("the session takes writes again", func() bool { return write(20) == nil })
+
+	// The files must come from the disk, and not from the kernel's cache.
+	job, err := f.Client.Run(f.Context(), api.JobRequest{Session: session.ID, Argv: []string{"/actor", "-", "uncache"}})
+	if err != nil || job.Status != api.StatusSucceeded {
+		t.Fatalf("got %+v and %v", job, err)
+	}
+	for name, want := range confirmed {
+		if got, err := files.ReadFile(f.Context(), name, api.FileRange{}); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s has %d of its %d bytes: %v", name, len(got), len(want), err)
+		}
+	}
 }
 
 // The check at the end of every fleet's test shows that nothing at all is left.

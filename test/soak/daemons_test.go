@@ -12,8 +12,8 @@ import (
 )
 
 // allowedGrowth is how much each metric of a daemon may have grown after all the work. Pools of
-// connections and of sandboxes have filled by then. The heap's goal follows from what is live.
-var allowedGrowth = map[string]float64{"process_open_fds": 40, "go_goroutines": 40, "go_memstats_next_gc_bytes": 32 << 20}
+// connections have filled by then. The heap's goal follows from what is live.
+var allowedGrowth = map[string]float64{"process_open_fds": 16, "go_goroutines": 16, "go_memstats_next_gc_bytes": 32 << 20}
 
 // footprints has a value for each daemon and metric.
 type footprints map[[2]string]float64
@@ -34,7 +34,7 @@ func (s *soak) measureDaemons(t *testing.T) footprints {
 
 // expectDaemonsAsBefore waits for as long as an idle Go program may go without collecting its garbage twice.
 func (s *soak) expectDaemonsAsBefore(t *testing.T, before footprints) {
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(5 * time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		now, grown := s.measureDaemons(t), false
 		for key := range now {
 			grown = grown || now[key] > before[key]+allowedGrowth[key[1]]

@@ -61,7 +61,7 @@ func start(t *testing.T, storeMB int, longJob time.Duration, storeFlag string) *
 	f := fleet.Start(t, fleet.Config{DispatcherFlags: []string{storeFlag}, Templates: []string{"private: {<<: *actor, tenants: [light], pool: {min: 0}}"}})
 	metrics := fmt.Sprint("127.0.0.1:", testenv.Port(t))
 	w := f.NewWorker(
-		"--metrics-listen="+metrics, "--sessions-on-stop=end", "--min-free-disk-mb=64", fmt.Sprint("--slots=", slots),
+		"--metrics-listen="+metrics, "--sessions-on-stop=end", "--min-free-disk-mb=64", "--pool-idle-timeout=3s", fmt.Sprint("--slots=", slots),
 		fmt.Sprint("--memory-mb=", workerMemoryMB), fmt.Sprint("--session-memory-mb=", sessionMemoryMB), "--nats-url="+f.NATSURL(),
 	)
 	testenv.Must(t, os.Mkdir(w.Dir, 0o700))

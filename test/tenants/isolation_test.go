@@ -152,6 +152,10 @@ func TestAnotherTenantsThingsAreAsIfTheyDidNotExist(t *testing.T) {
 			if r.status != http.StatusOK || slices.ContainsFunc(append(slices.Collect(maps.Values(things)), "owner-of-things"), func(s string) bool { return strings.Contains(r.body, s) }) {
 				t.Errorf("%s: HTTP %d, %.500s", line, r.status, r.body)
 			}
+		case line == "POST /v1/purge":
+			stranger.refused(api.CodeScopeMissing, line, `{"older_than_s": 0, "tenant": "owner-of-things"}`)
+			stranger.accepted(line, `{"older_than_s": 0}`)
+			owner.accepted("GET /v1/blobs/"+blob, "")
 		case line == "POST /v1/batches", strings.HasSuffix(line, "/run_code"): // they can name nothing that exists
 		default:
 			t.Errorf("%s has no case here", line)

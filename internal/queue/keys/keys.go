@@ -66,6 +66,8 @@ var (
 	Backlog = pattern("Backlog", "sandq:backlog:<lane>:<tenant>:<flow>")
 	// TimeAccounts has the slot time that each tenant has had of a group.
 	TimeAccounts = pattern("TimeAccounts", "sandq:time:<group>")
+	// TimedGroups is the set of groups that have such accounts.
+	TimedGroups = fixed("TimedGroups", "sandq:timed-groups")
 	// TenantTurns orders the tenants that wait in a lane by whose turn is next.
 	TenantTurns = pattern("TenantTurns", "sandq:turns:<lane>")
 	// FlowTurns does the same for the flows of one tenant.

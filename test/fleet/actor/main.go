@@ -11,6 +11,7 @@
 //	repeat N     writes the letter x to stdout N times
 //	cat          copies stdin to stdout
 //	write N      writes the same bytes to the file "noise", and does not flush it
+//	uncache      drops the files of the working folder from the kernel's cache
 //	grow N       takes N MiB of memory
 //	sleep TIME   sleeps, for a time such as 20ms
 //	hold         stops until it gets SIGCONT
@@ -23,10 +24,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandq/sandq/test/fleet/noise"
 )
@@ -63,6 +67,8 @@ func take(step string) (err error) {
 		_, err = io.Copy(os.Stdout, noise.Reader(number))
 	case "write":
 		err = writeNoise(number)
+	case "uncache":
+		err = uncache()
 	case "grow":
 		var memory []byte
 		memory, err = syscall.Mmap(-1, 0, number<<20, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
@@ -93,4 +99,13 @@ func writeNoise(size int) error {
 	}
 	_, err = io.Copy(file, noise.Reader(size))
 	return errors.Join(err, file.Close())
+}
+
+func uncache() error {
+	names, err := filepath.Glob("*")
+	for _, name := range names {
+		file, openErr := os.Open(name)
+		err = errors.Join(err, openErr, file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
+	}
+	return err
 }

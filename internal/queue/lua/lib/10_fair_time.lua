@@ -40,7 +40,7 @@ local account_cache = {}
 local function group_record(group)
   if not account_cache[group] then
     local packed = call('HGET', keys.TimeAccounts(group), '*')
-    account_cache[group] = {['*'] = packed and cmsgpack.unpack(packed) or {floor = 0, busy = 0}}
+    account_cache[group] = {['*'] = packed and cmsgpack.unpack(packed) or {floor = 0, busy = 0, is_new = true}}
   end
   return account_cache[group]['*']
 end
@@ -69,7 +69,10 @@ local function account_of(group, tenant)
 end
 
 local function save_account(group, tenant)
-  deferred.dirty_accounts[group] = deferred.dirty_accounts[group] or {['*'] = group_record(group)}
+  local record = group_record(group)
+  if record.is_new then call('SADD', keys.TimedGroups, group) end
+  record.is_new = nil
+  deferred.dirty_accounts[group] = deferred.dirty_accounts[group] or {['*'] = record}
   deferred.dirty_accounts[group][tenant] = account_of(group, tenant)
 end
 

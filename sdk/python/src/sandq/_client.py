@@ -92,7 +92,7 @@ class AsyncClient:
         return await self._transport.fetch(Job, Request("POST", path_of("jobs", id) + "/cancel"))
 
     async def delete_job(self, id: str) -> Job:
-        """Deletes the output, cases and output files of a final job. The job keeps its id, status and verdict."""
+        """Deletes the output, case results and output files of a final job. The job keeps its id, status and verdict."""
         return await self._transport.fetch(Job, Request("DELETE", path_of("jobs", id)))
 
     def stream(self, id: str) -> AsyncGenerator[Output, None]:
