@@ -88,8 +88,9 @@ func (s *soak) run(t *testing.T) {
 		name  string
 		press func(*testing.T)
 	}{
+		{"replies", s.readSlowly}, // it is first, so that the later work has the dispatcher collect its garbage
 		{"output", s.floodOutput}, {"snapshots", s.floodSnapshots}, {"cases", s.floodCases},
-		{"disk", s.fillDisk}, {"memory", s.growSessions}, {"replies", s.readSlowly},
+		{"disk", s.fillDisk}, {"memory", s.growSessions},
 	} {
 		t.Run(phase.name, func(t *testing.T) {
 			defer light.keepWorking(t)()
