@@ -32,7 +32,7 @@ linters:
           deny:
             - {pkg: github.com/nats-io/nats-server, desc: only internal/devstack embeds the server}
         s3:
-          files: [$all, "!**/internal/blobs/**"]
+          files: [$all, "!**/internal/blobs/**", "!**/internal/testenv/**"]
           deny:
             - {pkg: github.com/minio/minio-go, desc: only internal/blobs talks to S3}
         containerd:

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -86,10 +87,11 @@ func (d *Deletions) Purge(ctx context.Context, tenant string, age time.Duration,
 // It returns how many were deleted.
 func (d *Deletions) deleteOld(ctx context.Context, key, tenant string, before int64, remove func(name string) error) (deleted int64, _ error) {
 	pairs := redisOf(d.client).ZScan(ctx, key, 0, tenant+":*", 1000).Iterator() // a tenant's name has no wildcard
-	for pairs.Next(ctx) {
-		name := pairs.Val()
-		pairs.Next(ctx)
-		if at, err := strconv.ParseFloat(pairs.Val(), 64); err != nil || at > float64(before) {
+	items, stop := iter.Pull(pairs.Vals(ctx))
+	defer stop()
+	for name, more := items(); more; name, more = items() {
+		score, _ := items()
+		if at, err := strconv.ParseFloat(score, 64); err != nil || at > float64(before) {
 			continue
 		}
 		switch err := remove(name); {

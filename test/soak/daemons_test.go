@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/sandq/sandq/internal/testenv"
 )
 
 // allowedGrowth is how much each metric of a daemon may have grown after all the work. Pools of
@@ -21,7 +23,8 @@ type footprints map[[2]string]float64
 func (s *soak) measureDaemons(t *testing.T) footprints {
 	found := footprints{}
 	for daemon, url := range map[string]string{"dispatcher": s.dispatcherURL, "worker": s.workerURL} {
-		reply := must(http.Get(url + "/metrics"))(t)
+		reply, err := http.Get(url + "/metrics")
+		testenv.Must(t, err)
 		page := must(io.ReadAll(reply.Body))(t)
 		_ = reply.Body.Close()
 		for metric := range allowedGrowth {
