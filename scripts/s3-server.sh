@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Puts SeaweedFS, the S3 server of the tests, at $1/bin/weed: the one on PATH, or
-# else one from conda-forge. It does nothing if that is there.
+# else one from conda-forge. It does nothing if $1/bin/weed exists.
 set -euo pipefail
 dir=${1:?give the folder to install in}
 

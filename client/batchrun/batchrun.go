@@ -34,6 +34,9 @@ type Options struct {
 	BatchName  string
 	Labels     map[string]string
 	RetentionS float64
+	// DeleteSaved deletes each row's output from the fleet once it is in Out, so that a batch may print
+	// more than the fleet can store. It spares a row with output files, as Out only names those.
+	DeleteSaved bool
 	// Defaults apply to the rows that do not say otherwise.
 	Defaults api.BatchDefaults
 	// Fresh starts a new batch, even if these rows have run before. If Out records
@@ -67,6 +70,9 @@ type Runner struct {
 func Open(jobs io.Reader, options Options) (*Runner, error) {
 	if (options.Out == "") == (options.Stream == nil) {
 		return nil, errors.New("batchrun: set exactly one of Out and Stream")
+	}
+	if options.DeleteSaved && options.Stream != nil {
+		return nil, errors.New("output can be deleted as it is saved only if the results go to a file, since nothing shows that a pipe's reader has kept them")
 	}
 	if options.OnEvent == nil {
 		options.OnEvent = func(Event) {}
@@ -140,7 +146,7 @@ func (r *Runner) Run(ctx context.Context, c *client.Client) (*Summary, error) {
 
 	collector := &collector{
 		client: c, batch: batch, log: log, output: r.output, state: r.state,
-		retries: r.options.Retries, notify: r.options.OnEvent,
+		retries: r.options.Retries, deleteSaved: r.options.DeleteSaved, notify: r.options.OnEvent,
 	}
 	err = submitter.submit(ctx, batch)
 	if err == nil {

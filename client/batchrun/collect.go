@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
 )
@@ -12,16 +14,21 @@ import (
 // checkpointEvery is how often the state's cursor is saved.
 const checkpointEvery = 5 * time.Second
 
+const deletesAtOnce = 8
+
 // collector fetches a batch's results into a log.
 type collector struct {
 	client *client.Client
 	// batch is as it last stood.
-	batch   *api.Batch
-	log     *resultLog
-	output  output
-	state   *stateFile
-	retries int
-	notify  func(Event)
+	batch       *api.Batch
+	log         *resultLog
+	output      output
+	state       *stateFile
+	retries     int
+	deleteSaved bool
+	notify      func(Event)
+	// warnedOfDeletion says that OutputDeleted has been reported.
+	warnedOfDeletion bool
 }
 
 // collect writes results until the batch has finished and has had its retries.
@@ -61,10 +68,8 @@ func (c *collector) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for i := range page.Jobs {
-			if err := c.log.add(&page.Jobs[i]); err != nil {
-				return err
-			}
+		if err := c.save(ctx, page.Jobs); err != nil {
+			return err
 		}
 		c.batch = &page.Batch
 		c.state.Cursor = page.Next
@@ -83,6 +88,35 @@ func (c *collector) follow(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (c *collector) save(ctx context.Context, jobs []api.Job) error {
+	for i, job := range jobs {
+		if job.OutputDeleted && !c.warnedOfDeletion && c.log.latest[job.Line].id != job.ID {
+			c.warnedOfDeletion = true
+			c.notify(OutputDeleted{Line: job.Line})
+		}
+		if err := c.log.add(&jobs[i]); err != nil {
+			return err
+		}
+	}
+	if !c.deleteSaved || len(jobs) == 0 {
+		return nil
+	}
+	if err := c.log.file.Sync(); err != nil {
+		return err
+	}
+	deletes, ctx := errgroup.WithContext(ctx)
+	deletes.SetLimit(deletesAtOnce)
+	for _, job := range jobs {
+		if !job.OutputDeleted && len(job.Outputs) == 0 {
+			deletes.Go(func() error {
+				_, err := c.client.DeleteJob(ctx, job.ID)
+				return err
+			})
+		}
+	}
+	return deletes.Wait()
 }
 
 // reportWaiting says why nothing runs, if the cause is not just a busy fleet.

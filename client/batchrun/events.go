@@ -3,7 +3,7 @@ package batchrun
 import "github.com/sandq/sandq/api"
 
 // Event is one of InvalidRow, Started, Superseded, MovedAside, TemplatesChanged,
-// Progress, Waiting and Retrying. Later versions may add others.
+// Progress, Waiting, OutputDeleted and Retrying. Later versions may add others.
 type Event interface{ event() }
 
 // InvalidRow reports a row that cannot run.
@@ -55,6 +55,9 @@ type Progress struct {
 // Waiting reports why no row is running, if the cause is not just a busy fleet.
 type Waiting struct{ Reason string }
 
+// OutputDeleted reports the first row whose output was deleted before the run could fetch it.
+type OutputDeleted struct{ Line int64 }
+
 // Retrying reports that some rows get a new job. Round counts the batch's retries from 1.
 type Retrying struct {
 	Round int
@@ -68,4 +71,5 @@ func (MovedAside) event()       {}
 func (TemplatesChanged) event() {}
 func (Progress) event()         {}
 func (Waiting) event()          {}
+func (OutputDeleted) event()    {}
 func (Retrying) event()         {}

@@ -37,6 +37,8 @@ func (r *batchReporter) print(event batchrun.Event) {
 		r.progress.update(e)
 	case batchrun.Waiting:
 		r.out.note("waiting: %s", e.Reason)
+	case batchrun.OutputDeleted:
+		r.out.note("the output of line %d was deleted before it was fetched, and more may be. Unlike --retention or a purge, --delete-saved never does that", e.Line)
 	case batchrun.Retrying:
 		r.out.note("retry %d of %d, for %s", e.Round, r.retries, plural(e.Rows, "row"))
 	}

@@ -34,7 +34,8 @@ func (f *batchRunFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&options.BatchName, "name", "", "give a new batch this `NAME`, which lists show")
 	flags.BoolVar(&options.Fresh, "fresh", false, "start a new batch, even if these rows have run before")
 	flags.IntVar(&options.Retries, "retries", 0, "run again the rows that sandq failed to run or to store the output of, until the batch has had `N` retries")
-	flags.Var((*seconds)(&options.RetentionS), "retention", "have the fleet delete each row's output and files this `TIME` after that row's end")
+	flags.Var((*lifespan)(&options.RetentionS), "retention", "have the fleet delete each row's output and files this `TIME` after that row's end")
+	flags.BoolVar(&options.DeleteSaved, "delete-saved", false, "delete each row's output from the fleet once it is in OUT, unless the row has output files")
 	f.scores.register(cmd)
 	registerEnv(cmd, &f.env)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,6 +59,16 @@ func blobCommand() *cobra.Command {
 		}))
 }
 
+// ageWithUnit refuses a bare number. Whoever means 2 days would otherwise lose all that is older than 2 seconds.
+type ageWithUnit struct{ lifespan }
+
+func (a *ageWithUnit) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		return errors.New("give it a unit, such as 30m or 2d")
+	}
+	return a.lifespan.Set(text)
+}
+
 func purgeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "purge (--older-than TIME | --all)", Short: "Delete old output, batches, snapshots and blobs", Args: arguments(0, "the age with --older-than"),
@@ -66,19 +77,19 @@ and blobs that were last used that long ago. That includes the ended rows of a b
 It leaves whatever an unfinished job or a session needs.`,
 		Example: "  sandq purge --older-than 2h",
 	}
-	var age lifespan
+	var age ageWithUnit
 	cmd.Flags().Var(&age, "older-than", "the least age, such as 30m or 2d")
 	all := cmd.Flags().Bool("all", false, "delete whatever its age")
 	tenant := cmd.Flags().String("tenant", "", "as an admin, purge the tenant with this `NAME`")
 	asJSON := cmd.Flags().Bool("json", false, "print the counts as JSON")
 	cmd.RunE = withClient(func(cmd *cobra.Command, _ []string, c *client.Client, out *console) error {
-		if *all == (age > 0) {
+		if *all == (age.lifespan > 0) {
 			return usageError(cmd, "give one of --older-than and --all")
 		}
 		if err := refuseEmpty(cmd, "tenant"); err != nil {
 			return err
 		}
-		purged, err := c.Purge(cmd.Context(), client.PurgeOptions{OlderThan: api.Seconds(float64(age)), Tenant: *tenant})
+		purged, err := c.Purge(cmd.Context(), client.PurgeOptions{OlderThan: api.Seconds(float64(age.lifespan)), Tenant: *tenant})
 		if err != nil {
 			return err
 		}
@@ -86,7 +97,7 @@ It leaves whatever an unfinished job or a session needs.`,
 			return out.json(purged)
 		}
 		return printTable(out.stdout, [][]string{
-			{"DELETED", "COUNT"}, textCells("batches", purged.Batches), textCells("output of other jobs", purged.Jobs),
+			{"DELETED", "COUNT"}, textCells("batches", purged.Batches), textCells("output of jobs", purged.Jobs),
 			textCells("snapshots", purged.Snapshots), textCells("blobs", purged.Blobs),
 		})
 	})

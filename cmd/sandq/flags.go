@@ -61,7 +61,7 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&job.Idempotent, "idempotent", false, "allow another start after a failure of sandq's own")
 	flags.StringVar((*string)(&job.Priority), "priority", "", "the `LEVEL`: high, normal (default) or low")
 	flags.Var((*seconds)(&job.StartWithinS), "start-within", "expire the job unless it starts within `TIME`")
-	flags.Var((*seconds)(&job.RetentionS), "retention", "delete its output and files this `TIME` after its end")
+	flags.Var((*lifespan)(&job.RetentionS), "retention", "delete its output and files this `TIME` after its end")
 }
 
 func registerLimits(cmd *cobra.Command, limits, build *api.Limits) {

@@ -207,6 +207,7 @@ func blobsOutlastSwitchesAndOutages(t *testing.T, s3 *testenv.S3) {
 	if !backend.Temporary(readErr) || !backend.Temporary(writeErr) {
 		t.Errorf("in the outage, a read got %v and a write got %v", readErr, writeErr)
 	}
+	f.expectObjects(t, blobs.NewJetStream(f.bus.JetStream), 1, 3*minCharge) // the failed write costs nothing
 	_, err := f.Records.Delete(ctx, tenant, doomed)
 	must(t, err)
 	s3.Restart(t)

@@ -77,7 +77,10 @@ func (o *Objects) Write(ctx context.Context, content Content) (object queue.Blob
 		return object, err
 	}
 	size, err := o.writeBuffered(ctx, backend, name, counted, content)
-	if err != nil {
+	// A bucket that is away cannot delete the object either, so each try of a write would stay
+	// charged. If the bucket has stored it after all, DeleteStrays finds it.
+	forgotten := errors.Is(err, ErrBucketUnavailable) && o.records.Forget(ctx, []string{name}) == nil
+	if err != nil && !forgotten {
 		o.abandon(ctx, name)
 	}
 	return queue.Blob{Object: name, Size: size}, err

@@ -241,6 +241,7 @@ func (r *rig) expectEmpty() {
 		r.reapOld(retention)
 	}
 	r.emptyTrash()
+	r.pass(time.Minute)
 	r.must(r.Retention.SweepAccounts(ctx, time.Second))
 	for key, fields := range r.dump() {
 		if tombstone := fields["expired"] != "" && len(fields) == 2 && r.redis.TTL(ctx, key).Val() > 0; !tombstone && !lasting.MatchString(key) {

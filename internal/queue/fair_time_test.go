@@ -74,6 +74,22 @@ func TestACallerWhoWaitsForEachResultKeepsItsSlot(t *testing.T) {
 	}
 }
 
+func TestNoSlotIsKeptForAJobThatWaitsForItsImage(t *testing.T) {
+	r := newRig(t)
+	r.worker("w", 1)
+	r.submit("long:first")
+	first := r.start("w")
+	r.submit("brief:stuck")
+	r.pass(5 * time.Second)
+	r.finish(first, api.StatusSucceeded)
+	r.take("w")
+	next := r.submit("long:next")
+	r.same("the tickets while the brief job may yet start", len(r.tickets()), 0)
+	r.pass(time.Second)
+	r.must(r.Tickets.Repair(ctx))
+	r.same("the next job", r.start("w").Ref, next)
+}
+
 func TestAJobMovesOnlyToAWorkerThatHasRoomAndEverLessOften(t *testing.T) {
 	r := newRig(t)
 	r.worker("w", 2)

@@ -34,10 +34,10 @@ type Urgency int
 const (
 	// NewWork is for uploads, inputs and snapshots: 80%, and the tenant's max_stored_mb at most.
 	NewWork Urgency = share.Ratio
-	// AcceptedWork is for what a job has produced: 94%. Jobs start up to 89%.
-	AcceptedWork Urgency = 16
-	// LastChance is for the output on a worker that is stopping, and for the fleet's own images: 98%.
-	LastChance Urgency = 64
+	// AcceptedWork is for what a job has produced: 89%. Jobs start up to 83%.
+	AcceptedWork Urgency = 8
+	// LastChance is for the output on a worker that is stopping, and for the fleet's own images: 97%.
+	LastChance Urgency = 32
 )
 
 // NoRoomError means that a write would take a tenant past its share of the store.

@@ -288,6 +288,9 @@ func (m *machine) drain() {
 			m.finish(hold, api.StatusFailed)
 			m.model.end(m.model.held(hold), api.StatusFailed)
 		}
+		m.pass(time.Second) // a slot that is kept for a tenant's next job becomes free
+		m.upkeep()
+		m.must(m.Tickets.Repair(ctx))
 	}
 	m.must(m.Workers.Deregister(ctx, m.incarnations["w1"]))
 	m.expectEmpty()

@@ -53,8 +53,8 @@ func TestATenantGetsMostOfTheStoreAndLeavesRoomForOthers(t *testing.T) {
 	r := newRig(t)
 	r.must(r.Objects.SetLimit(ctx, 100*megabyte))
 	r.same("new work", len(r.fill("heavy", queue.NewWork)), 80)
-	r.same("the output of accepted work", len(r.fill("heavy", queue.AcceptedWork)), 14)
-	r.same("another tenant's new work", len(r.fill("light", queue.NewWork)), 4)
+	r.same("the output of accepted work", len(r.fill("heavy", queue.AcceptedWork)), 8)
+	r.same("another tenant's new work", len(r.fill("light", queue.NewWork)), 9)
 }
 
 func TestABacklogWaitsForRoomAndHoldsNobodyElseBack(t *testing.T) {

@@ -34,9 +34,9 @@ func NewLimiter(size, ratio int64) *Limiter {
 	return &Limiter{size: size, ratio: ratio, tenants: map[string]*holder{}}
 }
 
-// TryAcquire is Acquire if that needs no wait, and otherwise returns nil.
+// TryAcquire acquires without waiting, or returns nil.
 func (l *Limiter) TryAcquire(tenant string, amount int64) (release func()) {
-	amount = l.bound(amount)
+	amount = l.capAtLargestShare(amount)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h := l.holderOf(tenant)
@@ -51,7 +51,7 @@ func (l *Limiter) TryAcquire(tenant string, amount int64) (release func()) {
 // Acquire waits until a tenant may have an amount. An amount above the largest share counts as that
 // share. release is safe to repeat.
 func (l *Limiter) Acquire(ctx context.Context, tenant string, amount int64) (release func(), err error) {
-	w := &waiter{amount: l.bound(amount), granted: make(chan struct{})}
+	w := &waiter{amount: l.capAtLargestShare(amount), granted: make(chan struct{})}
 	l.update(tenant, func(h *holder) {
 		if len(h.waiters) == 0 {
 			l.waiting = append(l.waiting, h)
@@ -74,7 +74,7 @@ func (l *Limiter) Acquire(ctx context.Context, tenant string, amount int64) (rel
 }
 
 // Blocks reports whether what a tenant holds keeps anybody waiting: one of its own waiters, or another
-// tenant's that holds less.
+// tenant's that holds no more.
 func (l *Limiter) Blocks(tenant string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -82,9 +82,11 @@ func (l *Limiter) Blocks(tenant string) bool {
 	return own != nil && slices.ContainsFunc(l.waiting, func(h *holder) bool { return h.held <= own.held })
 }
 
-func (l *Limiter) bound(amount int64) int64 { return min(amount, max(l.size*l.ratio/(l.ratio+1), 1)) }
+func (l *Limiter) capAtLargestShare(amount int64) int64 {
+	return min(amount, max(l.size*l.ratio/(l.ratio+1), 1))
+}
 
-// fits lets a tenant that holds nothing have all that is free.
+// fits reports whether a tenant would hold at most ratio times what is left. One that holds nothing may have all that is free.
 func (l *Limiter) fits(h *holder, amount int64) bool {
 	left := l.size - l.used - amount
 	return left >= 0 && (h.held == 0 || h.held+amount <= l.ratio*left)

@@ -3,6 +3,7 @@ package share_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 
@@ -19,10 +20,9 @@ func takeAll(l *share.Limiter, tenant string) (releases []func()) {
 
 func TestEachTenantGetsMostOfWhatIsLeft(t *testing.T) {
 	l := share.NewLimiter(1000, share.Ratio)
-	for i, want := range []int{800, 160, 32, 6} {
-		free := int64(1000 / []int{1, 5, 25, 125}[i])
-		if got := len(takeAll(l, string(rune('a'+i)))); got != want || share.Room(0, free) != int64(want) {
-			t.Errorf("tenant %d got %d and has the room %d, want %d", i, got, share.Room(0, free), want)
+	for tenant, c := range []struct{ free, want int64 }{{1000, 800}, {200, 160}, {40, 32}, {8, 6}} {
+		if got := int64(len(takeAll(l, fmt.Sprint(tenant)))); got != c.want || share.Room(0, c.free) != c.want {
+			t.Errorf("tenant %d got %d and has the room %d, want %d", tenant, got, share.Room(0, c.free), c.want)
 		}
 	}
 }
@@ -42,29 +42,31 @@ func TestAnAmountAboveTheWholeStillLeavesRoom(t *testing.T) {
 
 func TestTheTenantThatHoldsLeastGoesFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := share.NewLimiter(10, share.Ratio)
-		heavy := takeAll(l, "heavy")
-		l.TryAcquire("third", 2)
+		l := share.NewLimiter(20, share.Ratio)
+		l.TryAcquire("large", 16)
+		l.TryAcquire("heavy", 2)
+		release := l.TryAcquire("brief", 2)
 		ctx, giveUp := context.WithCancel(t.Context())
 		answers := map[string]chan error{}
-		for _, tenant := range []string{"heavy", "light"} {
+		// Either of these fits what is released, but not both.
+		for amount, tenant := range []string{"heavy", "light"} {
 			answer := make(chan error, 1)
 			answers[tenant] = answer
 			go func() {
-				_, err := l.Acquire(ctx, tenant, 1)
+				_, err := l.Acquire(ctx, tenant, int64(amount+1))
 				answer <- err
 			}()
 			synctest.Wait()
 		}
-		if !l.Blocks("heavy") || l.Blocks("absent") {
-			t.Error("only a tenant that holds something can block others")
-		}
-		heavy[0]()
+		release()
 		if err := <-answers["light"]; err != nil {
 			t.Errorf("the light tenant got %v", err)
 		}
+		if !l.Blocks("large") {
+			t.Error("the tenant that holds most does not count as blocking the one that waits")
+		}
 		giveUp()
-		if err := <-answers["heavy"]; !errors.Is(err, context.Canceled) || l.Blocks("heavy") {
+		if err := <-answers["heavy"]; !errors.Is(err, context.Canceled) || l.Blocks("large") {
 			t.Errorf("the heavy tenant got %v", err)
 		}
 	})

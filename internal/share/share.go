@@ -1,6 +1,6 @@
-// Package share divides a bounded resource among tenants, with no setting.
+// Package share divides a bounded resource among tenants, with no configuration for each.
 //
-// A tenant may hold up to some multiple of what would still be free. So one that is alone gets most
+// A tenant may hold at most N times what would still be free. So one that is alone gets most
 // of the resource, none gets all of it, and the shares shrink as more tenants come.
 package share
 

@@ -15,7 +15,7 @@ import (
 const RetryWhenFull = 5 * time.Second
 
 // HowToFreeRoom is the advice to such a tenant.
-const HowToFreeRoom = `Delete what is no longer needed with "sandq purge --older-than 1h", "sandq batch delete" or "sandq job delete", or set retention_s on jobs and batches.`
+const HowToFreeRoom = `Delete what is no longer needed with "sandq purge", "sandq batch delete" or "sandq job delete". To delete as you go, give "sandq batch run" --delete-saved, or set retention_s.`
 
 const howToAddRoom = "The operator can raise --storage-mb, or max_mb in --s3-url."
 

@@ -17,14 +17,14 @@ type sharedMemory struct {
 	machine *machine.Machine
 }
 
-// marginBytes is more than sessions gain between two measurements.
+// marginBytes covers how much sessions can grow between two measurements.
 const marginBytes = 256 << 20
 
-// divide tells the scheduler what sessions use, and returns what running jobs leave the sessions.
-// Jobs seldom use their whole limits, so it measures them before it lets those limits cost a session anything.
+// divide tells the scheduler what sessions use, and returns how many bytes they may use.
+// Jobs seldom use their whole limits, so if those limits leave too little, it goes by the jobs' measured memory.
 func (m sharedMemory) divide(sessionBytes int64) (left int64) {
 	promisedMB := m.slots.SetSessionMemory(sessionBytes >> 20)
-	if sessionBytes == 0 { // the answer then only sets how soon sessions are measured again
+	if sessionBytes == 0 { // the caller then uses the result only to time its next measurement
 		return max((m.totalMB-promisedMB)<<20, marginBytes)
 	}
 	if left = (m.totalMB - promisedMB) << 20; left >= sessionBytes+marginBytes {

@@ -73,11 +73,27 @@ func TestDeletingFreesRoomAndUsageStays(t *testing.T) {
 	run(125, "usage --from yesterday", "YYYY-MM-DD")
 }
 
+func TestBatchRunCanDeleteWhatItHasSaved(t *testing.T) {
+	d, c, run := newTenantsDesk(t, `"shell": "head -c 100000 /dev/urandom"`, noisyRow)
+	run(125, "batch run in -o - --delete-saved", "go to a file")
+	for range 2 { // the second run resumes, and must keep what the first has saved
+		run(0, "batch run in -o out --delete-saved")
+		for _, row := range d.results(d.read("out"), "1:succeeded", "2:succeeded") {
+			if len(row.RawStdout()) != 100_000 || row.OutputLost {
+				t.Errorf("a row is %+v", row.JobInfo)
+			}
+		}
+		awaitStored(t, c, 200_000, 201_000)
+	}
+	run(1, "batch run in -o elsewhere", "line 1 was deleted before it was fetched")
+}
+
 func TestPurgeAndRetentionGoByAge(t *testing.T) {
 	d, c, run := newTenantsDesk(t, noisyRow)
 	run(0, "batch run in -o out")
 	_, err := c.UploadBlob(t.Context(), strings.NewReader(d.mark), int64(len(d.mark)))
 	testenv.Must(t, err)
+	run(125, "purge --older-than 2", "a unit")
 	for _, step := range []struct {
 		flags string
 		want  api.Purged

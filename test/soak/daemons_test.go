@@ -14,7 +14,7 @@ import (
 )
 
 // allowedGrowth is how much each metric of a daemon may have grown after all the work. Pools of
-// connections have filled by then. The heap's goal follows from what is live.
+// connections have filled by then. next_gc_bytes stands in for the live heap.
 var allowedGrowth = map[string]float64{"process_open_fds": 16, "go_goroutines": 16, "go_memstats_next_gc_bytes": 32 << 20}
 
 // footprints has a value for each daemon and metric.
@@ -35,7 +35,7 @@ func (s *soak) measureDaemons(t *testing.T) footprints {
 	return found
 }
 
-// expectDaemonsAsBefore waits for as long as an idle Go program may go without collecting its garbage twice.
+// expectDaemonsAsBefore waits up to 5 minutes, in which even an idle Go program collects its garbage twice.
 func (s *soak) expectDaemonsAsBefore(t *testing.T, before footprints) {
 	for deadline := time.Now().Add(5 * time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		now, grown := s.measureDaemons(t), false

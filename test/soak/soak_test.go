@@ -88,7 +88,7 @@ func (s *soak) run(t *testing.T) {
 		name  string
 		press func(*testing.T)
 	}{
-		{"replies", s.readSlowly}, // it is first, so that the later work has the dispatcher collect its garbage
+		{"replies", s.readSlowly}, // first, so that later phases trigger the garbage collection that frees its buffers
 		{"output", s.floodOutput}, {"snapshots", s.floodSnapshots}, {"cases", s.floodCases},
 		{"disk", s.fillDisk}, {"memory", s.growSessions},
 	} {
@@ -160,7 +160,7 @@ func openSession(t *testing.T, tenant *client.Client, limits api.Limits) string 
 	return id
 }
 
-// jobOf returns a job that takes the steps of the command actor.
+// jobOf returns a job that runs the program test/fleet/actor with these steps.
 func jobOf(steps ...string) api.JobRequest {
 	return api.JobRequest{Argv: append([]string{"/actor", "-"}, steps...)}
 }

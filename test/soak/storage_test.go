@@ -28,7 +28,7 @@ func (s *soak) floodOutput(t *testing.T) {
 	batch := submitBatch(t, s.heavy, rows, func(line int) []string { return []string{fmt.Sprint("noise ", rowBytes+line)} })
 	s.Eventually("the backlog waits for room", func() bool {
 		queued := must(s.heavy.List(ctx, client.ListOptions{Status: api.StatusQueued, Limit: 1}))(t).Jobs
-		return must(s.heavy.Waiting(ctx, queued[0].ID))(t).Reason == api.WaitStorage
+		return len(queued) > 0 && must(s.heavy.Waiting(ctx, queued[0].ID))(t).Reason == api.WaitStorage
 	})
 	_, err := s.heavy.UploadBlob(ctx, strings.NewReader("more"), 4)
 	expectOverShare(t, err)
@@ -55,7 +55,6 @@ func (s *soak) floodOutput(t *testing.T) {
 func (s *soak) floodSnapshots(t *testing.T) {
 	session, size, refusals := openSession(t, s.heavy, api.Limits{DiskMB: 128}), s.storeBytes/8, 0
 	for taken := 0; taken < 80; {
-		// Until the dispatcher has measured the store again, it may still refuse.
 		_, err := s.heavy.Run(t.Context(), inSession(session, fmt.Sprint("write ", size+taken)))
 		if err == nil {
 			_, err = s.heavy.SnapshotSession(t.Context(), session)
@@ -67,9 +66,14 @@ func (s *soak) floodSnapshots(t *testing.T) {
 		expectOverShare(t, err)
 		refusals++
 		s.purge(t, s.heavy)
+		// A dispatcher admits jobs by its last reading of the ledger's counts, which may be from before the purge.
+		s.Eventually("jobs are admitted again", func() bool {
+			_, err := s.heavy.Run(t.Context(), jobOf())
+			return err == nil
+		})
 	}
 	if refusals < 10 {
-		t.Errorf("ten times the store met only %d refusals", refusals)
+		t.Errorf("writing ten times the store's size was refused only %d times", refusals)
 	}
 }
 
@@ -84,15 +88,20 @@ func (s *soak) floodCases(t *testing.T) {
 	rows := 10 * s.storeBytes / (caseBytes * caseCount)
 	testenv.Must(t, s.heavy.AppendBatch(t.Context(), batch, func(yield func(api.BatchRow, error) bool) {
 		for line := range rows {
-			job := jobOf(fmt.Sprint("exit ", min(line%50, 1)))
+			job := jobOf(fmt.Sprint("exit ", min(line%50, 1))) // every 50th row passes
 			if job.Cases, job.StopOnFailure = cases, true; !yield(api.BatchRow{Line: int64(line + 1), Job: job}, nil) {
 				return
 			}
 		}
 	}))
 	must(s.heavy.CloseBatch(t.Context(), batch))(t)
-	done := must(s.heavy.WaitBatch(t.Context(), batch))(t)
-	if stored := storedBytes(t, s.heavy); done.Counts[api.StatusSucceeded]+done.Counts[api.StatusFailed] != int64(rows) || stored > 2*caseBytes*caseCount {
-		t.Errorf("%d rows ended as %v, and store %d bytes", rows, done.Counts, stored)
+	for job, err := range s.heavy.BatchResults(t.Context(), batch, client.ResultOptions{}) {
+		testenv.Must(t, err)
+		if rows--; job.Passed == nil || *job.Passed != (job.Line%50 == 1) {
+			t.Fatalf("a row is %+v", job.JobInfo)
+		}
+	}
+	if stored := storedBytes(t, s.heavy); rows != 0 || stored > 2*caseBytes*caseCount {
+		t.Errorf("%d rows are missing, and the tenant stores %d bytes", rows, stored)
 	}
 }

@@ -51,7 +51,7 @@ func (s *soak) shareSlots(t *testing.T, queueLongJobs func(*testing.T)) {
 	heavy, light := slotSeconds(t, s.heavy)-heavyBefore, slotSeconds(t, s.light)-lightBefore
 	part := light / (light + heavy)
 	t.Logf("the light tenant had %.0f%% of %.1f slot-seconds", 100*part, light+heavy)
-	if part < 0.4 || done.Counts[api.StatusSucceeded] != int64(rows) {
-		t.Errorf("want 40%% or more, and all of %v to succeed", done.Counts)
+	if part < 0.4 || part > 0.7 || done.Counts[api.StatusSucceeded] != int64(rows) {
+		t.Errorf("want 40%% to 70%%, and all of %v to succeed", done.Counts)
 	}
 }

@@ -3,6 +3,7 @@
 package soak_test
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -28,7 +29,7 @@ func (s *soak) fillDisk(t *testing.T) {
 		}
 	}
 
-	// What either tenant has been told is written can be read.
+	// Every acknowledged write can be read back.
 	request := jobOf("write 2000000")
 	request.Outputs = []string{"noise"}
 	if file := succeed(t, s.light, request).Outputs["noise"]; file.Blob != api.Digest(noise.Bytes(2_000_000)) {
@@ -53,35 +54,47 @@ func (s *soak) growSessions(t *testing.T) {
 		sessions = append(sessions, openSession(t, s.heavy, api.Limits{MemoryMB: 512}))
 	}
 	for _, session := range sessions {
-		job := inSession(session, fmt.Sprint("grow ", eachMB), "print grown", "sleep 1h")
+		job := inSession(session, fmt.Sprint("grow ", eachMB), "sleep 1h")
 		job.Background = true
 		jobs = append(jobs, must(s.heavy.Submit(t.Context(), job))(t).ID)
 	}
-	s.Eventually("only as many are left as fit the budget", func() bool {
-		ended := 0
+	const fit = sessionMemoryMB / eachMB
+	count := func(status api.Status) (n int) {
 		for _, id := range jobs {
-			if must(s.heavy.Info(t.Context(), id))(t).Status.Final() {
-				ended++
+			if must(s.heavy.Info(t.Context(), id))(t).Status == status {
+				n++
 			}
 		}
-		return ended >= len(jobs)-sessionMemoryMB/eachMB
-	})
+		return n
+	}
+	s.Eventually("the processes that do not fit the budget are killed", func() bool { return count(api.StatusLost) >= len(jobs)-fit })
+	if left := count(api.StatusRunning); left == 0 {
+		t.Errorf("no process is left, though %d fit", fit)
+	}
 	oneShot := jobOf("grow 450")
 	oneShot.Limits.MemoryMB = workerMemoryMB - sessionMemoryMB
 	succeed(t, s.light, oneShot)
 }
 
-// readSlowly asks for a large result many times, and reads none of the replies.
+// readSlowly asks for a large result many times, and reads only the first line of each reply.
 func (s *soak) readSlowly(t *testing.T) {
 	const size = 60 << 20
 	large := jobOf(fmt.Sprint("repeat ", size))
 	large.Limits.OutputBytes = size
 	heavy := must(s.heavy.Submit(t.Context(), large))(t).ID
-	s.Eventually("the job has ended", func() bool { return must(s.heavy.Info(t.Context(), heavy))(t).Status.Final() })
-	for range 16 {
+	s.Eventually("the job has succeeded", func() bool { return must(s.heavy.Info(t.Context(), heavy))(t).Status == api.StatusSucceeded })
+	begun := make(chan string, 16)
+	for range cap(begun) {
 		conn := must(net.Dial("tcp", s.Dispatchers[0].Addr))(t)
 		defer conn.Close()
 		must(fmt.Fprintf(conn, "GET /v1/jobs/%s HTTP/1.1\r\nHost: sandq\r\nAuthorization: Bearer %s\r\n\r\n", heavy, s.heavyToken))(t)
+		go func() {
+			status, _ := bufio.NewReader(conn).ReadString('\n')
+			begun <- status
+		}()
+	}
+	if status := <-begun; !strings.Contains(status, "200 OK") {
+		t.Fatalf("a reply begins with %q", status)
 	}
 	if job := succeed(t, s.light, large); len(job.Stdout) != size {
 		t.Errorf("the light tenant got %d bytes", len(job.Stdout))

@@ -65,7 +65,7 @@ func (s Stores) Measure(ctx context.Context) error {
 	return s.measureRedis(ctx)
 }
 
-// setLimit gives the ledger the size of the back end that takes new objects. The dispatcher that started last has chosen that.
+// setLimit gives the ledger the size of the back end that takes new objects. The last dispatcher to start picks that back end.
 func (s Stores) setLimit(ctx context.Context) error {
 	buckets, err := s.Ledger.Buckets.List(ctx)
 	if err != nil {

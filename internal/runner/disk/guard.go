@@ -22,7 +22,7 @@ const (
 	ExhaustedBytes = 32 << 20
 	// Any disk may hold minimumBytes while the host has them, so that its tenant can still run a command.
 	minimumBytes = 8 << 20
-	// fastestWrite is more than one CPU writes in a second. It decides how often disks are measured.
+	// fastestWrite is an upper bound on the bytes that one CPU writes in a second. It decides how often disks are measured.
 	fastestWrite             = 2 << 30
 	minInterval, maxInterval = 50 * time.Millisecond, time.Second
 	// tidyInterval is how often disks give deleted space back, and are checked for damage.
@@ -36,13 +36,13 @@ const (
 // their free blocks, so that a write fails at once with ENOSPC. It is safe for concurrent use, and needs a Close.
 type Guard struct {
 	dir string
-	// floor is the free space that tenants who hold much must leave.
+	// floor is the free space that all but small tenants must leave.
 	floor   int64
 	reserve *reserve
 	stop    func()
 
-	// roomForAll is the least that any tenant may grow by, and free what the host had at that time.
-	roomForAll, free atomic.Int64
+	// minTenantRoom is the least that any tenant may grow by, and free what the host had at that time.
+	minTenantRoom, free atomic.Int64
 	// measuring keeps an older measurement from being applied after a newer one.
 	measuring sync.Mutex
 
@@ -82,7 +82,7 @@ func (g *Guard) Close() {
 }
 
 func (g *Guard) interval() time.Duration {
-	seconds := float64(g.roomForAll.Load()) / (fastestWrite * float64(runtime.NumCPU()))
+	seconds := float64(g.minTenantRoom.Load()) / (fastestWrite * float64(runtime.NumCPU()))
 	return min(max(api.Seconds(seconds), minInterval), maxInterval)
 }
 
@@ -104,10 +104,10 @@ func (g *Guard) all() []*Disk {
 	return slices.Collect(maps.Keys(g.disks))
 }
 
-// rebalanceIfTight does not wait for the next turn if a disk could outgrow its share, or the host has lost much space.
+// rebalanceIfTight rebalances now if a disk is limited or could outgrow its share, or if the host has lost much space.
 func (g *Guard) rebalanceIfTight(d *Disk) {
 	free, err := hostfs.FreeBytes(g.dir)
-	if err == nil && (d.sizeMB<<20 > g.roomForAll.Load() || free < g.free.Load()/8*7 || d.limited.Load()) {
+	if err == nil && (d.sizeMB<<20 > g.minTenantRoom.Load() || free < g.free.Load()/8*7 || d.limited.Load()) {
 		g.rebalance()
 	}
 }
@@ -135,7 +135,7 @@ func (g *Guard) setAllowances() (freedReserve bool) {
 			unwritten += u.unwritten
 		}
 	}
-	// The host is measured last, so that bytes which reach it meanwhile count twice, and never not at all.
+	// The host is measured last, so that bytes which reach it meanwhile may count twice, but are never missed.
 	free, err := hostfs.FreeBytes(g.dir)
 	if err != nil {
 		return false
@@ -144,14 +144,14 @@ func (g *Guard) setAllowances() (freedReserve bool) {
 	for d, u := range usages {
 		d.allow(u, allowance(available, g.floor, held[u.tenant], u.used))
 	}
-	g.roomForAll.Store(share.Room(total, available-g.floor))
+	g.minTenantRoom.Store(share.Room(total, available-g.floor))
 	g.free.Store(free)
 	return g.reserve.adjust(free-unwritten, g.floor)
 }
 
-// allowance returns how much a disk that holds used may grow, if its tenant's disks hold held together.
-// A tenant that holds less than a quarter of the floor may go below it, but takes at most half of what is left at a time.
-func allowance(available, floor, held, used int64) int64 {
-	belowFloor := min(max(floor/4-held, minimumBytes-used), available/2)
-	return max(share.Room(held, available-floor), belowFloor, 0)
+// allowance returns how much a disk may grow. A small tenant, which holds less than a quarter of the
+// floor, may use the floor's space, up to half of what remains.
+func allowance(available, floor, tenantBytes, diskBytes int64) int64 {
+	belowFloor := min(max(floor/4-tenantBytes, minimumBytes-diskBytes), available/2)
+	return max(share.Room(tenantBytes, available-floor), belowFloor, 0)
 }

@@ -32,14 +32,14 @@ func newReserve(dir string) *reserve {
 	return &reserve{file: file, wanted: min(int64(host.Blocks)*host.Bsize/20, maxReserveBytes)}
 }
 
-// adjust takes what the host will have free once all disks have written out. It frees what that lacks, and
-// reports whether that was enough. With plenty above the floor, it fills the reserve again.
-func (r *reserve) adjust(free, floor int64) (freed bool) {
+// adjust is given the host's free space after all pending writes. If that is under metadataBytes, it shrinks the reserve
+// by the shortfall, and reports whether those writes now fit. With plenty above the floor, it fills the reserve again.
+func (r *reserve) adjust(free, floor int64) (writesFit bool) {
 	switch lacking := metadataBytes - free; {
 	case lacking > 0 && r.size > 0:
-		freed = r.size+free > 0 // free is below 0 if the disks have accepted more than the host has
+		writesFit = r.size+free > 0 // free is below 0 if the disks have accepted more than the host has
 		r.size = max(r.size-lacking, 0)
-		return r.file.Truncate(r.size) == nil && freed
+		return r.file.Truncate(r.size) == nil && writesFit
 	case r.size < r.wanted && free > floor+ExhaustedBytes+2*r.wanted:
 		if unix.Fallocate(int(r.file.Fd()), 0, 0, r.wanted) == nil {
 			r.size = r.wanted

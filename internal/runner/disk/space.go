@@ -20,7 +20,7 @@ const (
 	blockBytes = 4096
 	// A disk whose allowance leaves less than starvedBytes has run short of the host's space.
 	starvedBytes = 1 << 20
-	// A disk gives the host its deleted space back once that may come to trimBytes.
+	// A disk gives the host its deleted space back once about trimBytes have been deleted.
 	trimBytes = 16 << 20
 	// fitrim is the ioctl FITRIM.
 	fitrim = 0xc0185879
@@ -29,14 +29,14 @@ const (
 var (
 	// ErrDamaged means that a write to a disk has failed after it was accepted.
 	ErrDamaged = errors.New("the machine's disk is full or broken, and has lost writes")
-	// ErrNoRoom means that a disk has refused writes below its size, because of the host's lack of space.
+	// ErrNoRoom means that a disk has refused writes before it was full, because of the host's lack of space.
 	ErrNoRoom = errors.New("the machine's disk is full, or the tenant has its whole share of it, which may be why the job failed")
 )
 
 // usage is one measurement of a disk, in bytes.
 type usage struct {
 	tenant string
-	// free is what the disk would offer if the host had the space, and offered what it does offer.
+	// free ignores the guard's limit, and offered is what that limit leaves of it.
 	used, free, offered int64
 	// unwritten is what the disk has accepted, and the host has not seen yet.
 	unwritten int64
@@ -55,9 +55,9 @@ type space struct {
 	// starvedAt is when the disk was last seen without room because of its allowance, in Unix nanoseconds.
 	starvedAt atomic.Int64
 
-	// withheld is the blocks that allow has taken away, or -1 if that is unknown. It belongs to the guard's measuring.
+	// withheld is the blocks that allow has taken away, or -1 if that is unknown. Guard.measuring guards it.
 	withheld int64
-	// These belong to tidy. freedAtTrim is what its estimate of the deleted bytes was at the last trim.
+	// Only tidy uses these. freedAtTrim is what its estimate of the deleted bytes was at the last trim.
 	freedAtTrim, warnings int64
 }
 
@@ -110,7 +110,7 @@ func (s *space) allow(u usage, bytes int64) {
 	if withheld == s.withheld {
 		return
 	}
-	// An open root keeps the device from becoming another disk's.
+	// Holding root open keeps the loop device from being reused.
 	err := withFD(s.root, func(int) error {
 		return os.WriteFile(s.setting("reserved_clusters"), strconv.AppendInt(nil, s.ownReserve()+withheld, 10), 0)
 	})

@@ -67,10 +67,14 @@ func (i *interpreter) evaluate(ctx context.Context, job evaluation, pipes *stdio
 		return result{}, err
 	}
 	cpu, _ := cpuTime()
-	kills := tracker.MemoryKills(python.run) - killsBefore
+	died := answer == nil
+	if died { // it may have been killed just before the job, and still have been dying
+		killsBefore = python.memoryKills
+	}
+	python.memoryKills = tracker.MemoryKills(python.run)
+	kills := python.memoryKills - killsBefore
 
 	var exit *wire.Exit
-	died := answer == nil
 	if died {
 		exit = python.exit
 		answer = new(response)

@@ -54,6 +54,8 @@ type pythonProcess struct {
 	done chan struct{}
 	exit *wire.Exit
 	err  error
+	// memoryKills is how many of its run's processes had been killed for memory when its last job ended.
+	memoryKills int64
 }
 
 // watchPython waits in the background for the end of a run. The result needs a stopWatching.

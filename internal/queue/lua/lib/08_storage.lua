@@ -1,10 +1,10 @@
 -- What each tenant takes of the object store and of Redis.
 --
 -- An object counts against its tenant from before it is written until it has been deleted. A
--- tenant may hold some multiple of what is still free, so it can never fill the store.
+-- tenant may hold at most N times the space that is left free, so it can never fill the store.
 
--- A tenant's jobs start while it holds at most this multiple. Go's Urgency has those for writes.
-local START_RATIO = 8
+-- A tenant's jobs start while it holds at most this multiple. The multiples for writes are Urgency, in objects.go.
+local START_RATIO = 5
 -- An object counts as at least this much, which covers what the store needs to keep track of it.
 local MIN_OBJECT_BYTES = 4096
 -- A record takes about this much of Redis, beyond the caller's own text.
@@ -18,7 +18,7 @@ local function free_bytes()
   return (tonumber(limit) or math.huge) - (tonumber(used) or 0)
 end
 
--- has_unstored_output says whether any of a tenant's jobs has ended, and waits for room.
+-- has_unstored_output says whether any of a tenant's jobs has ended, but cannot store its output yet.
 local function has_unstored_output(tenant) return (tonumber(call('HGET', keys.Store, 'waiting:' .. tenant)) or 0) > 0 end
 
 local function above_storage_quota(tenant, bytes)
@@ -55,7 +55,7 @@ local function charge_object(tenant, object, size)
   add_stored(tenant, bytes - before)
 end
 
--- keep_object is called once an object is whole, and has an owner.
+-- A new object is listed as future trash. keep_object takes it off that list, once it is written and has an owner.
 local function keep_object(tenant, object)
   call('ZREM', keys.Trash, object)
   note_stored_peak(tenant, stored_bytes(tenant))
@@ -70,7 +70,7 @@ local function charge_job(tenant, job, change)
   increment_later(keys.RecordBytes, tenant, change)
 end
 
--- charge_record counts any other new hash against its tenant, and refund_record comes before its deletion.
+-- charge_record counts a new record other than a job against its tenant, and refund_record comes before its deletion.
 local function charge_record(tenant, key, text_bytes)
   call('HSET', key, 'cost', RECORD_BYTES + text_bytes)
   increment_later(keys.RecordBytes, tenant, RECORD_BYTES + text_bytes)

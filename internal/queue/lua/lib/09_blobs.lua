@@ -2,8 +2,8 @@
 -- kept while anything pins it. Its kind says how long it is kept after that:
 --
 --   upload     for the retention after its last use. A blob of format 1 has no kind, and is an upload
---   output     the same, unless its job is deleted. It then becomes temporary
---   temporary  for a few seconds. sandq made it from a job's inputs or a session's files
+--   output     like an upload, but it becomes temporary when its job is deleted
+--   temporary  briefly. sandq made it from a job's inputs or a session's files
 --
 -- An argument called digests is a string with spaces between its items.
 
@@ -16,8 +16,9 @@ local function missing_blob(tenant, digests)
   end
 end
 
--- A temporary blob waits this long for its first pin, and this long for another after its last.
+-- A new temporary blob waits this long for its first pin.
 local FIRST_PIN_WAIT = 600 * SECOND
+-- Once its last pin has gone, it waits this long for another.
 local NEXT_PIN_WAIT = 20 * SECOND
 
 -- pin_blobs also renews their retention.
@@ -30,10 +31,11 @@ local function pin_blobs(tenant, digests)
   end
 end
 
--- unpin_blob lets a temporary blob go after the wait. If a new job has just stored the same content, the longer wait for that job stands.
+-- unpin_blob lets a temporary blob go after the wait. NX keeps a later deadline that adopt_blob has set.
 local function unpin_blob(name, wait)
   local pins = call('HINCRBY', keys.Blob(name), 'pins', -1)
   if pins == 0 and call('HGET', keys.Blob(name), 'kind') == 'temporary' then call('ZADD', keys.TemporaryBlobs, 'NX', now + wait, name) end
+  -- If its retention ran out while it was pinned, it is due at once.
   call('ZADD', keys.BlobUses, 'NX', 0, name)
 end
 
@@ -59,7 +61,7 @@ local function discard_outputs(tenant, digests)
   release_blobs(tenant, digests)
 end
 
--- pin_output pins a blob for as long as the job that the token holds has its output.
+-- pin_output pins a blob until its job's output is deleted. It does nothing if the token no longer holds the job.
 local function pin_output(name, job_ref, token)
   local job = load_held_job(job_ref, token)
   local tenant, digest = split_ref(name)
@@ -70,7 +72,7 @@ local function pin_output(name, job_ref, token)
   call('HSET', keys.Job(job_ref), 'meta', cmsgpack.pack(job), 'kept', pinned .. ' ' .. digest)
 end
 
--- adopt_blob is called for a blob that somebody has just stored, or has found to be stored already. Of its two kinds, the one
+-- adopt_blob is called for a blob that somebody has just stored, or has found to be stored already. Of its old kind and the new one, the one
 -- that lasts longer wins. For an output file, the ref and the token are those of its job.
 local function adopt_blob(name, kind, job_ref, token)
   local key = keys.Blob(name)
@@ -98,7 +100,7 @@ end
 
 -- The blob of an image has no pins. It is needed while a template, or anything that
 -- may yet start a sandbox, has a revision with that image. count_revision_user
--- counts the latter. The revision may be nil.
+-- counts the jobs, sessions and snapshots that use a revision. The revision may be nil.
 local function count_revision_user(revision, change)
   if revision then increment_later(keys.RevisionUsers, revision, change) end
 end

@@ -9,25 +9,27 @@
 --   estimate  how many seconds its jobs have taken lately
 --   updated   when used was brought up to date
 --   ended     when one of its jobs last ended, or the first began to run
+--   taken     when a worker last took one of its jobs
 --   reserved  whether a slot is being kept for its next job
 --
 -- The group's own record, under the name "*", has:
 --
---   floor   the used of the tenant that was last served. A tenant that has been away starts there
+--   floor   the highest used that any tenant had when it was served. A tenant that has been away starts there
 --   busy    the sum of all running and ticketed
 --   recent  the last tenant with brief jobs that was served
 
--- These are in seconds. A tenant whose jobs take LONG_JOB or more has long jobs.
+-- These three are in seconds. A tenant whose jobs take LONG_JOB or more has long jobs.
 local FIRST_ESTIMATE = 0.5
 local MIN_JOB = 0.001
 local LONG_JOB = 1
--- A ticket that a worker takes and does not start costs this much. Otherwise a backlog that cannot start would get every ticket.
+-- A ticket that a worker takes and does not start costs this many slot-seconds. Otherwise a backlog that cannot start would get every ticket.
 local WASTED_TICKET = 0.02
+-- A slot is kept for this many seconds between two jobs of a tenant.
 local KEEP_SLOT = 0.25
--- A tenant is never further ahead than this many seconds of the whole group. So others need no
--- longer to catch up with one that had the group to itself.
+-- A tenant's used is at most this many seconds, times the group's slots, above the floor. So one that
+-- had the group to itself does not wait for long when others come.
 local MAX_LEAD = 60
--- Its high jobs go first until it is this far ahead, also in seconds of the whole group.
+-- A tenant's high jobs go first until it has used this many seconds, times the group's slots, more than another.
 local HIGH_LEAD = 5
 -- A tenant that keeps sending jobs, but has no backlog, may stay this many slot-seconds behind the floor.
 local MAX_CREDIT = 15
@@ -62,7 +64,7 @@ local function account_of(group, tenant)
   if account.reserved and is_idle(account) then slot_seconds = math.min(elapsed, KEEP_SLOT) end
   account.used = account.used + slot_seconds / weight
   account.updated = now
-  if account.used > floor + MAX_LEAD / weight then
+  if account.used > floor + MAX_LEAD / weight then -- this test only saves reading the slots
     account.used = math.min(account.used, floor + MAX_LEAD * math.max(group_slots(group), 1) / weight)
   end
   return account
@@ -92,15 +94,17 @@ local function score_of(group, tenant)
   return account.used + (account.running + account.ticketed + account.held) * job_seconds(account) / share_of(tenant).weight
 end
 
--- has_left is false between two jobs of a caller who waits for each result.
-local function has_left(account)
-  return is_idle(account) and (not account.estimate or now - account.ended > KEEP_SLOT * SECOND)
+-- is_away says whether a tenant has had no use for a slot lately. It is false between two jobs of a caller
+-- who waits for each result, and true while all of a tenant's jobs wait for an image.
+local function is_away(account)
+  local last_seen = math.max(account.estimate and account.ended or 0, account.taken or 0)
+  return account.running + account.ticketed == 0 and now - last_seen > KEEP_SLOT * SECOND
 end
 
--- catch_up keeps a tenant from saving up time by staying away, or by wanting less than its share.
-local function catch_up(group, tenant)
+-- limit_credit keeps a tenant from saving up time by staying away, or by wanting less than its share.
+local function limit_credit(group, tenant)
   local account = account_of(group, tenant)
-  local credit = has_left(account) and 0 or MAX_CREDIT / share_of(tenant).weight
+  local credit = is_away(account) and 0 or MAX_CREDIT / share_of(tenant).weight
   account.used = math.max(account.used, group_record(group).floor - credit)
   save_account(group, tenant)
 end
@@ -128,6 +132,7 @@ end
 local function count_hold(tenant, job)
   local account = account_of(group_of(job.lane), tenant)
   account.held = account.held + 1
+  account.taken = now
   job.counted = 'held'
   save_account(group_of(job.lane), tenant)
 end
@@ -136,7 +141,7 @@ end
 local function count_run(tenant, job, slots)
   local group = job.group or group_of(job.lane)
   local record, account = group_record(group), account_of(group, tenant)
-  if job.session and is_idle(account) then catch_up(group, tenant) end
+  if job.session and is_idle(account) then limit_credit(group, tenant) end
   if account.running == 0 then account.ended = now end
   record.busy = record.busy + slots
   account.running = account.running + slots
@@ -144,7 +149,7 @@ local function count_run(tenant, job, slots)
   save_account(group, tenant)
 end
 
--- uncount undoes any of the three, if the job has had one.
+-- uncount undoes count_ticket, count_hold or count_run, if the job has had one.
 local function uncount(tenant, job)
   if not job.counted then return end
   local group = job.group or group_of(job.lane)
@@ -162,7 +167,7 @@ local function uncount(tenant, job)
     charge_seconds(group, tenant, MIN_JOB)
     account.estimate = ((account.estimate or seconds) * 7 + seconds) / 8
     account.ended = now
-    -- A score that has fallen must be written, since only the lowest of a lane is ever checked.
+    -- A score that has fallen must be written, since first_in_turn only corrects scores that are too low.
     for _, lane in ipairs(lanes) do
       call('ZADD', keys.TenantTurns(lane), 'XX', score_of(group, tenant), tenant)
       if seconds >= LONG_JOB then deferred.dirty_lanes[lane] = true end
@@ -198,12 +203,14 @@ end
 
 -- keep_last_slot says whether a long job must leave the group's last slot to a tenant that is
 -- behind, and is likely to send its next brief job in a moment. A caller who waits for each
--- result would otherwise lose the slot between any two of its jobs. It pays for the wait.
+-- result would otherwise lose the slot between any two of its jobs. The tenant for which the
+-- slot is kept is charged for the idle time.
 local function keep_last_slot(group, tenant, score)
   local record = group_record(group)
   if not record.recent or record.recent == tenant or not has_long_jobs(account_of(group, tenant)) then return false end
   local recent = account_of(group, record.recent)
-  if has_left(recent) or has_long_jobs(recent) or score_of(group, record.recent) >= score then return false end
+  if is_away(recent) or has_long_jobs(recent) or score_of(group, record.recent) >= score then return false end
+  -- The long tenant's own held jobs count here. If they wait for long, they hold back only that tenant.
   local busy_with_others = record.busy + account_of(group, tenant).held - recent.running - recent.ticketed
   if busy_with_others < group_slots(group) - 1 then return false end
   recent.reserved = true

@@ -20,7 +20,7 @@ end
 
 local function join_tenant_turns(lane, tenant)
   if call('ZSCORE', keys.TenantTurns(lane), tenant) then return end
-  catch_up(group_of(lane), tenant)
+  limit_credit(group_of(lane), tenant)
   call('ZADD', keys.TenantTurns(lane), score_of(group_of(lane), tenant), tenant)
 end
 
@@ -72,7 +72,7 @@ end
 local function may_skip_backlog(lane, tenant)
   local somebody_waits = call('EXISTS', keys.TenantTurns(lane), keys.FlowTurns(lane, tenant)) > 0
   if somebody_waits or free_tickets(lane) <= 0 or at_cap(tenant) or out_of_room(tenant) then return false end
-  catch_up(group_of(lane), tenant)
+  limit_credit(group_of(lane), tenant)
   return is_fair_now(lane, tenant, score_of(group_of(lane), tenant))
 end
 
