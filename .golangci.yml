@@ -106,6 +106,7 @@ linters:
             - github.com/sandq/sandq/internal/hostfs
             - github.com/sandq/sandq/internal/jsonl
             - github.com/sandq/sandq/internal/strictjson
+            - golang.org/x/sync/errgroup
             - golang.org/x/text/unicode/norm
         text-decoding:
           files: [$all, "!**/internal/textfile/**"]
