@@ -35,6 +35,10 @@ linters:
           files: [$all, "!**/internal/blobs/**", "!**/internal/testenv/**"]
           deny:
             - {pkg: github.com/minio/minio-go, desc: only internal/blobs talks to S3}
+        chunker:
+          files: [$all, "!**/internal/blobs/chunked/**"]
+          deny:
+            - {pkg: github.com/restic/chunker, desc: only internal/blobs/chunked cuts content into chunks}
         containerd:
           files: [$all, "!**/internal/runner/**"]
           deny:

@@ -44,15 +44,16 @@ const (
 
 // Codes of jobs that have no verdict, and of sessions that could not start.
 const (
-	CodeImageUnavailable Code = "image_unavailable"
-	CodeInputUnavailable Code = "input_unavailable"
-	CodeCwdNotFound      Code = "cwd_not_found"
-	CodeUnknownUser      Code = "unknown_user"
-	CodeFileNotWritten   Code = "file_not_written"
-	CodeSandboxFailed    Code = "sandbox_failed"
-	CodeStartExpired     Code = "start_expired"
-	CodeWorkerLost       Code = "worker_lost"
-	CodeSandboxLost      Code = "sandbox_lost"
+	CodeImageUnavailable  Code = "image_unavailable"
+	CodeInputUnavailable  Code = "input_unavailable"
+	CodeCwdNotFound       Code = "cwd_not_found"
+	CodeUnknownUser       Code = "unknown_user"
+	CodeFileNotWritten    Code = "file_not_written"
+	CodeSandboxFailed     Code = "sandbox_failed"
+	CodeStartExpired      Code = "start_expired"
+	CodeSessionHibernated Code = "session_hibernated"
+	CodeWorkerLost        Code = "worker_lost"
+	CodeSandboxLost       Code = "sandbox_lost"
 )
 
 // CatalogueEntry explains one code.
@@ -116,23 +117,23 @@ var coreEntries = []CatalogueEntry{
 		"The tenant has no session with that id.",
 		"Give the id, not the key. A session is forgotten once the retention after its end has passed."},
 	{CodeSessionEnded, http.StatusGone, false,
-		"The session was deleted, evicted or drained, or one of its clocks ended it.",
+		"The session was deleted, or one of its clocks ended it.",
 		"Acquire a new session. It has none of this one's files or processes."},
 	{CodeSessionLost, http.StatusGone, false,
 		"The session's sandbox or worker died.",
-		"Acquire a new session, from a snapshot if you have one. Check the effects of any job that was running."},
+		"Acquire its key again, or start from the snapshot in its checkpoint. Check what came after that checkpoint."},
 	{CodeSessionBusy, http.StatusConflict, false,
-		"The session has jobs that are not final: any for a pause, or too many for another job.",
+		"The session has a foreground job, so it cannot pause or hibernate, or it has too many jobs for another.",
 		"Wait for its jobs, or cancel them."},
 	{CodeKeyConflict, http.StatusConflict, false,
 		"The key belongs to a live session of another template or image, or a fork's key is in use.",
 		"Use another key, or delete the session that has it."},
 	{CodeSessionsFull, http.StatusServiceUnavailable, true,
-		"No worker has room for another session of the tenant, and none is parked.",
-		"Release or delete sessions that are not needed, or send the request again later. The operator can add workers."},
+		"No worker has room for another session of the tenant, and no parked one could hibernate to make room.",
+		"Release, hibernate or delete sessions that are not needed, or send the request again later. The operator can add workers."},
 	{CodeSnapshotNotFound, http.StatusNotFound, false,
-		"The tenant has no snapshot with that id.",
-		"Check the id. A snapshot is forgotten once the retention after its last use has passed."},
+		"The tenant has no snapshot with that id or name.",
+		"Look in GET /v1/snapshots. A snapshot is deleted at its expires_at."},
 	{CodeJobNotRunning, http.StatusConflict, false,
 		"The job is not running in a session.",
 		"Use a job of a session, once its status is running."},
@@ -182,6 +183,9 @@ var coreEntries = []CatalogueEntry{
 	{CodeStartExpired, 0, true,
 		"The job did not start within start_within_s.",
 		"Submit it again under a new id with more time, or add workers."},
+	{CodeSessionHibernated, 0, false,
+		"The background job was ended because its session hibernated.",
+		"Start it again. The session has kept its files."},
 	{CodeWorkerLost, 0, false,
 		"The worker died, was cut off or was stopped after it claimed the job.",
 		checkEffects},

@@ -104,6 +104,7 @@ const (
 	WaitBackoff      WaitReason = "backoff"
 	WaitSessionTurn  WaitReason = "session_turn"
 	WaitSessionStart WaitReason = "session_starting"
+	WaitSessionWake  WaitReason = "session_waking"
 	WaitWorkerAbsent WaitReason = "worker_absent"
 	WaitStarting     WaitReason = "starting"
 	// WaitStorage is also for a running job that has ended, and has no room for its output.

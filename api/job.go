@@ -49,6 +49,7 @@ type JobInfo struct {
 	Template   string            `json:"template"`
 	Session    string            `json:"session,omitempty" doc:"The id of its session, if it has one."`
 	Background bool              `json:"background,omitzero"`
+	Parallel   bool              `json:"parallel,omitzero"`
 	Batch      string            `json:"batch,omitempty" doc:"The id of its batch, if it is in one."`
 	Line       int64             `json:"line,omitempty" doc:"Its row in that batch."`
 	RetryOf    string            `json:"retry_of,omitempty" doc:"The id of the row's earlier job, which this one replaces."`
@@ -117,6 +118,12 @@ func (j *Job) RawStderr() []byte { return exact(j.Stderr, j.StderrBase64) }
 type JobList struct {
 	Jobs []JobInfo `json:"jobs"`
 	Next string    `json:"next,omitempty" doc:"The cursor of the next page. Absent on the last."`
+}
+
+// Results is one page of final jobs, in the order in which they ended.
+type Results struct {
+	Jobs []Job  `json:"jobs"`
+	Next string `json:"next" doc:"The cursor after these jobs. It also serves for results that are still to come."`
 }
 
 // Stream names one of a job's two output streams.

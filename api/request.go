@@ -9,10 +9,11 @@ type JobRequest struct {
 	Name     string `json:"name,omitempty" doc:"Free text, echoed in the job."`
 	Template string `json:"template,omitempty" doc:"The template to run in. Default: default."`
 	Image    string `json:"image,omitempty" doc:"Replaces the template's image, where its images patterns allow."`
-	Snapshot string `json:"snapshot,omitempty" doc:"The id of a snapshot whose template, image and files the job starts with."`
+	Snapshot string `json:"snapshot,omitempty" doc:"The id or name of a snapshot whose template, image and files the job starts with."`
 
 	Session    string    `json:"session,omitempty" doc:"The id of the session to run in, after the jobs that it was sent before."`
 	Background bool      `json:"background,omitzero" doc:"Let the session's later jobs start without waiting for this one."`
+	Parallel   bool      `json:"parallel,omitzero" doc:"Start at once, beside the session's other jobs. Python code then gets a process of its own, without the session's variables."`
 	Terminal   *Terminal `json:"terminal,omitzero" doc:"Give a background job a pseudo-terminal."`
 
 	Argv       []string `json:"argv,omitzero" doc:"A command and its arguments, run without a shell."`

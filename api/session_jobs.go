@@ -21,7 +21,7 @@ type Evaluation struct {
 	Result     json.RawMessage `json:"result,omitempty" doc:"The variable named result as JSON, if this job set or used it."`
 	Exception  *Exception      `json:"exception,omitempty" doc:"The exception that ended the code."`
 	Figures    []Figure        `json:"figures,omitempty" doc:"The matplotlib figures that the code showed or left open."`
-	StateReset bool            `json:"state_reset,omitempty" doc:"The interpreter died during this job or since the last one, so earlier variables are gone."`
+	StateReset bool            `json:"state_reset,omitempty" doc:"Earlier Python variables are gone, because the interpreter has died. On the first job after a wake or a restore, earlier processes are gone too."`
 }
 
 // Exception is an exception of Python.
@@ -39,7 +39,7 @@ type Figure struct {
 func (r *JobRequest) validateSession() *Error {
 	switch {
 	case r.Snapshot != "" && !ValidID(r.Snapshot):
-		return Invalid("snapshot", "is %s, which is not an id", Quote(r.Snapshot)).Suggest("Give the id that POST /v1/sessions/{id}/snapshot returned.")
+		return Invalid("snapshot", "is %s, which is neither an id nor a name", Quote(r.Snapshot)).Suggest("Give the id or name that POST /v1/sessions/{id}/snapshot returned.")
 	case r.Snapshot != "" && r.Image != "":
 		return Invalid("image", "is set, but a snapshot has its own").Suggest("Remove one of the two.")
 	case r.Terminal != nil && (!r.Background || r.hasStdin()):
@@ -50,10 +50,14 @@ func (r *JobRequest) validateSession() *Error {
 		return Invalid("terminal", "has %d rows and %d columns", r.Terminal.Rows, r.Terminal.Cols).Suggest(`Give 1 to 10000 of each, such as {"rows": 24, "cols": 80}.`)
 	case r.Session == "" && r.Background:
 		return Invalid("background", "is set, but the job has no session").Suggest("Name a session, or remove background.")
+	case r.Session == "" && r.Parallel:
+		return Invalid("parallel", "is set, but the job has no session").Suggest("Name a session, or remove parallel. Other jobs run side by side anyway.")
 	case r.Session == "":
 		return nil
 	case !ValidID(r.Session):
 		return Invalid("session", "is %s, which is not an id", Quote(r.Session)).Suggest("Give the id, not the key, that POST /v1/sessions returned.")
+	case r.Parallel && r.Tests != nil:
+		return Invalid("parallel", "cannot go with tests, whose files would replace those of another job").Suggest("Remove parallel, or run pytest with shell.")
 	case r.Cases != nil:
 		return Invalid("cases", "need a clean state, which a session does not have").Suggest("Run them from a snapshot of the session.")
 	}

@@ -16,8 +16,8 @@ const (
 
 var liveEntries = []CatalogueEntry{
 	{CodeWorkerUnreachable, http.StatusServiceUnavailable, true,
-		"The session's worker does not answer. It may be restarting.",
-		"Send the request again in a few seconds. If the worker stays away, the session becomes lost."},
+		"The session's worker does not answer. It may be restarting, or the session has just left it.",
+		"Send the request again in a few seconds. If the worker stays away, the session becomes hibernated or lost."},
 	{CodeCallInterrupted, http.StatusBadGateway, false,
 		"The connection to the session's worker broke during the call.",
 		"The call may have had its effect, or a part of it. Check before you send it again."},

@@ -38,9 +38,11 @@ type Report struct {
 	Evaluation
 }
 
-// SetReport fills the report's fields. Outputs is never nil afterwards.
+// SetReport fills the report's fields. Outputs is never nil afterwards, and StateReset stays set if it was.
 func (j *JobInfo) SetReport(report Report) {
-	if j.Report = report; j.Outputs == nil {
+	report.StateReset = report.StateReset || j.StateReset
+	j.Report = report
+	if j.Outputs == nil {
 		j.Outputs = map[string]Artifact{}
 	}
 }

@@ -46,7 +46,7 @@ func (c *Client) SetLifetime(ctx context.Context, id string, lifetime api.Lifeti
 }
 
 // ReleaseSession parks a session for the next acquire of its key. A parked
-// session may be ended to make room for another.
+// session may be hibernated to make room for another.
 func (c *Client) ReleaseSession(ctx context.Context, id string) (*api.Session, error) {
 	return c.onSession(ctx, id, request{method: http.MethodPost, path: "/release"})
 }
@@ -56,9 +56,15 @@ func (c *Client) PauseSession(ctx context.Context, id string) (*api.Session, err
 	return c.onSession(ctx, id, request{method: http.MethodPost, path: "/pause"})
 }
 
-// ResumeSession lets a paused session's processes run again.
+// HibernateSession saves a session's files in the fleet's store, and ends its processes.
+// The session's next use wakes it, on any worker.
+func (c *Client) HibernateSession(ctx context.Context, id string) (*api.Session, error) {
+	return c.onSession(ctx, id, request{method: http.MethodPost, path: "/hibernate", slack: sandboxSlack})
+}
+
+// ResumeSession lets a paused session's processes run again, or wakes a hibernated one.
 func (c *Client) ResumeSession(ctx context.Context, id string) (*api.Session, error) {
-	return c.onSession(ctx, id, request{method: http.MethodPost, path: "/resume"})
+	return c.onSession(ctx, id, request{method: http.MethodPost, path: "/resume", slack: sandboxSlack})
 }
 
 // DeleteSession ends a session, with its jobs and files.
@@ -69,6 +75,12 @@ func (c *Client) DeleteSession(ctx context.Context, id string) (*api.Session, er
 // SessionListOptions selects a page of sessions. The zero value is the first page of all.
 type SessionListOptions struct {
 	State api.SessionState
+	// Key selects the sessions that have, or had, this key.
+	Key string
+	// Label is KEY=VALUE, or KEY for any value.
+	Label string
+	// Worker is the id of a worker.
+	Worker string
 	// Limit is the most sessions that the page may hold.
 	Limit int
 	// Cursor is the Next of the page before.
@@ -78,7 +90,10 @@ type SessionListOptions struct {
 // ListSessions returns one page of the tenant's sessions, newest first. Only an
 // empty Next ends the list.
 func (c *Client) ListSessions(ctx context.Context, options SessionListOptions) (*api.SessionList, error) {
-	query := withFilter(pageQuery(options.Limit, options.Cursor), "state", string(options.State))
+	query := pageQuery(options.Limit, options.Cursor)
+	for name, value := range map[string]string{"state": string(options.State), "key": options.Key, "label": options.Label, "worker": options.Worker} {
+		withFilter(query, name, value)
+	}
 	return fetch[api.SessionList](ctx, c, request{method: http.MethodGet, path: "/v1/sessions", query: query})
 }
 

@@ -53,6 +53,7 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.IntVar(&s.MaxRequests, "max-requests", s.MaxRequests, "the most requests that one tenant may have open, waits and streams included")
 	flags.DurationVar(&s.WorkerExpiry, "worker-expiry", s.WorkerExpiry, "the silence after which a worker is declared dead")
 	flags.DurationVar(&s.SessionGrace, "session-grace", s.SessionGrace, "how long sessions wait for a dead worker to come back")
+	dispatcher.DisuseFlags(flags, &s.Disuse)
 }
 
 func (s *settings) run(ctx context.Context, _ <-chan struct{}, t *telemetry.Telemetry) (err error) {

@@ -22,6 +22,7 @@ import (
 	"github.com/sandq/sandq/internal/hostfs"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/template"
+	"github.com/sandq/sandq/internal/worker"
 )
 
 type devOptions struct {
@@ -52,6 +53,9 @@ func devCommand() *cobra.Command {
 	flags.Int64Var(&o.stack.MaxBlobMB, "max-blob-mb", defaults.MaxBlobMB, "the largest blob that a caller may upload")
 	flags.Int64Var(&o.stack.MemoryMB, "memory-mb", 0, "memory for jobs and sessions together (default: 90% of the machine's)")
 	flags.Int64Var(&o.stack.SessionMemoryMB, "session-memory-mb", 0, "the most of that which sessions may use (default: half)")
+	flags.IntVar(&o.stack.MaxSessions, "max-sessions", worker.DefaultConfig().MaxSessions, "the most sessions that are awake at once")
+	flags.DurationVar(&o.stack.CheckpointInterval, "checkpoint-interval", worker.DefaultConfig().CheckpointInterval, "how soon after a change a session's files are saved")
+	dispatcher.DisuseFlags(flags, &o.stack.Disuse)
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	daemon.DeclarePrint(flags)
 	return cmd

@@ -17,12 +17,13 @@ import (
 
 type settings struct {
 	worker.Config
-	metricsListen string
+	metricsListen   string
+	removeLeftovers *bool
 }
 
 func main() {
 	s := settings{Config: worker.DefaultConfig()}
-	daemon.Main("worker", "Runs sandq's jobs in sandboxes. SIGTERM drains it, and a second one kills its jobs.", s.declare, s.run)
+	daemon.Main("worker", "Runs sandq's jobs in sandboxes. At SIGTERM it finishes its jobs and saves its sessions. A second one kills the jobs.", s.declare, s.run)
 }
 
 func (s *settings) declare(flags *pflag.FlagSet) {
@@ -44,11 +45,20 @@ func (s *settings) declare(flags *pflag.FlagSet) {
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", s.DrainTimeout, "how long running jobs may go on after SIGTERM")
 	flags.IntVar(&s.MaxSessions, "max-sessions", s.MaxSessions, "the most sessions to hold")
 	flags.Int64Var(&s.SessionMemoryMB, "session-memory-mb", 0, "the most memory that all sessions may use (default: half of --memory-mb)")
-	flags.StringVar(&s.SessionsOnStop, "sessions-on-stop", s.SessionsOnStop, "at SIGTERM: drain (serve them until the drain timeout), end, or keep (for the next process)")
+	flags.StringVar(&s.SessionsOnStop, "sessions-on-stop", s.SessionsOnStop, "at SIGTERM: keep (save them, and leave them running for the next process), end (hibernate them), or drain (serve them until the drain timeout, and then hibernate them)")
+	flags.DurationVar(&s.CheckpointInterval, "checkpoint-interval", s.CheckpointInterval, "how soon after a change a session's files are saved")
+	s.removeLeftovers = daemon.DeclareAction(flags, "remove-leftovers", "remove the sessions, sandboxes and images that this worker has left on the machine, and exit")
 	flags.StringVar(&s.metricsListen, "metrics-listen", "", "an address for /metrics, /healthz and /readyz (default: none)")
 }
 
 func (s *settings) run(ctx context.Context, hurry <-chan struct{}, t *telemetry.Telemetry) (err error) {
+	if *s.removeLeftovers {
+		sessions, err := worker.RemoveLeftovers(ctx, s.Config, t.Log)
+		if err == nil {
+			t.Log.Info("removed what the worker had left", "sessions", sessions)
+		}
+		return err
+	}
 	var listener net.Listener
 	if s.metricsListen != "" {
 		if listener, err = net.Listen("tcp", s.metricsListen); err != nil {

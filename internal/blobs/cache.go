@@ -93,34 +93,46 @@ func (c *Cache) Has(tenant, digest string) bool {
 // Get returns a blob, which stays until its Release. However many callers want
 // it, it is downloaded once.
 func (c *Cache) Get(ctx context.Context, tenant, digest string) (*Cached, error) {
+	return c.GetAs(ctx, tenant, digest, func(ctx context.Context, store Store) (io.ReadCloser, error) {
+		content, _, err := store.Open(ctx, tenant, digest)
+		return content, err
+	})
+}
+
+// Opener reads some content from the store.
+type Opener func(context.Context, Store) (io.ReadCloser, error)
+
+// GetAs is Get for content that is made from blobs. Its name always stands for the same content, and is no digest.
+func (c *Cache) GetAs(ctx context.Context, tenant, name string, open Opener) (*Cached, error) {
 	c.mu.Lock()
-	entry := c.entry(cacheKey(tenant, digest))
+	entry := c.entry(cacheKey(tenant, name))
 	entry.users++
 	c.mu.Unlock()
-	if err := entry.fetch(ctx, tenant, digest); err != nil {
+	if err := entry.fetch(ctx, tenant, name, open); err != nil {
 		entry.Release()
 		return nil, err
 	}
 	return entry, nil
 }
 
-func (e *Cached) fetch(ctx context.Context, tenant, digest string) error {
+func (e *Cached) fetch(ctx context.Context, tenant, name string, open Opener) error {
 	select {
 	case e.fetching <- struct{}{}:
 		defer func() { <-e.fetching }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if e.cache.Has(tenant, digest) {
+	if e.cache.Has(tenant, name) {
 		return nil
 	}
-	content, size, err := e.cache.store.Open(ctx, tenant, digest)
+	content, err := open(ctx, e.cache.store)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	err = hostfs.Replace(e.Path, 0o600, func(w io.Writer) error {
-		_, err := io.Copy(w, content)
+	var size int64
+	err = hostfs.Replace(e.Path, 0o600, func(w io.Writer) (err error) {
+		size, err = io.Copy(w, content)
 		return err
 	})
 	if err != nil {

@@ -66,14 +66,19 @@ func (s Store) Open(ctx context.Context, tenant, digest string) (io.ReadCloser, 
 	if err != nil {
 		return nil, 0, err
 	}
+	content, err := s.open(ctx, blob, digest)
+	return content, blob.Size, err
+}
+
+func (s Store) open(ctx context.Context, blob queue.Blob, digest string) (io.ReadCloser, error) {
 	content, err := s.Objects.Open(ctx, blob)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	return struct {
 		io.Reader
 		io.Closer
-	}{verify(content, digest), content}, blob.Size, nil
+	}{verify(content, digest), content}, nil
 }
 
 // Put reads all of content, and stores it unless the tenant has it. It returns the size.

@@ -29,7 +29,7 @@ func masked(list string) (out string) {
 
 // DeclarePrint declares the flag that SettleOrPrint obeys.
 func DeclarePrint(flags *pflag.FlagSet) {
-	flags.Bool(printFlag, false, "print all settings as a section of the config file, without passwords, and exit")
+	DeclareAction(flags, printFlag, "print all settings as a section of the config file, without passwords, and exit")
 }
 
 // SettleOrPrint is Settle, and then prints the settings if that was asked for.

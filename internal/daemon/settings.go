@@ -20,6 +20,16 @@ import (
 const Precedence = "Each flag can also be a variable, or a key in the %q section of the --config file:\n" +
 	"--log-level is SANDQ_LOG_LEVEL and log_level. A flag beats a variable, which beats the file."
 
+const actionMark = "action"
+
+// DeclareAction declares a flag that makes a daemon do something else and exit. It is no setting, so
+// neither a variable nor the config file can give it.
+func DeclareAction(flags *pflag.FlagSet, name, usage string) *bool {
+	given := flags.Bool(name, false, usage)
+	flags.Lookup(name).Annotations = map[string][]string{actionMark: {}}
+	return given
+}
+
 // Key returns a flag's name in the config file.
 func Key(flag string) string { return strings.ReplaceAll(flag, "-", "_") }
 
@@ -27,7 +37,7 @@ func Key(flag string) string { return strings.ReplaceAll(flag, "-", "_") }
 func Variable(flag string) string { return "SANDQ_" + strings.ToUpper(Key(flag)) }
 
 func isSetting(flag *pflag.Flag) bool {
-	return flag.Name != "help" && flag.Name != "version" && flag.Name != printFlag
+	return flag.Name != "help" && flag.Name != "version" && flag.Annotations[actionMark] == nil
 }
 
 // Settle gives each flag that was not passed the value of its variable, or else

@@ -96,6 +96,7 @@ func (s *Stack) startDispatcher(ctx context.Context, own *identity) (*dispatcher
 	cfg.PublicNATSURL = s.place.remote(s.DevConnection).NATSURL
 	cfg.StorageMB = cmp.Or(s.cfg.StorageMB, max(min(bus.DefaultStorageBytes, free/2)>>20, 256))
 	cfg.S3URL, cfg.Retention, cfg.MaxBlobMB = s.cfg.S3URL, cmp.Or(s.cfg.Retention, cfg.Retention), cmp.Or(s.cfg.MaxBlobMB, cfg.MaxBlobMB)
+	cfg.Disuse = cmp.Or(s.cfg.Disuse, cfg.Disuse)
 	cfg.NATSIssuerSeed, cfg.AuditLevel = NATS{Token: own.NATSToken}.Issuer().Seed, slog.LevelDebug
 	if cfg.Tokens, err = own.tokens(s.cfg.Tenants); err != nil {
 		return nil, err
@@ -126,6 +127,7 @@ func (s *Stack) startWorker(ctx context.Context) (*worker.Worker, error) {
 	cfg.Dir, cfg.Slots, cfg.DrainTimeout = s.path("worker"), cmp.Or(s.cfg.Slots, cfg.Slots), drainTimeout
 	cfg.ImageCacheMB, cfg.SessionsOnStop = s.cfg.ImageCacheMB, worker.EndSessions
 	cfg.MemoryMB, cfg.SessionMemoryMB = cmp.Or(s.cfg.MemoryMB, cfg.MemoryMB), s.cfg.SessionMemoryMB
+	cfg.MaxSessions, cfg.CheckpointInterval = cmp.Or(s.cfg.MaxSessions, cfg.MaxSessions), cmp.Or(s.cfg.CheckpointInterval, cfg.CheckpointInterval)
 	cfg.Backend = cmp.Or(s.cfg.Backend, cfg.Backend)
 	w, err := worker.Open(ctx, cfg, t)
 	if err != nil {

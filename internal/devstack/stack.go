@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/auth"
 	"github.com/sandq/sandq/internal/hostfs"
+	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/template"
 )
 
@@ -43,7 +44,9 @@ type Config struct {
 	// These are the daemons' settings of the same names. Each has its default if it is zero.
 	StorageMB, MaxBlobMB, MemoryMB, SessionMemoryMB int64
 	S3URL                                           string
-	Retention                                       time.Duration
+	Retention, CheckpointInterval                   time.Duration
+	Disuse                                          queue.Disuse
+	MaxSessions                                     int
 	Log                                             *slog.Logger
 }
 

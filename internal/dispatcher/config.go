@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/sandq/sandq/internal/auth"
 	"github.com/sandq/sandq/internal/blobs"
 	"github.com/sandq/sandq/internal/bus"
@@ -19,6 +21,13 @@ const defaultMaxRequests = 20_000
 
 // S3URLUsage describes the flag for Config.S3URL.
 const S3URLUsage = "keep blobs, snapshots, images and output in this bucket, as s3://[KEY:SECRET@]BUCKET[/FOLDER][?endpoint=URL] (default: in JetStream)"
+
+// DisuseFlags declares the flags for Config.Disuse.
+func DisuseFlags(flags *pflag.FlagSet, disuse *queue.Disuse) {
+	usual := queue.DefaultDisuse()
+	flags.DurationVar(&disuse.HibernateAfter, "session-hibernate-after", usual.HibernateAfter, "how long a session that has no ttl_s goes without a caller before it hibernates")
+	flags.DurationVar(&disuse.Keep, "session-retention", usual.Keep, "how long such a session stays hibernated before it is deleted")
+}
 
 // Config is a dispatcher's settings. All dispatchers of a fleet should have the same.
 type Config struct {
@@ -54,6 +63,8 @@ type Config struct {
 	MaxRequests int
 	// SessionGrace is how long sessions wait for a dead worker to come back.
 	SessionGrace time.Duration
+	// Disuse applies to the sessions that are made from now on.
+	Disuse queue.Disuse
 }
 
 // DefaultConfig returns all settings but the addresses, tokens and templates.
@@ -61,6 +72,7 @@ func DefaultConfig() Config {
 	return Config{
 		CacheDir: image.DefaultCacheDir(), Retention: 24 * time.Hour, NATSAccount: bus.GlobalAccount, NATSGrant: 5 * time.Minute,
 		MaxBlobMB: 4096, MaxRequests: defaultMaxRequests, WorkerExpiry: queue.DefaultWorkerExpiry, SessionGrace: queue.DefaultSessionGrace,
+		Disuse: queue.DefaultDisuse(),
 	}
 }
 
@@ -80,6 +92,8 @@ func (c *Config) validate() error {
 		return errors.New("--nats-grant must be at least 2s, and --nats-account a name")
 	case c.MaxRequests < 1:
 		return errors.New("--max-requests must be 1 or more")
+	case min(c.Disuse.HibernateAfter, c.Disuse.Keep) < time.Second:
+		return errors.New("--session-hibernate-after and --session-retention must be at least 1s")
 	case c.SessionGrace < time.Second:
 		return errors.New("--session-grace must be at least 1s")
 	}

@@ -88,7 +88,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 		Ledger: b.Ledger, Results: b.Results, Nudge: b.Bus.Nudge, Blobs: b.Blobs, Output: output, Workers: workers,
 		Catalog: s.catalog, ImageStore: images, Capacity: capacity, Census: census, Publisher: publisher,
 		Telemetry: t, Ping: b.Ping, Stopping: stopping,
-		Retention: cfg.Retention, MaxBlobBytes: cfg.MaxBlobMB << 20, SpoolDir: cfg.CacheDir,
+		Retention: cfg.Retention, Disuse: cfg.Disuse, MaxBlobBytes: cfg.MaxBlobMB << 20, SpoolDir: cfg.CacheDir,
 		NATS: control.NATSAccess{URL: cmp.Or(cfg.PublicNATSURL, cfg.NATSURL), ByToken: cfg.NATSIssuerSeed != "", Grant: cfg.NATSGrant},
 	})
 	s.router = router.New(c.Access, cfg.MaxRequests, t, protocols(c, workers, t.Metrics)...)
@@ -100,7 +100,7 @@ func (s *Service) start(ctx context.Context, cfg Config, b *backend.Backend, sto
 		Ledger: b.Ledger, JetStream: b.Bus.JetStream, Catalog: s.catalog, Capacity: capacity, Log: t.Log,
 		Retention: cfg.Retention, StorageBytes: cfg.StorageMB << 20, Replicas: cfg.Replicas,
 	}
-	if err := setUp(ctx, t.Log, stores.EnsureStreams, useBucket, s.reloader.tellLedger, keyring.Refresh, stores.Measure); err != nil {
+	if err := setUp(ctx, t.Log, stores.EnsureStreams, useBucket, s.reloader.tellLedger, keyring.Refresh, b.Ledger.Snapshots.IndexOld, stores.Measure); err != nil {
 		return fmt.Errorf("set up the stores: %w", err)
 	}
 	if cfg.NATSIssuerSeed != "" {

@@ -103,3 +103,11 @@ func OnDisposableThread(work func() error) error {
 	}()
 	return <-done
 }
+
+// SendFD sends a descriptor to the worker, on the one socket that its request carried.
+func SendFD(via []int, fd int) error {
+	if len(via) != 1 {
+		return errors.New("the request has no socket to send a descriptor on")
+	}
+	return unix.Sendmsg(via[0], []byte{0}, unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+}

@@ -94,7 +94,7 @@ func (p Plan) FirstStep() (*runner.Job, error) {
 func (p Plan) FirstStepInSession() (*runner.Job, error) {
 	step, err := p.FirstStep()
 	interpreter := p.language().Interpreter
-	if err != nil || len(interpreter) == 0 || p.Spec.Background || p.Spec.Tests != nil {
+	if err != nil || len(interpreter) == 0 || p.Spec.Background || p.Spec.Parallel || p.Spec.Tests != nil {
 		return step, err
 	}
 	code, err := p.Inputs.Read(p.Spec.Code)
@@ -163,7 +163,7 @@ func (p Plan) program(limits api.Limits) *runner.Job {
 	step := &runner.Job{
 		Tenant: p.Tenant,
 		Env:    map[string]string{}, User: cmp.Or(spec.User, t.User), Workdir: t.Workdir, Cwd: spec.Cwd, Limits: limits,
-		Background: spec.Background, Terminal: spec.Terminal, Buffered: spec.Buffered || len(spec.Cases) > 0,
+		Background: spec.Background, Parallel: spec.Parallel, Terminal: spec.Terminal, Buffered: spec.Buffered || len(spec.Cases) > 0,
 	}
 	if spec.Terminal != nil {
 		step.Env["TERM"] = "xterm-256color"

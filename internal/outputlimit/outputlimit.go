@@ -45,3 +45,20 @@ func (f *Filter) Tail() []byte { return f.tail[max(int64(len(f.tail))-f.tailLimi
 
 // Truncated reports whether any byte has been dropped.
 func (f *Filter) Truncated() bool { return f.truncated }
+
+// Progress is how far a filter has got, in a form that can be stored.
+type Progress struct {
+	HeadRoom  int64  `json:"head_room"`
+	Tail      []byte `json:"tail"`
+	Truncated bool   `json:"truncated"`
+}
+
+// Progress returns how far the filter has got.
+func (f *Filter) Progress() Progress {
+	return Progress{HeadRoom: f.headRoom, Tail: f.Tail(), Truncated: f.truncated}
+}
+
+// Resume makes a new filter go on from where one with the same limit had got.
+func (f *Filter) Resume(p Progress) {
+	f.headRoom, f.tail, f.truncated = p.HeadRoom, p.Tail, p.Truncated
+}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -12,9 +14,11 @@ import (
 )
 
 var (
-	blobUseScript    = loadScript("blob_use")
-	blobCommitScript = loadScript("blob_commit")
-	blobDeleteScript = loadScript("blob_delete")
+	blobUseScript     = loadScript("blob_use")
+	blobCommitScript  = loadScript("blob_commit")
+	blobLinkScript    = loadScript("blob_link")
+	blobAbandonScript = loadScript("blob_abandon")
+	blobDeleteScript  = loadScript("blob_delete")
 )
 
 // BlobKind says how long a blob stays once nothing pins it.
@@ -57,6 +61,38 @@ type Blobs struct{ client connection }
 func (b *Blobs) Use(ctx context.Context, tenant, digest string, purpose BlobPurpose) (Blob, error) {
 	reply, err := run(ctx, b.client, blobUseScript, purpose.addTo(script.Args{"name": blobName(tenant, digest)})).Slice()
 	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, notFound(err)
+}
+
+// Get is Use, but writes nothing. It suits a blob that something pins.
+func (b *Blobs) Get(ctx context.Context, tenant, digest string) (Blob, error) {
+	reply, err := redisOf(b.client).HMGet(ctx, keys.Blob(blobName(tenant, digest)), "object", "size").Result()
+	if err == nil && text(reply, 0) == "" {
+		return Blob{}, ErrNotFound
+	}
+	return Blob{Object: text(reply, 0), Size: integer(text(reply, 1))}, classify(err)
+}
+
+// MaxParts bounds the parts of one blob.
+const MaxParts = scriptStep
+
+// Link makes a blob keep other blobs for as long as it exists. The error is a *MissingBlobError if any is gone.
+func (b *Blobs) Link(ctx context.Context, tenant, digest string, parts []string) error {
+	reply, err := run(ctx, b.client, blobLinkScript, script.Args{"name": blobName(tenant, digest), "parts": strings.Join(parts, " ")}).Slice()
+	return cmp.Or(err, refusal(reply))
+}
+
+// Abandon frees the room of temporary blobs at once, unless something pins them.
+func (b *Blobs) Abandon(ctx context.Context, tenant string, digests []string) error {
+	for some := range slices.Chunk(digests, scriptStep) {
+		names := make([]any, len(some))
+		for i, digest := range some {
+			names[i] = blobName(tenant, digest)
+		}
+		if err := run(ctx, b.client, blobAbandonScript, script.Args{"name_list": names}).Err(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Missing returns those of the digests that a tenant lacks.

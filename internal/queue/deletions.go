@@ -48,7 +48,8 @@ func (d *Deletions) DeleteExpiredOutput(ctx context.Context) error {
 }
 
 // Purge deletes a tenant's batches and the output of its jobs if they ended at least age ago, and its
-// snapshots and blobs if they were last used that long ago. It leaves all that unfinished work needs.
+// snapshots and blobs if they were last used that long ago. It leaves all that unfinished work or a session needs, and
+// the snapshots that have a lifetime of their own.
 // Unless withSessions is set, it also leaves snapshots and the jobs of sessions.
 func (d *Deletions) Purge(ctx context.Context, tenant string, age time.Duration, withSessions bool) (purged api.Purged, err error) {
 	now, err := redisOf(d.client).Time(ctx).Result()

@@ -62,8 +62,13 @@ var refusals = map[string]error{
 
 // refusal returns the error that the first word of a reply stands for, if any.
 func refusal(reply []any) error {
-	if text(reply, 0) == "missing" {
+	switch text(reply, 0) {
+	case "missing":
 		return &MissingBlobError{Digest: text(reply, len(reply)-1)}
+	case "evicting":
+		return &EvictingError{Session: ParseRef(text(reply, 1)), Worker: text(reply, 2)}
+	case "restore":
+		return &RestoreError{Checkpoint: text(reply, 1)}
 	}
 	return cmp.Or(refusals[text(reply, 0)], quotaRefusal(reply))
 }

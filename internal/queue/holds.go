@@ -21,6 +21,7 @@ var (
 	releaseScript    = loadScript("hold_release")
 	postponeScript   = loadScript("hold_postpone")
 	awaitRoomScript  = loadScript("hold_await_room")
+	detachScript     = loadScript("hold_detach")
 	shouldMoveScript = loadScript("hold_should_move")
 )
 
@@ -129,6 +130,11 @@ func (h *Holds) Postpone(ctx context.Context, hold Hold, pause, idle time.Durati
 // the store. The tenant's other jobs wait until this one is finished.
 func (h *Holds) AwaitRoom(ctx context.Context, hold Hold) error {
 	return run(ctx, h.client, awaitRoomScript, script.Args{"ref": hold.Ref.String(), "token": hold.Token}).Err()
+}
+
+// Detach leaves a running background job to the next incarnation of its worker, which gets the same hold.
+func (h *Holds) Detach(ctx context.Context, hold Hold, incarnation string) error {
+	return run(ctx, h.client, detachScript, script.Args{"ref": hold.Ref.String(), "token": hold.Token, "incarnation": incarnation}).Err()
 }
 
 // ShouldMove reports whether a job that has waited on its worker for these slots and this memory

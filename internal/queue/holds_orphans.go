@@ -11,7 +11,8 @@ import (
 )
 
 // EndOrphans ends the holds of an incarnation whose tokens it no longer has, and
-// returns how many jobs that lost. There are some only if Redis has refused or forgotten their ends.
+// returns how many jobs that lost. There are some if Redis has refused or forgotten their ends, or if
+// background jobs did not outlive a restart.
 func (h *Holds) EndOrphans(ctx context.Context, incarnation string, has func(token string) bool) (lost int, _ error) {
 	refs, err := redisOf(h.client).SMembers(ctx, keys.Held(incarnation)).Result()
 	if err != nil || len(refs) == 0 {
@@ -44,7 +45,7 @@ func (h *Holds) EndOrphans(ctx context.Context, incarnation string, has func(tok
 			}
 			continue
 		}
-		cause := api.NewError(api.CodeWorkerLost, "Redis refused the job's result, or forgot it when it failed over or restarted")
+		cause := api.NewError(api.CodeWorkerLost, "the job did not outlive its worker's restart, or Redis refused or forgot its result")
 		record, err := h.Finish(ctx, hold, api.StatusLost, Result{Error: cause})
 		if err != nil {
 			return lost, err

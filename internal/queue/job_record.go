@@ -31,6 +31,14 @@ func parseRefs(names []string) (refs []Ref) {
 	return refs
 }
 
+func refsOf(tenant string, ids []string) []Ref {
+	refs := make([]Ref, len(ids))
+	for i, id := range ids {
+		refs[i] = Ref{Tenant: tenant, ID: id}
+	}
+	return refs
+}
+
 // Head is what a job echoes. It never changes.
 type Head struct {
 	Name     string            `json:"name,omitempty"`
@@ -54,6 +62,8 @@ type meta struct {
 	Retention   int64      `json:"retention,omitempty"`
 	Session     string     `json:"session,omitempty"`
 	Background  bool       `json:"background,omitempty"`
+	Parallel    bool       `json:"parallel,omitempty"`
+	StateReset  bool       `json:"state_reset,omitempty"`
 	Group       string     `json:"group,omitempty"`
 	Batch       string     `json:"batch,omitempty"`
 	Line        int64      `json:"line,omitempty"`
@@ -139,7 +149,7 @@ func (r *Record) Info() api.JobInfo {
 	batch := BatchRef(ParseRef(m.Batch))
 	info := api.JobInfo{
 		ID: r.Ref.ID, Name: r.Head.Name, Labels: r.Head.Labels, Template: r.Head.Template, Batch: batch.ID, Line: m.Line,
-		Session: ParseRef(m.Session).ID, Background: m.Background,
+		Session: ParseRef(m.Session).ID, Background: m.Background, Parallel: m.Parallel,
 		Status: m.Status, ExitCode: r.Result.ExitCode, Error: r.failure(),
 		StdoutBytes: output.Stdout.Bytes, StdoutTruncated: output.Stdout.Truncated,
 		StderrBytes: output.Stderr.Bytes, StderrTruncated: output.Stderr.Truncated,
@@ -150,7 +160,7 @@ func (r *Record) Info() api.JobInfo {
 		RunMS:     milliseconds(r.Result.Run), CPUMS: milliseconds(r.Result.CPU), PeakMemoryBytes: r.Result.PeakMemory,
 		ResultSubject: api.ResultSubject(r.Ref.Tenant, batch.ID, r.Ref.ID),
 	}
-	info.SetReport(api.Report{})
+	info.SetReport(api.Report{Evaluation: api.Evaluation{StateReset: m.StateReset}})
 	r.Result.Tally.describe(&info)
 	if m.Retry > 0 {
 		info.RetryOf = batch.Row(m.Line, m.Retry-1).ID

@@ -23,6 +23,7 @@ type Spec struct {
 	Snapshot string `json:"snapshot,omitempty"`
 
 	Session    string        `json:"session,omitempty"`
+	Parallel   bool          `json:"parallel,omitempty"`
 	Background bool          `json:"background,omitempty"`
 	Terminal   *api.Terminal `json:"terminal,omitempty"`
 

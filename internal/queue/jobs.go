@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
@@ -44,8 +45,10 @@ type NewJob struct {
 	// Revision is the spec's. Its image is kept for as long as the job may run.
 	Revision string
 	// Session is the id of the one that it runs in, if any.
-	Session    string
-	Background bool
+	Session              string
+	Background, Parallel bool
+	// Wakes says that the session was hibernated, or about to be, when the job was admitted. It is not stored.
+	Wakes bool
 	// Spec is from Spec.Encode, and Blobs are all that it needs.
 	Spec  []byte
 	Blobs []string
@@ -73,7 +76,7 @@ func (j *NewJob) initialMeta() meta {
 		Lane: lane(j.Group, j.Priority == api.PriorityHigh), Flow: string(cmp.Or(j.Priority, api.PriorityNormal)),
 	}
 	if j.Session != "" {
-		m.Session, m.Background = Ref{j.Ref.Tenant, j.Session}.String(), j.Background
+		m.Session, m.Background, m.Parallel = Ref{j.Ref.Tenant, j.Session}.String(), j.Background, j.Parallel
 	}
 	if j.StartWithin > 0 {
 		m.Within = max(j.StartWithin.Microseconds(), 1)
@@ -163,11 +166,7 @@ func (j *Jobs) list(ctx context.Context, key, tenant string, cursor int64, limit
 	if err != nil {
 		return nil, 0, err
 	}
-	refs := make([]Ref, len(ids))
-	for i, id := range ids {
-		refs[i] = Ref{Tenant: tenant, ID: id}
-	}
-	records, err := j.GetAll(ctx, refs)
+	records, err := j.GetAll(ctx, refsOf(tenant, ids))
 	return records, next, err
 }
 
@@ -188,6 +187,28 @@ func (j *Jobs) ListInSession(ctx context.Context, ref Ref, unfinished bool, curs
 		return j.list(ctx, keys.SessionOpenJobs(ref.String()), ref.Tenant, cursor, limit)
 	}
 	return j.list(ctx, keys.SessionJobs(ref.String()), ref.Tenant, cursor, limit)
+}
+
+// Ended is a final job, with its place in the order in which jobs ended.
+type Ended struct {
+	Ref    Ref
+	Number int64
+}
+
+// EndedAfter returns up to limit of a tenant's jobs outside batches that ended after the one with this
+// number, oldest first. With the id of a session, it returns only that session's.
+func (j *Jobs) EndedAfter(ctx context.Context, tenant, sessionID string, number int64, limit int) ([]Ended, error) {
+	key := keys.TenantResults(tenant)
+	if sessionID != "" {
+		key = keys.SessionResults(Ref{tenant, sessionID}.String())
+	}
+	after := &redis.ZRangeBy{Min: "(" + strconv.FormatInt(number, 10), Max: "+inf", Count: int64(limit)}
+	page, err := redisOf(j.client).ZRangeByScoreWithScores(ctx, key, after).Result()
+	ended := make([]Ended, len(page))
+	for i, entry := range page {
+		ended[i] = Ended{Ref: Ref{tenant, entry.Member.(string)}, Number: int64(entry.Score)}
+	}
+	return ended, classify(err)
 }
 
 // FireTimers expires the jobs that are late, and requeues those whose back-off is over.

@@ -14,9 +14,9 @@ import (
 // FormatVersion is the version of each record that the ledger stores.
 const FormatVersion = 1
 
-// LedgerVersion is that of the ledger as a whole. Version 2 has counters that a release of version 1
-// would not keep up, so such a release must not open it.
-const LedgerVersion = 2
+// LedgerVersion is that of the ledger as a whole. Version 2 added counters, and version 3 hibernated
+// sessions. A release of an earlier version would not keep those up, so it must not open the ledger.
+const LedgerVersion = 3
 
 // Ledger is a connection to Redis, with one store for each kind of record. All are safe
 // for concurrent use, and any number of dispatchers may run their upkeep at once.
@@ -28,6 +28,7 @@ type Ledger struct {
 	Batches   *Batches
 	Rows      *Rows
 	Sessions  *Sessions
+	Hosting   *Hosting
 	Snapshots *Snapshots
 	Workers   *Workers
 	Blobs     *Blobs
@@ -81,6 +82,7 @@ func newLedger(connector *connector) *Ledger {
 		Batches:   &Batches{client: client},
 		Rows:      &Rows{client: client},
 		Sessions:  sessions,
+		Hosting:   &Hosting{client: client},
 		Snapshots: &Snapshots{client: client},
 		Workers:   workers,
 		Blobs:     &Blobs{client: client},

@@ -32,13 +32,26 @@ type Urgency int
 
 // The urgencies, with what they allow a tenant that has the store to itself.
 const (
-	// NewWork is for uploads, inputs and snapshots: 80%, and the tenant's max_stored_mb at most.
+	// Checkpoint is for saves that nobody has asked for: 67%, and as much of the tenant's max_stored_mb.
+	Checkpoint Urgency = 2
+	// NewWork is for uploads, inputs, snapshots and hibernation: 80%, and the tenant's max_stored_mb at most.
 	NewWork Urgency = share.Ratio
 	// AcceptedWork is for what a job has produced: 89%. Jobs start up to 83%.
 	AcceptedWork Urgency = 8
-	// LastChance is for the output on a worker that is stopping, and for the fleet's own images: 97%.
+	// LastChance is for the output and the sessions of a worker that stops or is drained, and for the fleet's own images: 97%.
 	LastChance Urgency = 32
 )
+
+// quotaPart returns how much of its max_stored_mb a tenant may fill with such a write, or 0 if the quota does not apply.
+func (u Urgency) quotaPart() float64 {
+	switch u {
+	case Checkpoint:
+		return 2.0 / 3
+	case NewWork:
+		return 1
+	}
+	return 0
+}
 
 // NoRoomError means that a write would take a tenant past its share of the store.
 type NoRoomError struct {
@@ -62,7 +75,7 @@ func (o *Objects) Begin(ctx context.Context, tenant, object string, size int64, 
 		"object":         object,
 		"size":           size,
 		"ratio":          int(urgency),
-		"within_quota":   urgency == NewWork,
+		"quota_part":     urgency.quotaPart(),
 		"trash_after_us": (MaxUploadTime + time.Minute).Microseconds(),
 	}).Slice()
 	if text(reply, 0) == "share" {

@@ -85,7 +85,7 @@ func (s *Server) Memory(ctx context.Context) (used, limit int64, err error) {
 
 func (s *Server) checkFormat(ctx context.Context) error {
 	stored, err := redisOf(s.client).Get(ctx, keys.Format).Int()
-	if errors.Is(err, redis.Nil) || err == nil && stored == 1 {
+	if errors.Is(err, redis.Nil) || err == nil && stored >= 1 && stored < LedgerVersion {
 		return classify(redisOf(s.client).Set(ctx, keys.Format, LedgerVersion, 0).Err())
 	}
 	if err != nil {

@@ -19,6 +19,9 @@ type SessionEvent struct {
 	Ref    Ref
 	State  api.SessionState
 	Reason api.SessionReason
+	// Key and Labels are empty if the session has been forgotten since.
+	Key    string
+	Labels map[string]string
 }
 
 // PublishEvents hands the events that wait to publish, oldest first, unless
@@ -36,12 +39,10 @@ func (s *Sessions) PublishEvents(ctx context.Context, caller string, publish fun
 		if err != nil || len(lines) == 0 {
 			return err
 		}
-		events := make([]SessionEvent, len(lines))
-		for i, line := range lines {
-			// A line is the event's number, ref, state and reason.
-			words := strings.Fields(line)
-			published = words[0]
-			events[i] = SessionEvent{Ref: ParseRef(words[1]), State: api.SessionState(words[2]), Reason: api.SessionReason(words[3])}
+		var events []SessionEvent
+		events, published, err = s.readEvents(ctx, lines)
+		if err != nil {
+			return err
 		}
 		leased, cancel := context.WithDeadline(ctx, deadline)
 		err = publish(leased, events)
@@ -50,4 +51,26 @@ func (s *Sessions) PublishEvents(ctx context.Context, caller string, publish fun
 			return err
 		}
 	}
+}
+
+// readEvents takes lines that have an event's number, ref, state and reason. It also returns the last number.
+func (s *Sessions) readEvents(ctx context.Context, lines []string) (events []SessionEvent, last string, err error) {
+	var refs []Ref
+	for _, line := range lines {
+		words := strings.Fields(line)
+		last = words[0]
+		refs = append(refs, ParseRef(words[1]))
+		events = append(events, SessionEvent{Ref: ParseRef(words[1]), State: api.SessionState(words[2]), Reason: api.SessionReason(words[3])})
+	}
+	sessions, err := s.getAll(ctx, refs)
+	byRef := map[Ref]*SessionRecord{}
+	for _, session := range sessions {
+		byRef[session.Ref] = session
+	}
+	for i := range events {
+		if session := byRef[events[i].Ref]; session != nil {
+			events[i].Key, events[i].Labels = session.meta.Key, session.Head.Labels
+		}
+	}
+	return events, last, err
 }

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strconv"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,10 +19,10 @@ import (
 var (
 	sessionAcquireScript     = loadScript("session_acquire")
 	sessionGetScript         = loadScript("session_get")
-	sessionReadyScript       = loadScript("session_ready")
 	sessionReleaseScript     = loadScript("session_release")
 	sessionPauseScript       = loadScript("session_pause")
-	sessionResumeScript      = loadScript("session_resume")
+	sessionHibernateScript   = loadScript("session_hibernate")
+	sessionTouchScript       = loadScript("session_touch")
 	sessionWakeScript        = loadScript("session_wake")
 	sessionSetLifetimeScript = loadScript("session_set_lifetime")
 	sessionEndScript         = loadScript("session_end")
@@ -33,8 +34,6 @@ const (
 	DefaultSessionGrace = 30 * time.Second
 	// MaxSessionJobs bounds a session's jobs that are not final.
 	MaxSessionJobs = 256
-	// refusalMemory is how long a refused session counts as a need for room.
-	refusalMemory = time.Minute
 )
 
 var (
@@ -52,6 +51,29 @@ var (
 	ErrSessionOver = errors.New("the session is not live")
 )
 
+// EvictingError means that a parked session is hibernating to make room. The request should be made again once it has.
+type EvictingError struct {
+	Session Ref
+	Worker  string
+}
+
+func (e *EvictingError) Error() string { return "session " + e.Session.String() + " is making room" }
+
+// RestoreError means that the key's session has died, and that the request must start from its checkpoint.
+// Checkpoint is empty if the request named one that is gone.
+type RestoreError struct{ Checkpoint string }
+
+func (e *RestoreError) Error() string { return "the key's last checkpoint is not the request's" }
+
+// Disuse says what becomes of a session that has no TTL.
+type Disuse struct {
+	// It hibernates after this long without a caller, and is deleted once it has been hibernated for Keep.
+	HibernateAfter, Keep time.Duration
+}
+
+// DefaultDisuse returns what holds unless an operator says otherwise.
+func DefaultDisuse() Disuse { return Disuse{HibernateAfter: 4 * time.Hour, Keep: 7 * 24 * time.Hour} }
+
 // NewSession is a validated request for a session.
 type NewSession struct {
 	// Ref is the session's if it is new. Fingerprint is equal for equal requests.
@@ -66,6 +88,12 @@ type NewSession struct {
 	Lifetime        api.Lifetime
 	Head            SessionHead
 	Spec            SessionSpec
+	Disuse          Disuse
+	// FilesSize is that of the spec's snapshot. Restores is its id, if it is the checkpoint of the key's last session.
+	FilesSize int64
+	Restores  string
+	// FreedOn is the worker of an earlier try's EvictingError.
+	FreedOn string
 }
 
 // Bytes returns about how much of the session is the caller's own.
@@ -81,17 +109,30 @@ func microseconds(seconds float64) int64 {
 	return max(api.Seconds(seconds).Microseconds(), 1)
 }
 
-// Sessions acquires, reads and changes sessions. A method that changes one returns it as it
+// encodeClocks returns the argument of set_clocks.
+func encodeClocks(lifetime api.Lifetime) []byte {
+	clocks := map[string]any{}
+	if lifetime.TTLS != nil {
+		clocks["ttl"] = microseconds(*lifetime.TTLS)
+	}
+	if lifetime.IdleTimeoutS != nil {
+		clocks["idle"] = microseconds(*lifetime.IdleTimeoutS)
+	}
+	if lifetime.OnIdle != "" {
+		clocks["on_idle"] = string(lifetime.OnIdle)
+	}
+	return codec.MustMarshal(clocks)
+}
+
+// Sessions acquires, reads and changes sessions for their callers. A method that changes one returns it as it
 // then stands, and leaves one that has ended as it is, without an error.
 type Sessions struct{ client connection }
 
-// Acquire returns the session with the request's id, whatever its state,
-// or else the live one with its key, or else a new one that is starting. One
-// that it finds is no longer parked or paused.
+// Acquire returns the session with the request's id, whatever its state, or else the live one with its key,
+// or else a new one that is starting. One that it finds gets the request's clocks, and is no longer parked or
+// paused. It may still be hibernated.
 func (s *Sessions) Acquire(ctx context.Context, request *NewSession) (*SessionRecord, error) {
-	session, err := s.acquire(ctx, request, codec.MustMarshal(request.Spec))
-	s.noteRefusal(ctx, request.Group, err)
-	return session, err
+	return s.acquire(ctx, request, codec.MustMarshal(request.Spec))
 }
 
 // Find is Acquire, but returns ErrNotFound instead of making one.
@@ -100,31 +141,36 @@ func (s *Sessions) Find(ctx context.Context, request *NewSession) (*SessionRecor
 }
 
 func (s *Sessions) acquire(ctx context.Context, request *NewSession, spec []byte) (*SessionRecord, error) {
+	disuse := cmp.Or(request.Disuse, DefaultDisuse())
 	initial := sessionMeta{
-		V:           FormatVersion,
-		Fingerprint: request.Fingerprint,
-		Key:         request.Key,
-		Template:    request.Template,
-		Image:       request.Spec.Image,
-		Group:       request.Group,
-		Blob:        request.Spec.Snapshot,
-		Revision:    request.Spec.Revision,
-		TTL:         microseconds(*cmp.Or(request.Lifetime.TTLS, new(api.DefaultSessionTTL.Seconds()))),
-		Idle:        microseconds(*cmp.Or(request.Lifetime.IdleTimeoutS, new(0.0))),
-		OnIdle:      cmp.Or(request.Lifetime.OnIdle, api.OnIdlePause),
+		V:              FormatVersion,
+		Fingerprint:    request.Fingerprint,
+		Key:            request.Key,
+		Template:       request.Template,
+		Image:          request.Spec.Image,
+		Group:          request.Group,
+		Blob:           request.Spec.Snapshot,
+		Size:           request.FilesSize,
+		Revision:       request.Spec.Revision,
+		OnIdle:         api.OnIdlePause,
+		HibernateAfter: disuse.HibernateAfter.Microseconds(),
+		Keep:           disuse.Keep.Microseconds(),
 	}
-	return s.runScript(ctx, sessionAcquireScript, script.Args{
+	return runSessionScript(ctx, s.client, sessionAcquireScript, script.Args{
 		"ref":       request.Ref.String(),
 		"meta":      codec.MustMarshal(initial),
+		"clocks":    encodeClocks(request.Lifetime),
 		"head":      codec.MustMarshal(request.Head),
 		"spec":      spec,
 		"exclusive": request.Exclusive,
+		"restores":  request.Restores,
+		"freed_on":  request.FreedOn,
 	})
 }
 
-// runScript runs a script that returns a session.
-func (s *Sessions) runScript(ctx context.Context, lua *script.Script, args script.Args) (*SessionRecord, error) {
-	reply, err := run(ctx, s.client, lua, args).Slice()
+// runSessionScript runs a script that returns a session.
+func runSessionScript(ctx context.Context, client connection, lua *script.Script, args script.Args) (*SessionRecord, error) {
+	reply, err := run(ctx, client, lua, args).Slice()
 	err = cmp.Or(err, refusal(reply))
 	if err != nil {
 		return nil, err
@@ -134,69 +180,44 @@ func (s *Sessions) runScript(ctx context.Context, lua *script.Script, args scrip
 
 // Get returns a session.
 func (s *Sessions) Get(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": false})
-}
-
-// Sync is Get for its worker, which then hears no more of it until its next change.
-func (s *Sessions) Sync(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionGetScript, script.Args{"ref": ref.String(), "by_worker": true})
-}
-
-// MarkReady ends a session's start, and lets its jobs have their turns.
-func (s *Sessions) MarkReady(ctx context.Context, ref Ref, workdir string) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionReadyScript, script.Args{"ref": ref.String(), "workdir": workdir})
+	return runSessionScript(ctx, s.client, sessionGetScript, script.Args{"ref": ref.String(), "worker": ""})
 }
 
 // Release parks a session, so that it may make way for another.
 func (s *Sessions) Release(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionReleaseScript, script.Args{"ref": ref.String()})
+	return runSessionScript(ctx, s.client, sessionReleaseScript, script.Args{"ref": ref.String()})
 }
 
-// Pause pauses a session that has started and has no unfinished job.
+// Pause pauses a session that has started and has no foreground job.
 func (s *Sessions) Pause(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionPauseScript, script.Args{"ref": ref.String()})
+	return runSessionScript(ctx, s.client, sessionPauseScript, script.Args{"ref": ref.String()})
 }
 
-// Resume ends any pause, and starts the idle clock anew.
-func (s *Sessions) Resume(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionResumeScript, script.Args{"ref": ref.String()})
+// Hibernate asks the worker to hibernate a session that has no foreground job.
+func (s *Sessions) Hibernate(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return runSessionScript(ctx, s.client, sessionHibernateScript, script.Args{"ref": ref.String(), "reason": string(api.ReasonRequested)})
 }
 
-// Wake is Resume for a session that is paused, and leaves any other alone.
-func (s *Sessions) Wake(ctx context.Context, ref Ref) (*SessionRecord, error) {
-	return s.runScript(ctx, sessionWakeScript, script.Args{"ref": ref.String()})
+// Wake notes a caller, ends a pause, and gives a hibernated session a worker. It refuses that as Acquire does.
+// With ReasonRequested, it also starts the idle clock anew.
+func (s *Sessions) Wake(ctx context.Context, ref Ref, reason api.SessionReason) (*SessionRecord, error) {
+	return runSessionScript(ctx, s.client, sessionWakeScript, script.Args{"ref": ref.String(), "reason": string(reason)})
+}
+
+// Touch notes a caller, and changes nothing else.
+func (s *Sessions) Touch(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return runSessionScript(ctx, s.client, sessionTouchScript, script.Args{"ref": ref.String()})
 }
 
 // SetLifetime sets, from now, those of a session's clocks that are given.
 func (s *Sessions) SetLifetime(ctx context.Context, ref Ref, lifetime api.Lifetime) (*SessionRecord, error) {
-	given := func(seconds *float64) string {
-		if seconds == nil {
-			return ""
-		}
-		return strconv.FormatInt(microseconds(*seconds), 10)
-	}
-	return s.runScript(ctx, sessionSetLifetimeScript, script.Args{
-		"ref":     ref.String(),
-		"ttl_us":  given(lifetime.TTLS),
-		"idle_us": given(lifetime.IdleTimeoutS),
-		"on_idle": string(lifetime.OnIdle),
-	})
+	return runSessionScript(ctx, s.client, sessionSetLifetimeScript, script.Args{"ref": ref.String(), "clocks": encodeClocks(lifetime)})
 }
 
-// End ends a session and the jobs that wait in it. Those that run are for
-// its worker to finish. The cause is nil unless it could not start.
-func (s *Sessions) End(ctx context.Context, ref Ref, reason api.SessionReason, cause *api.Error) (*SessionRecord, error) {
-	var stored []byte
-	if cause != nil {
-		stored = codec.MustMarshal(cause)
-	}
-	return s.runScript(ctx, sessionEndScript, script.Args{"ref": ref.String(), "reason": string(reason), "cause": stored})
-}
-
-// OnWorker returns the live sessions of a worker.
-func (s *Sessions) OnWorker(ctx context.Context, workerID string) ([]Ref, error) {
-	names, err := redisOf(s.client).SMembers(ctx, keys.HostedSessions(workerID)).Result()
-	return parseRefs(names), classify(err)
+// Delete ends a session and the jobs that wait in it. Those that run are for its worker to finish.
+// Of a session that was lost, it deletes the checkpoint.
+func (s *Sessions) Delete(ctx context.Context, ref Ref) (*SessionRecord, error) {
+	return runSessionScript(ctx, s.client, sessionEndScript, script.Args{"ref": ref.String()})
 }
 
 // List is Jobs.List for a tenant's sessions.
@@ -205,36 +226,76 @@ func (s *Sessions) List(ctx context.Context, tenant string, cursor int64, limit 
 	if err != nil {
 		return nil, 0, err
 	}
+	sessions, err := s.getAll(ctx, refsOf(tenant, ids))
+	return sessions, next, err
+}
+
+// ListWithKey is List for the sessions that have had a key.
+func (s *Sessions) ListWithKey(ctx context.Context, tenant, key string, cursor int64, limit int) (sessions []*SessionRecord, next int64, err error) {
+	id, err := redisOf(s.client).HGet(ctx, keys.SessionsByKey(tenant), key).Result()
+	var last int64
+	// Each session names the one before it, whose id a later session may have taken.
+	for before := int64(math.MaxInt64); err == nil && id != ""; {
+		var number float64
+		if number, err = redisOf(s.client).ZScore(ctx, keys.TenantSessions(tenant), id).Result(); err != nil || int64(number) >= before {
+			break
+		}
+		found, err := s.getAll(ctx, []Ref{{tenant, id}})
+		if err != nil || len(found) == 0 {
+			return sessions, 0, err
+		}
+		before, id = int64(number), found[0].meta.Replaced
+		if cursor != 0 && before >= cursor {
+			continue
+		}
+		if len(sessions) == limit {
+			return sessions, last, nil
+		}
+		sessions, last = append(sessions, found[0]), before
+	}
+	if errors.Is(err, redis.Nil) {
+		err = nil
+	}
+	return sessions, 0, classify(err)
+}
+
+// getAll returns those of the sessions that exist, in order.
+func (s *Sessions) getAll(ctx context.Context, refs []Ref) ([]*SessionRecord, error) {
 	replies, err := redisOf(s.client).Pipelined(ctx, func(p redis.Pipeliner) error {
-		for _, id := range ids {
-			p.HMGet(ctx, keys.Session(Ref{tenant, id}.String()), "meta", "head")
+		for _, ref := range refs {
+			p.HMGet(ctx, keys.Session(ref.String()), "meta", "head", "spec", "cause", "failure")
 		}
 		return nil
 	})
 	if err != nil {
-		return nil, 0, classify(err)
+		return nil, classify(err)
 	}
 	var sessions []*SessionRecord
 	for i, reply := range replies {
-		session, err := decodeSession(Ref{tenant, ids[i]}, reply.(*redis.SliceCmd).Val())
+		session, err := decodeSession(refs[i], reply.(*redis.SliceCmd).Val())
 		switch {
 		case err == nil:
 			sessions = append(sessions, session)
 		case !errors.Is(err, ErrNotFound):
-			return nil, 0, err
+			return nil, err
 		}
 	}
-	return sessions, next, nil
+	return sessions, nil
 }
 
-// FireTimers ends or pauses the sessions whose time has come.
-func (s *Sessions) FireTimers(ctx context.Context) error {
-	return runUntilDone(ctx, s.client, sessionTimersScript, nil)
-}
-
-// noteRefusal leaves a trace of a session that found no room, since none waits for it.
-func (s *Sessions) noteRefusal(ctx context.Context, group string, refusal error) {
-	if errors.Is(refusal, ErrUnserved) || errors.Is(refusal, ErrSessionsFull) || errors.Is(refusal, ErrSessionShare) {
-		redisOf(s.client).Set(ctx, keys.SessionRefused(group), 1, refusalMemory) // if this fails, the caller's next try does it
+// FireTimers acts on the sessions whose time has come, and wakes those that have jobs. It calls
+// nudge with each incarnation that has news.
+func (s *Sessions) FireTimers(ctx context.Context, nudge func(incarnation string)) error {
+	for {
+		reply, err := run(ctx, s.client, sessionTimersScript, nil).Slice()
+		if err != nil {
+			return err
+		}
+		for _, incarnation := range slices.Compact(slices.Sorted(slices.Values(texts(reply[1])))) {
+			nudge(incarnation)
+		}
+		if reply[0] == int64(0) {
+			return nil
+		}
 	}
 }

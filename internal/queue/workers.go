@@ -77,6 +77,8 @@ type Condition struct {
 	SessionsFull bool
 	// FullFor has the tenants whose sessions use their whole share of its memory.
 	FullFor []string
+	// Crowded says that its sessions are short of CPUs or memory, so new ones should prefer another worker.
+	Crowded bool
 	// FreeSlots and FreeMemoryMB are what a new job could have at once.
 	FreeSlots    int
 	FreeMemoryMB int64
@@ -124,6 +126,7 @@ func (w *Workers) Heartbeat(ctx context.Context, incarnation string, c Condition
 		"report":         codec.MustMarshal(c.Report),
 		"free_slots":     c.FreeSlots,
 		"free_memory_mb": c.FreeMemoryMB,
+		"crowded":        c.Crowded,
 		"full_for":       strings.Join(c.FullFor, " "),
 	}).Slice()
 	if errors.Is(err, redis.Nil) {
@@ -152,7 +155,7 @@ func (w *Workers) HasSlots(ctx context.Context, group string) (bool, error) {
 // ReapSilent declares dead the workers that have been silent for expiry, deals
 // with their jobs, and returns their ids. It must be called several times per
 // expiry: a longer gap looks like an outage, and earns all workers more time.
-// It also loses the sessions of a worker that has been dead for grace.
+// It also loses or hibernates the sessions of a worker that has been dead for grace.
 func (w *Workers) ReapSilent(ctx context.Context, expiry, grace time.Duration) (ids []string, err error) {
 	for {
 		reply, err := run(ctx, w.client, reapWorkersScript, script.Args{

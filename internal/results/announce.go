@@ -7,7 +7,10 @@ import (
 
 // AnnounceSession sends an event to a session's subject, which no stream stores.
 // It has reached the server once a later Ping of the bus has.
-func (s *Store) AnnounceSession(tenant, id string, state api.SessionState, reason api.SessionReason) error {
-	body := codec.MustMarshal(api.SessionMessage{V: api.MessageVersion, ID: id, State: state, Reason: reason})
-	return s.bus.Publish(api.SessionSubject(tenant, id), body)
+func (s *Store) AnnounceSession(tenant string, event api.SessionMessage) error {
+	event.V = api.MessageVersion
+	if event.Labels == nil {
+		event.Labels = map[string]string{}
+	}
+	return s.bus.Publish(api.SessionSubject(tenant, event.ID), codec.MustMarshal(event))
 }

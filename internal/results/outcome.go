@@ -10,7 +10,8 @@ import (
 
 // Outcome is a final job, with as much of its output as fits a message.
 type Outcome struct {
-	Info api.JobInfo
+	Tenant string
+	Info   api.JobInfo
 	// Stdout and Stderr are the start of each stream.
 	Stdout, Stderr []byte
 	// Abridged says that Info lacks something that the HTTP API has.
@@ -20,7 +21,7 @@ type Outcome struct {
 }
 
 // PublishOutcome sends a final job to its result subject, and returns once
-// JetStream has a copy.
+// JetStream has a copy. A session's job also goes to the subject of that session's results.
 func (s *Store) PublishOutcome(ctx context.Context, o Outcome) error {
 	msg := &bus.Message{Subject: o.Info.ResultSubject, Data: codec.MustMarshal(api.ResultMessage{
 		V: api.MessageVersion, JobInfo: o.Info, Stdout: asBin(o.Stdout), Stderr: asBin(o.Stderr),
@@ -28,6 +29,11 @@ func (s *Store) PublishOutcome(ctx context.Context, o Outcome) error {
 	})}
 	if o.Traceparent != "" {
 		msg.Header = bus.Header{"traceparent": {o.Traceparent}}
+	}
+	if o.Info.Session != "" { // the server has this copy once it has confirmed the next
+		if err := s.bus.Publish(api.SessionResultsSubject(o.Tenant, o.Info.Session), msg.Data); err != nil {
+			return err
+		}
 	}
 	return s.bus.JetStream.Append(ctx, msg)
 }

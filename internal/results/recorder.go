@@ -30,10 +30,11 @@ const (
 
 // Attempt names one start of a job.
 type Attempt struct {
-	Tenant, ID string
-	Number     int
+	Tenant string `json:"tenant"`
+	ID     string `json:"id"`
+	Number int    `json:"number"`
 	// Token is that of the worker's hold. It names the live output.
-	Token string
+	Token string `json:"token"`
 }
 
 // Recorder takes an attempt's output, up to the limit. In the background it compresses that into an
@@ -43,8 +44,12 @@ type Recorder struct {
 	bus     *bus.Conn
 	log     *slog.Logger
 	attempt Attempt
+	limit   int64
+	keep    api.Keep
 	written chan struct{}
 	done    chan struct{}
+	// suspending is closed to stop the background before it has sent all.
+	suspending chan struct{}
 	// running ends with the attempt.
 	running context.Context
 	end     context.CancelFunc
@@ -75,13 +80,18 @@ type Recording struct {
 
 // Record starts a recorder, which needs a Close and then a Discard. A large archive goes to a file in dir.
 func (s *Store) Record(attempt Attempt, limit int64, keep api.Keep, dir string) *Recorder {
+	r := s.newRecorder(attempt, limit, keep, dir)
+	go r.send()
+	return r
+}
+
+func (s *Store) newRecorder(attempt Attempt, limit int64, keep api.Keep, dir string) *Recorder {
 	r := &Recorder{
-		bus: s.bus, log: s.log, attempt: attempt, archive: archive.NewWriter(dir),
-		written: make(chan struct{}, 1), done: make(chan struct{}),
+		bus: s.bus, log: s.log, attempt: attempt, limit: limit, keep: keep, archive: archive.NewWriter(dir),
+		written: make(chan struct{}, 1), done: make(chan struct{}), suspending: make(chan struct{}),
 		streams: [2]capture{newCapture(api.Stdout, limit, keep), newCapture(api.Stderr, limit, keep)},
 	}
 	r.running, r.end = context.WithCancel(context.Background())
-	go r.send()
 	return r
 }
 
@@ -133,6 +143,8 @@ func (r *Recorder) send() {
 	defer close(r.done)
 	for gather := firstGather; ; gather = min(gather+time.Millisecond, lastGather) {
 		select {
+		case <-r.suspending:
+			return
 		case <-r.running.Done():
 		case <-r.written:
 			retry.Sleep(r.running, gather)

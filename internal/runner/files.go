@@ -48,14 +48,26 @@ type Files interface {
 	// error stay saved.
 	Unpack(ctx context.Context, name string, r io.Reader) (api.TreeReport, error)
 
-	// Snapshot writes, compressed, how the cell's files differ from its image's. No process of the
-	// cell should run meanwhile. What was written before an error is of no use.
-	Snapshot(ctx context.Context, w io.Writer) error
-	// Restore gives a fresh cell of the same image the files of a snapshot. A job can then be
-	// staged there. After an error the cell needs a Reset.
+	// Snapshot writes how the cell's files differ from its image's. If they change meanwhile, it may mix
+	// their states, or return ErrFilesChanged after its last segment.
+	Snapshot(ctx context.Context, w SnapshotWriter) error
+	// Restore gives a fresh cell of the same image the files of a snapshot that is compressed with zstd.
+	// A job can then be staged there. After an error the cell needs a Reset.
 	Restore(ctx context.Context, r io.Reader) error
 	// Layer is like Snapshot, but writes an OCI layer that is compressed with zstd.
 	Layer(ctx context.Context, w io.Writer) error
+}
+
+// SnapshotWriter takes the bytes of a snapshot, in segments. A segment's stamp stays the same for as
+// long as none of its files changes, so an unchanged segment need not be read again.
+type SnapshotWriter interface {
+	io.Writer
+	// Known returns the stamps of the segments that the writer has from an earlier snapshot of the cell.
+	Known() []string
+	// Begin comes before the bytes of a segment. The stamp is empty if the segment has none.
+	Begin(stamp string) error
+	// Reuse stands for a whole segment that is known, and returns its length.
+	Reuse(stamp string) (length int64, _ error)
 }
 
 // ZstdWindow is the window with which snapshots and layers are compressed. It bounds the memory that

@@ -36,9 +36,11 @@ type Job struct {
 	Warm *Warm
 
 	// These are for a session's job. Python replaces Command and Program.
-	Background bool
-	Terminal   *api.Terminal
-	Python     *Python
+	Background, Parallel bool
+	Terminal             *api.Terminal
+	Python               *Python
+	// HadPython is for Sandbox.Keep. It says that the session had Python variables before it came here.
+	HadPython bool
 }
 
 // File is an input file.
@@ -88,6 +90,9 @@ type Streams struct {
 	Permit func() error
 	// Started, unless nil, is called with the process of a session's job.
 	Started func(Process)
+	// Detach, unless nil, is closed to let go of a session's job that is to run on. Run then returns a
+	// *DetachedError, or kills the job if the runtime cannot do that.
+	Detach <-chan struct{}
 }
 
 // Peer has the job's ends of two blocking pipes. Their owner closes them after the run.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"syscall"
+	"time"
 
 	"github.com/sandq/sandq/api"
 )
@@ -30,6 +31,8 @@ var (
 	ErrSandboxFailed = errors.New("the sandbox failed")
 	// ErrEnded means that a process is no longer there.
 	ErrEnded = errors.New("the process has ended")
+	// ErrFilesChanged means that a snapshot is of no use, because a file went or shrank while it was taken.
+	ErrFilesChanged = errors.New("files changed while they were being saved")
 	// ErrPortClosed means that nothing in a session listens on a port.
 	ErrPortClosed = errors.New("nothing listens on the port")
 )
@@ -101,6 +104,12 @@ type Session interface {
 	Check(ctx context.Context) error
 	// MemoryBytes returns the memory that the session's processes use, without the file cache.
 	MemoryBytes() int64
+	// CPUTime returns what the session's processes have used so far.
+	CPUTime() time.Duration
+	// SetWeight sets the session's share of a CPU that others want too. An ordinary process has the weight 1.
+	SetWeight(weight float64) error
+	// HasPython reports whether the session has had Python variables of which no job has said that they are gone.
+	HasPython() bool
 	// KillLargest kills the process that has the most memory, because the worker needs that. It reports
 	// whether there was one. A job that fails for it gets no verdict.
 	KillLargest(ctx context.Context) bool
@@ -116,19 +125,52 @@ type Session interface {
 	// same socket, which stays open for as long as the session.
 	Listen(ctx context.Context, port int) (net.Listener, error)
 
-	// Freeze stops all the session's processes, once no job is starting and none runs in the
-	// foreground. File calls go on working.
+	// TakeDetachedJobs returns, to its first caller, the background jobs that an earlier process has left
+	// running. Each needs a Run.
+	TakeDetachedJobs() []DetachedJob
+
+	// Freeze stops all the session's processes, once no job is starting and none has the session's turn.
+	// File calls go on working.
 	Freeze(ctx context.Context) error
 	// Thaw undoes Freeze.
 	Thaw(ctx context.Context) error
-	// Snapshot writes the session's files, between two foreground jobs. Its other processes are
-	// frozen meanwhile.
-	Snapshot(ctx context.Context, w io.Writer) error
+	// Snapshot is that of Files, with a choice of what the session's processes do meanwhile.
+	Snapshot(ctx context.Context, w SnapshotWriter, mode SnapshotMode) error
 
 	// Detach lets go of a session that goes on without this process. No call may be under way.
 	Detach()
 	// Destroy removes all that exists of the session. It is safe to repeat.
 	Destroy(ctx context.Context) error
+}
+
+// SnapshotMode says what a session's processes do during a snapshot.
+type SnapshotMode int
+
+// The modes.
+const (
+	// WhileRunning leaves them as they are.
+	WhileRunning SnapshotMode = iota
+	// WhileFrozen stops them all, and lets no job start.
+	WhileFrozen
+	// BetweenJobs is WhileFrozen, but first waits for the job that has the session's turn. That is
+	// any job but a parallel or a background one.
+	BetweenJobs
+)
+
+// DetachedError is the error of a background job that runs on after its Streams.Detach.
+type DetachedError struct {
+	// Save keeps some state with the job. Without it, the next process kills the job.
+	Save func(state []byte) error
+}
+
+func (*DetachedError) Error() string { return "the job was left running for the worker's next process" }
+
+// DetachedJob is such a job, as the next process finds it.
+type DetachedJob struct {
+	// State is what Save was given.
+	State []byte
+	// Run is that of SessionJob, but starts nothing. The streams have no Stdin.
+	Run func(ctx context.Context, streams Streams) (Outcome, error)
 }
 
 // SessionJob is a job that is staged in a session. It needs a Close.

@@ -25,10 +25,10 @@ const (
 
 // askLedger repeats a call to the ledger until it has a clear reply. A session that
 // the ledger does not know is nil.
-func (s *Kept) askLedger(call func(context.Context, queue.Ref) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
+func (s *Kept) askLedger(call func(context.Context) (*queue.SessionRecord, error)) (record *queue.SessionRecord, err error) {
 	ctx := s.keeper.ctx
 	err = retry.While(ctx, queue.Temporary, func() (err error) {
-		record, err = call(ctx, s.ref)
+		record, err = call(ctx)
 		return err
 	})
 	if errors.Is(err, queue.ErrNotFound) {
@@ -37,47 +37,72 @@ func (s *Kept) askLedger(call func(context.Context, queue.Ref) (*queue.SessionRe
 	return record, err
 }
 
-func (s *Kept) isOver(record *queue.SessionRecord) bool {
-	return record == nil || record.State().Final() || record.Worker != s.keeper.WorkerID
+func (s *Kept) report(what queue.SessionFailure, cause *api.Error) (*queue.SessionRecord, error) {
+	if err := s.keeper.ctx.Err(); err != nil { // the failure may be the keeper's own close
+		return nil, err
+	}
+	return s.askLedger(func(ctx context.Context) (*queue.SessionRecord, error) {
+		return s.keeper.Ledger.Hosting.RecordFailure(ctx, s.placement(), what, cause)
+	})
 }
 
-// sync makes the cell match the ledger. It reads the ledger only while it has the lock, so
-// an older state never follows a newer.
-func (s *Kept) sync() error {
+func (k *Keeper) hosts(record *queue.SessionRecord) bool {
+	return record != nil && !record.State().Final() && record.Worker == k.WorkerID
+}
+
+// isOver also holds for a session that has hibernated, and has since been woken on this worker.
+func (s *Kept) isOver(record *queue.SessionRecord) bool {
+	wakes := s.wakes.Load()
+	return !s.keeper.hosts(record) || wakes != nil && *wakes != record.Wakes
+}
+
+// sync makes the cell match the ledger. It reads the ledger only while it has the lock, so an older state
+// never follows a newer. With again, this Kept is gone, and the session may need a new one here.
+func (s *Kept) sync() (again bool, _ error) {
 	k := s.keeper
 	if err := s.acquireLock(); err != nil {
-		return err
+		return false, err
 	}
 	defer func() { <-s.lock }()
 	s.syncPending.Store(false)
 	if s.gone {
-		return nil
+		return true, nil
 	}
-	record, err := s.askLedger(k.Ledger.Sessions.Sync)
+	record, err := s.askLedger(func(ctx context.Context) (*queue.SessionRecord, error) {
+		return k.Ledger.Hosting.Sync(ctx, s.ref, k.WorkerID)
+	})
 	if err == nil && !s.isOver(record) {
+		s.wakes.Store(new(record.Wakes))
 		record, err = s.applyRecord(record)
 	}
 	if err != nil || !s.isOver(record) {
-		return err
+		return false, err
 	}
 	s.end(record)
-	return s.destroy(record != nil && record.Reason == api.ReasonIdle)
+	return k.hosts(record), s.destroy(record != nil && record.Reason == api.ReasonIdle)
 }
 
-// acquireLock takes the lock. If the session ends meanwhile, it cuts short whoever has it.
+// acquireLock takes the lock. If the session ends meanwhile, or is no longer to hibernate, it cuts short whoever has it.
 func (s *Kept) acquireLock() error {
+	k := s.keeper
 	for {
 		select {
 		case s.lock <- struct{}{}:
 			return nil
-		case <-s.keeper.ctx.Done():
-			return s.keeper.ctx.Err()
+		case <-k.ctx.Done():
+			return k.ctx.Err()
 		case <-time.After(250 * time.Millisecond):
 		}
-		if s.Err() == nil {
-			if record, err := s.askLedger(s.keeper.Ledger.Sessions.Get); err == nil && s.isOver(record) {
-				s.end(record)
-			}
+		if s.Err() != nil {
+			continue
+		}
+		record, err := s.askLedger(func(ctx context.Context) (*queue.SessionRecord, error) { return k.Ledger.Sessions.Get(ctx, s.ref) })
+		switch {
+		case err != nil || s.wakes.Load() == nil:
+		case s.isOver(record):
+			s.end(record)
+		case record.Leaving == "":
+			s.hibernation.callOff()
 		}
 	}
 }
@@ -85,19 +110,13 @@ func (s *Kept) acquireLock() error {
 // applyRecord makes the cell match a live session, and returns the session as it then stands.
 func (s *Kept) applyRecord(record *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
 	k := s.keeper
-	ctx, cancel := context.WithCancel(k.ctx)
+	ctx, cancel := s.whileHere(k.ctx)
 	defer cancel()
-	defer s.OnEnd(func(error) { cancel() })()
-	finish := func(reason api.SessionReason, cause *api.Error) (*queue.SessionRecord, error) {
-		if err := k.ctx.Err(); err != nil {
-			return nil, err
-		}
-		return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
-			return k.Ledger.Sessions.End(ctx, ref, reason, cause)
-		})
-	}
 	if s.Cell() == nil && !record.Starting {
-		return finish(api.ReasonSandboxLost, nil)
+		return s.report(queue.SandboxFailed, nil)
+	}
+	if s.Cell() == nil && k.stopping.Load() { // the next process makes it
+		return record, nil
 	}
 	err = s.provision(ctx, record)
 	if err != nil && record.Starting {
@@ -105,29 +124,36 @@ func (s *Kept) applyRecord(record *queue.SessionRecord) (_ *queue.SessionRecord,
 		if !known {
 			cause = api.NewError(api.CodeSandboxFailed, "worker %s has no sandbox for the session: %v", api.Quote(k.WorkerID), err)
 		}
-		k.Log.Warn("a session could not start", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", cause)
-		return finish(api.ReasonStartFailed, cause)
+		s.warn("a session could not start", cause)
+		return s.report(queue.StartFailed, cause)
 	}
 	if s.disconnect == nil {
-		k.Log.Warn("lost a session with its network", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
-		return finish(api.ReasonSandboxLost, nil)
+		s.warn("lost a session with its network", err)
+		return s.report(queue.SandboxFailed, nil)
 	}
 	checking, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	err = s.Cell().Check(checking)
 	if runner.Dead(err) || err != nil && checking.Err() != nil {
-		k.Log.Warn("lost a session", "tenant", s.ref.Tenant, "session", s.ref.ID, "error", err)
-		return finish(api.ReasonSandboxLost, nil)
+		s.warn("lost a session", err)
+		return s.report(queue.SandboxFailed, nil)
 	}
 	if err == nil {
 		err = s.setPaused(ctx, record.Paused)
 	}
-	if err != nil || !record.Starting {
+	if err == nil && s.record.Load() == nil && (record.Starting || record.Clean) {
+		record, err = s.askLedger(func(ctx context.Context) (*queue.SessionRecord, error) {
+			return k.Ledger.Hosting.MarkReady(ctx, s.placement(), s.Cell().Workdir())
+		})
+	}
+	if err != nil || s.isOver(record) {
 		return record, err
 	}
-	return s.askLedger(func(ctx context.Context, ref queue.Ref) (*queue.SessionRecord, error) {
-		return k.Ledger.Sessions.MarkReady(ctx, ref, s.Cell().Workdir())
-	})
+	s.record.Store(record)
+	if record.Leaving != "" {
+		return s.hibernate(ctx, record)
+	}
+	return record, nil
 }
 
 // provision gives the session its image, its cell and its network, if it lacks them.
@@ -145,6 +171,9 @@ func (s *Kept) provision(ctx context.Context, record *queue.SessionRecord) (err 
 			return err
 		}
 		s.cell.Store(&cell)
+		if record.Files.Digest != "" {
+			s.files.markRestored()
+		}
 	}
 	if s.disconnect == nil { // an adopted cell needs no image for that
 		s.disconnect, err = s.keeper.Connect(ctx, record, s.Cell())
@@ -160,15 +189,21 @@ func (s *Kept) disconnectNetwork() {
 
 // end turns away new users, and has the session's jobs killed.
 func (s *Kept) end(record *queue.SessionRecord) {
-	why := api.NewError(api.CodeSessionEnded, "session %s has ended", api.Quote(s.ref.ID))
-	if record != nil && record.State() == api.SessionLost {
-		why = api.NewError(api.CodeSessionLost, "session %s is lost (%s)", api.Quote(s.ref.ID), record.Reason)
-	} else if record != nil {
-		why.Message += " (" + string(record.Reason) + ")"
+	s.endLife(s.whyOver(record))
+	s.users.refuse(s.refusal())
+}
+
+func (s *Kept) whyOver(record *queue.SessionRecord) *api.Error {
+	id := api.Quote(s.ref.ID)
+	switch {
+	case record == nil:
+		return api.NewError(api.CodeSessionEnded, "session %s has ended", id)
+	case record.State() == api.SessionEnded:
+		return api.NewError(api.CodeSessionEnded, "session %s has ended (%s)", id, record.Reason)
+	case record.State() == api.SessionLost:
+		return api.NewError(api.CodeSessionLost, "session %s is lost (%s)", id, record.Reason)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.endLife(why)
+	return api.NewError(api.CodeSessionHibernated, "session %s has hibernated (%s), which ends its processes", id, record.Reason)
 }
 
 // destroy waits for the session's users, and destroys its cell. It tries until the keeper
@@ -181,16 +216,9 @@ func (s *Kept) destroy(finishTransfers bool) error {
 	} else {
 		s.abortVisits()
 	}
-	left := make(chan struct{})
-	k.calls.Go(func() {
-		s.users.Wait()
-		close(left)
-	})
-	select {
-	case <-left:
-	case <-k.ctx.Done():
-	case <-time.After(timeout):
-	}
+	waiting, stopWaiting := context.WithTimeout(k.ctx, timeout)
+	_ = s.users.awaitNone(waiting) // one who stays finds the cell gone
+	stopWaiting()
 	s.abortVisits()
 	s.disconnectNetwork()
 	if s.failedCell != nil {

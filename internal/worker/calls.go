@@ -3,6 +3,8 @@
 package worker
 
 import (
+	"sync"
+
 	"github.com/sandq/sandq/internal/session/calls"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
@@ -13,9 +15,6 @@ func (w *Worker) serveCalls() (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	server := calls.Server{
-		Sessions: w.sessions, LiveJob: w.executor.Preparer.Sessions.LiveJob, Blobs: w.backend.Blobs, SpoolDir: w.cfg.Dir, Log: w.log,
-		MinFreeDiskBytes: w.cfg.MinFreeDiskMB << 20,
-	}
-	return workerrpc.Serve(listener, server.Handlers(), w.log), nil
+	server := calls.Server{Sessions: w.sessions, LiveJob: w.executor.Preparer.Sessions.LiveJob, Log: w.log}
+	return sync.OnceFunc(workerrpc.Serve(listener, server.Handlers(), w.log)), nil
 }

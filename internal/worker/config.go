@@ -55,16 +55,18 @@ type Config struct {
 	MaxSessions     int
 	SessionMemoryMB int64
 	SessionsOnStop  string
+	// CheckpointInterval is how soon after a change a session's files are saved.
+	CheckpointInterval time.Duration
 }
 
 // What a stopping worker does with its sessions.
 const (
-	// DrainSessions serves them until they end or the drain timeout ends them.
-	DrainSessions = "drain"
-	// EndSessions ends them as soon as their running jobs are done.
-	EndSessions = "end"
-	// KeepSessions leaves them running for its next process.
+	// KeepSessions saves them, and leaves them running for its next process.
 	KeepSessions = "keep"
+	// EndSessions hibernates them as soon as their running jobs are done.
+	EndSessions = "end"
+	// DrainSessions serves them until they end or the drain timeout has passed, and then hibernates them.
+	DrainSessions = "drain"
 )
 
 // DefaultDir is a worker's folder unless it is given another.
@@ -78,11 +80,11 @@ func DefaultConfig() Config {
 		Socket: runner.DefaultSocket, Snapshotter: runner.DefaultSnapshotter,
 		Slots: slotCount, MemoryMB: memoryMB,
 		PoolIdleTimeout: 5 * time.Minute, BlobCacheMB: 4096, MinFreeDiskMB: 256, DrainTimeout: time.Minute,
-		MaxSessions: 256, SessionsOnStop: DrainSessions,
+		MaxSessions: 256, SessionsOnStop: KeepSessions, CheckpointInterval: 10 * time.Second,
 	}
 }
 
-func (c *Config) validate() (err error) {
+func (c *Config) validate() error {
 	if c.Backend == BackendProcess {
 		c.Group = cmp.Or(c.Group, template.ProcessGroup)
 	}
@@ -107,9 +109,15 @@ func (c *Config) validate() (err error) {
 		return errors.New("no size or time may be negative, and --pool-idle-timeout must be above 0")
 	case c.MaxSessions < 0 || c.SessionMemoryMB < 0 || c.SessionMemoryMB > 1<<40:
 		return errors.New("--max-sessions and --session-memory-mb must be 0 or more")
+	case c.CheckpointInterval < 100*time.Millisecond:
+		return errors.New("--checkpoint-interval must be at least 100ms")
 	case c.SessionsOnStop != DrainSessions && c.SessionsOnStop != EndSessions && c.SessionsOnStop != KeepSessions:
-		return fmt.Errorf("--sessions-on-stop is %q, but must be drain, end or keep", c.SessionsOnStop)
+		return fmt.Errorf("--sessions-on-stop is %q, but must be keep, end or drain", c.SessionsOnStop)
 	}
+	return c.validateMachine()
+}
+
+func (c *Config) validateMachine() (err error) {
 	if err := c.validateBackend(); err != nil {
 		return err
 	}

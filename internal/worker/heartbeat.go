@@ -30,10 +30,10 @@ type heartbeat struct {
 	log       *slog.Logger
 }
 
-// run beats for as long as there may be results to report. An outage of Redis changes
+// run beats for as long as there may be results to report, or sessions to save. An outage of Redis changes
 // nothing here: only the ledger can declare the worker dead.
 func (h *heartbeat) run() {
-	ctx := h.life.deliveries.ctx
+	ctx := h.life.heartbeats.ctx
 	nudges, stop := h.nudges(h.incarnation)
 	defer stop()
 	ticker := time.NewTicker(queue.HeartbeatInterval)
@@ -71,6 +71,7 @@ func (h *heartbeat) beat(ctx context.Context) error {
 	h.templates.SetCurrent(news.Revisions)
 	h.jobs.cancel(news.Cancels)
 	h.sessions.Notice(news.Sessions)
+	h.sessions.SetDraining(news.Drain)
 	if h.drain.set(news.Drain) {
 		h.log.Info("an operator has drained or resumed this worker", "takes_jobs", !news.Drain)
 	}
@@ -89,6 +90,7 @@ func (h *heartbeat) condition() queue.Condition {
 		LowDisk:      h.load.lowDisk(),
 		SessionsFull: report.Fault != "",
 		FullFor:      h.sessions.FullFor(),
+		Crowded:      h.sessions.Crowded(),
 		FreeSlots:    freeSlots,
 		FreeMemoryMB: freeMemoryMB,
 		Report:       report,

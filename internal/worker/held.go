@@ -49,6 +49,11 @@ func (h *heldJobs) taken() []*executor.Job {
 	return slices.DeleteFunc(h.all(), func(job *executor.Job) bool { return !job.Taken() })
 }
 
+// foreground returns all but the background jobs that have started.
+func (h *heldJobs) foreground() []*executor.Job {
+	return slices.DeleteFunc(h.all(), (*executor.Job).InBackground)
+}
+
 func (h *heldJobs) countOutsideSessions() int {
 	return len(slices.DeleteFunc(h.all(), func(job *executor.Job) bool { return job.Slots().InSession() }))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/queue/tickets"
+	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runtimetune"
 	"github.com/sandq/sandq/internal/worker/executor"
 	"github.com/sandq/sandq/internal/worker/slots"
@@ -71,12 +72,29 @@ func (in *intake) stop() {
 
 // execute does not block. The job may start for as long as startCtx lasts.
 func (in *intake) execute(startCtx context.Context, ticket queue.Ticket, reservation *slots.Reservation) {
-	job := executor.NewJob(ticket, in.incarnation, reservation, executor.Lifetime{Start: startCtx, Run: in.life.runs.ctx, Deliver: in.life.deliveries.ctx})
+	job := executor.NewJob(ticket, in.incarnation, reservation, in.life.forJob(startCtx))
+	in.hold(job, func() { in.executor.Execute(job) })
+}
+
+// resume takes up the background jobs that an earlier process has left running. It does not block.
+func (in *intake) resume(found []runner.DetachedJob) {
+	for _, each := range found {
+		job, detached, err := executor.NewDetachedJob(each, in.incarnation, in.slots.ReserveInSession(), in.life.forJob(in.life.sessionStarts.ctx))
+		if err != nil {
+			in.log.Warn("killed a background job whose state cannot be read", "error", err)
+			continue
+		}
+		in.hold(job, func() { in.executor.Resume(job, detached) })
+	}
+}
+
+// hold counts a job as held while work runs, on a goroutine of its own.
+func (in *intake) hold(job *executor.Job, work func()) {
 	in.jobs.add(job)
 	in.executing.Go(func() {
 		defer in.jobs.remove(job)
 		runtimetune.GrowStack()
-		in.executor.Execute(job)
+		work()
 	})
 }
 
@@ -93,12 +111,12 @@ func (t groupTickets) Accept(ticket queue.Ticket) {
 	t.intake.execute(t.acceptCtx, ticket, t.intake.slots.Reserve(ticket))
 }
 
-// sessionTickets is the queue.Consumer of the tickets of this worker's sessions. There is
-// at most one for each session, and no other worker could take it.
+// sessionTickets is the queue.Consumer of the tickets of this worker's sessions. No other
+// worker could take them.
 type sessionTickets struct{ intake *intake }
 
 func (t sessionTickets) AwaitRoom(context.Context) int { return max(t.intake.cfg.MaxSessions, 1) }
 
 func (t sessionTickets) Accept(ticket queue.Ticket) {
-	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.ReserveInSession(ticket))
+	t.intake.execute(t.intake.life.sessionStarts.ctx, ticket, t.intake.slots.ReserveInSession())
 }

@@ -5,6 +5,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"sync"
 	"time"
@@ -12,10 +13,12 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/blobs/chunked"
 	"github.com/sandq/sandq/internal/judge"
 	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/session"
 	"github.com/sandq/sandq/internal/template"
 	"github.com/sandq/sandq/internal/warmpool"
 	"github.com/sandq/sandq/internal/worker/imagecache"
@@ -29,6 +32,7 @@ const sessionStartTimeout = 10 * time.Minute
 
 // sessionMaker gives the session keeper the cells, images and networks of its sessions.
 type sessionMaker struct {
+	store       blobs.Store
 	blobs       *blobs.Cache
 	templates   *templatecache.Cache
 	pool        *warmpool.Pool[runner.Sandbox]
@@ -48,21 +52,21 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	ctx, cancel := context.WithTimeout(ctx, sessionStartTimeout)
 	defer cancel()
 
-	spec, files := &record.Spec, inputs.NewSet(m.blobs, record.Ref.Tenant, func(context.Context) error { return nil })
-	defer files.Release()
-	if spec.Snapshot != "" {
-		if err := retry.While(ctx, backend.Temporary, func() error { return files.Fetch(ctx, spec.Snapshot) }); err != nil {
-			return nil, api.NewError(api.CodeInputUnavailable, "cannot read the snapshot: %v", err).At("snapshot")
-		}
-	}
 	// A session's cell is staged as for a job that has no command.
-	plan := judge.Plan{
-		Tenant: record.Ref.Tenant, Template: &revision.Template, Inputs: files,
-		Spec: &queue.Spec{Snapshot: spec.Snapshot, Env: spec.Env, User: spec.User, Limits: spec.Limits},
-	}
+	spec := &record.Spec
+	plan := judge.Plan{Tenant: record.Ref.Tenant, Template: &revision.Template, Spec: &queue.Spec{Env: spec.Env, User: spec.User, Limits: spec.Limits}}
 	base, err := plan.FirstStep()
 	if err != nil {
 		return nil, err
+	}
+	base.HadPython = record.HadPython
+	if record.Files.Digest != "" {
+		var release func()
+		base.Snapshot, release, err = m.savedFiles(ctx, record)
+		if err != nil {
+			return nil, explainFiles(err)
+		}
+		defer release()
 	}
 	lease, err := m.pool.Lease(ctx, image.Kind, record.Ref.Tenant)
 	if err != nil {
@@ -72,7 +76,34 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	m.inTransit.Store(lease.Sandbox, nil)
 	defer m.inTransit.Delete(lease.Sandbox)
 	lease.Detach()
-	return lease.Sandbox.Keep(ctx, record.Ref.String(), base)
+	cell, err := lease.Sandbox.Keep(ctx, session.CellName(record), base)
+	if errors.Is(err, blobs.ErrNotFound) {
+		err = explainFiles(blobs.ErrNotFound)
+	}
+	return cell, err
+}
+
+func explainFiles(err error) *api.Error {
+	return api.NewError(api.CodeInputUnavailable, "cannot read the saved files: %v", err).At("snapshot").
+		Suggest("Have the operator check the store. If it has lost them, delete the session or snapshot, and make a new one.")
+}
+
+// savedFiles returns what a session starts with. A snapshot goes through the cache, since others
+// may start from it too. The files of a session that wakes are read straight from the store.
+func (m *sessionMaker) savedFiles(ctx context.Context, record *queue.SessionRecord) (_ *runner.File, release func(), err error) {
+	tenant, digest := record.Ref.Tenant, record.Files.Digest
+	if record.Wakes > 0 {
+		return &runner.File{Open: func(ctx context.Context) (content io.ReadCloser, err error) {
+			err = retry.While(ctx, backend.Temporary, func() (err error) {
+				content, err = chunked.Open(ctx, m.store.Parts(tenant), digest, backend.Temporary)
+				return err
+			})
+			return content, err
+		}}, func() {}, nil
+	}
+	cached := inputs.NewSet(m.blobs, tenant, func(context.Context) error { return nil })
+	err = retry.While(ctx, backend.Temporary, func() error { return cached.FetchSnapshot(ctx, digest) })
+	return &runner.File{Open: func(context.Context) (io.ReadCloser, error) { return cached.Open(&queue.Content{Blob: digest}) }}, cached.Release, err
 }
 
 func (m *sessionMaker) holdImage(ctx context.Context, record *queue.SessionRecord) (release func(), err error) {

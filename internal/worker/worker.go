@@ -25,6 +25,7 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/machine"
 	"github.com/sandq/sandq/internal/session"
+	"github.com/sandq/sandq/internal/session/cpushare"
 	"github.com/sandq/sandq/internal/telemetry"
 	"github.com/sandq/sandq/internal/warmpool"
 	"github.com/sandq/sandq/internal/worker/executor"
@@ -99,11 +100,12 @@ func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 	if err := w.openTemplates(ctx); err != nil {
 		return err
 	}
-	maker := &sessionMaker{blobs: blobCache, templates: w.templates, pool: w.pool, onNoSandbox: w.health.RequestCheck, log: w.log}
+	maker := &sessionMaker{store: w.backend.Blobs, blobs: blobCache, templates: w.templates, pool: w.pool, onNoSandbox: w.health.RequestCheck, log: w.log}
 	w.sessions = session.NewKeeper(session.Config{
 		WorkerID: cfg.ID, Ledger: w.backend.Ledger, Log: w.log,
 		Memory: session.MemoryConfig{Budget: cfg.SessionMemoryMB << 20, LeftByJobs: sharedMemory{cfg.MemoryMB, w.slots, w.pool, w.machine}.divide},
-		Make:   maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
+		CPU:    w.cpuShares(), Blobs: w.backend.Blobs, CheckpointInterval: cfg.CheckpointInterval,
+		Make: maker.make, Connect: maker.connect, HoldImage: maker.holdImage,
 	}, w.machine.Sessions())
 	w.metrics = newMetrics(t, gauges{cfg: cfg, slots: w.slots, pool: w.pool, images: w.images, sessions: w.sessions,
 		leaks: func(ctx context.Context) (int, error) {
@@ -114,6 +116,14 @@ func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 	w.executor = w.newExecutor(blobCache, t.Tracer)
 	w.stopCalls, err = w.serveCalls()
 	return err
+}
+
+func (w *Worker) cpuShares() *cpushare.Config {
+	if w.cfg.Backend == BackendProcess {
+		return nil
+	}
+	weights := &jobWeights{sandboxes: w.pool.IDs, setWeight: w.machine.SetWeight}
+	return &cpushare.Config{Slots: w.cfg.Slots, Jobs: w.slots.Demand, Withhold: w.slots.Withhold, SetJobWeight: weights.set}
 }
 
 func (w *Worker) openTemplates(ctx context.Context) error {
@@ -145,6 +155,7 @@ func (w *Worker) openTemplates(ctx context.Context) error {
 func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *executor.Executor {
 	cfg, holds, store := &w.cfg, w.backend.Ledger.Holds, w.backend.Results
 	deliverer := &executor.Deliverer{Publish: store.PublishOutcome, RemoveFromOutbox: w.published.add, Count: w.metrics.count, Tracer: tracer, Log: w.log}
+	sessions := &executor.SessionStager{Sessions: w.sessions}
 	return &executor.Executor{
 		Ledger: holds, Tracer: tracer,
 		Preparer: &executor.Preparer{
@@ -153,7 +164,11 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 				WorkerID: cfg.ID, Pool: w.pool, CheckDisk: func() error { return checkDisk(cfg.Dir) }, Log: w.log,
 				Checkers: executor.NewCheckerSandboxes(w.pool, cfg.PoolCap, cfg.Dir),
 			},
-			Sessions: &executor.SessionStager{Sessions: w.sessions},
+			Sessions: sessions,
+		},
+		Handover: &executor.Handover{
+			Ledger: holds, Sessions: sessions, GetJob: w.backend.Ledger.Jobs.Get, Log: w.log,
+			ResumeRecorder: func(saved results.Suspended) executor.Recorder { return store.Resume(saved, cfg.Dir) },
 		},
 		Finisher: &executor.Finisher{
 			WorkerID: cfg.ID, Dir: cfg.Dir, Ledger: holds, Deliverer: deliverer,
@@ -171,9 +186,10 @@ func (w *Worker) newExecutor(blobCache *blobs.Cache, tracer trace.Tracer) *execu
 
 func (w *Worker) newIncarnation() *incarnation {
 	id, ledger, life, jobs, drain := api.NewID(), w.backend.Ledger, newLifetime(), newHeldJobs(), newDrainState()
+	intake := &intake{incarnation: id, cfg: &w.cfg, ledger: ledger, life: life, jobs: jobs, drain: drain, slots: w.slots, executor: w.executor, log: w.log}
 	return &incarnation{
-		id: id, cfg: &w.cfg, ledger: ledger, life: life, sessions: w.sessions, slots: w.slots, log: w.log,
-		intake: &intake{incarnation: id, cfg: &w.cfg, ledger: ledger, life: life, jobs: jobs, drain: drain, slots: w.slots, executor: w.executor, log: w.log},
+		id: id, cfg: &w.cfg, ledger: ledger, life: life, sessions: w.sessions, intake: intake, log: w.log,
+		stopper: &stopper{cfg: &w.cfg, life: life, intake: intake, jobs: jobs, sessions: w.sessions, stopCalls: w.stopCalls, log: w.log},
 		heartbeat: &heartbeat{
 			incarnation: id, ledger: ledger, nudges: w.backend.Bus.Nudges, life: life, jobs: jobs, drain: drain,
 			templates: w.templates, sessions: w.sessions, log: w.log,
@@ -191,7 +207,7 @@ func (w *Worker) ID() string { return w.cfg.ID }
 
 // Run works until ctx ends. It then takes no more jobs, gives back those that
 // have not started, and lets the rest finish until the drain timeout or until
-// hurry is closed. It leaves no sandbox behind, unless it is to keep its sessions.
+// hurry is closed. It leaves no sandbox behind but those of sessions that have not hibernated.
 func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 	w.log.Info("worker started", "group", w.cfg.Group, "slots", w.cfg.Slots, "memory_mb", w.cfg.MemoryMB)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -235,7 +251,7 @@ func (w *Worker) close() (err error) {
 		w.stopCalls()
 	}
 	if w.sessions != nil {
-		err = w.sessions.Close(ctx, w.cfg.SessionsOnStop == KeepSessions)
+		err = w.sessions.Close(ctx)
 	}
 	if w.images != nil {
 		w.images.Close()

@@ -184,6 +184,7 @@ func (a *admission) admitSession(ctx context.Context, caller *Caller, wanted *qu
 	}
 	r, t := &planned.request, &planned.entry.Template
 	wanted.Template, wanted.Group, wanted.Lifetime = t.Name, t.Group, request.Lifetime
+	wanted.FilesSize = from.filesSize
 	wanted.Head = queue.SessionHead{Snapshot: request.Snapshot, Labels: request.Labels, Limits: queue.Limits(r.Limits.Or(t.Limits))}
 	wanted.Spec = queue.SessionSpec{Revision: revision, Image: r.Image, Snapshot: from.spec.Snapshot, Env: r.Env, User: r.User, Limits: queue.Limits(r.Limits)}
 	return a.capacity.AdmitRecord(caller.Tenant(), t.Group, wanted.Bytes()+fleetstatus.RecordBytes)
@@ -242,7 +243,7 @@ func (a *admission) newJob(ctx context.Context, p *plan, fingerprint string, buf
 	}
 	r, t := &p.request, &p.entry.Template
 	job := &queue.NewJob{
-		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background,
+		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background, Parallel: r.Parallel, Wakes: p.origin.asleep,
 		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS), Retention: api.Seconds(r.RetentionS),
 		Head: queue.Head{Name: r.Name, Labels: r.Labels, Template: t.Name, Runtime: t.Runtime, Trace: telemetry.Traceparent(ctx)},
 	}

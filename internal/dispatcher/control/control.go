@@ -24,6 +24,7 @@ import (
 type Control struct {
 	Access       *Access
 	Jobs         *Jobs
+	Results      *Results
 	Batches      *Batches
 	Sessions     *Sessions
 	SessionCalls *SessionCalls
@@ -68,6 +69,7 @@ type Deps struct {
 	Stopping <-chan struct{}
 
 	Retention    time.Duration
+	Disuse       queue.Disuse
 	MaxBlobBytes int64
 	// SpoolDir keeps an uploaded image until it is known to be one.
 	SpoolDir string
@@ -82,25 +84,26 @@ func New(d Deps) *Control {
 		catalog: d.Catalog, quotas: d.Quotas, capacity: d.Capacity, sessions: d.Ledger.Sessions, snapshots: d.Ledger.Snapshots, blobs: d.Blobs,
 	}
 	presenter := &presenter{output: d.Output, census: d.Census}
-	syncer := &sessionSyncer{ledger: d.Ledger, workers: d.Workers, publisher: d.Publisher}
+	syncer := &sessionSyncer{ledger: d.Ledger, workers: d.Workers, publisher: d.Publisher, nudge: d.Nudge}
 	return &Control{
 		Access: d.Access,
 		Jobs: &Jobs{
-			access: d.Access, ledger: d.Ledger, admission: admission, presenter: presenter, census: d.Census,
+			access: d.Access, ledger: d.Ledger, admission: admission, presenter: presenter, census: d.Census, syncer: syncer,
 			watcher: &jobWatcher{
 				ledger: d.Ledger, results: d.Results, output: d.Output, presenter: presenter, tracer: d.Telemetry.Tracer, stopping: d.Stopping,
 			},
 			nudge: d.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
 		},
+		Results: &Results{access: d.Access, ledger: d.Ledger, presenter: presenter, stopping: d.Stopping},
 		Batches: &Batches{
 			access: d.Access, ledger: d.Ledger, admission: admission, rows: &rowChecker{admission: admission, blobs: d.Ledger.Blobs},
 			pages: &resultPager{ledger: d.Ledger, presenter: presenter, retention: d.Retention},
 			nudge: d.Nudge, publisher: d.Publisher, tracer: d.Telemetry.Tracer, submissions: submissions,
 			retention: d.Retention, stopping: d.Stopping,
 		},
-		Sessions:     &Sessions{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, publisher: d.Publisher},
+		Sessions:     &Sessions{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, publisher: d.Publisher, disuse: d.Disuse},
 		SessionCalls: &SessionCalls{access: d.Access, ledger: d.Ledger, catalog: d.Catalog, syncer: syncer, stopping: d.Stopping},
-		Snapshots:    &Snapshots{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, workers: d.Workers, retention: d.Retention},
+		Snapshots:    &Snapshots{access: d.Access, ledger: d.Ledger, admission: admission, syncer: syncer, workers: d.Workers, retention: d.Retention, disuse: d.Disuse},
 		Blobs:        &Blobs{access: d.Access, store: d.Blobs, capacity: d.Capacity, maxBytes: d.MaxBlobBytes},
 		Storage:      &Storage{access: d.Access, ledger: d.Ledger, quotas: d.Quotas},
 		Images: &Images{
@@ -108,7 +111,7 @@ func New(d Deps) *Control {
 			maxBytes: d.MaxBlobBytes, spoolDir: d.SpoolDir,
 		},
 		Templates: &Templates{access: d.Access, catalog: d.Catalog},
-		Fleet:     &Fleet{access: d.Access, ledger: d.Ledger, census: d.Census, ping: d.Ping, nudge: d.Nudge, publisher: d.Publisher},
+		Fleet:     &Fleet{access: d.Access, ledger: d.Ledger, census: d.Census, ping: d.Ping, nudge: d.Nudge},
 		Tokens:    &Tokens{access: d.Access, keyring: d.Keyring, quotas: d.Quotas, nats: d.NATS},
 	}
 }

@@ -18,8 +18,7 @@ type Fleet struct {
 	census *fleetstatus.Census
 	ping   PingFunc
 	// nudge tells a worker that the ledger has news for it.
-	nudge     func(incarnation string)
-	publisher Publisher
+	nudge func(incarnation string)
 }
 
 // Ready fails while Redis or NATS does not answer. It takes no caller, because probes have no token.
@@ -57,7 +56,8 @@ func (f *Fleet) Worker(ctx context.Context, caller *Caller, id string) (*api.Wor
 	return perform(ctx, f.access, caller, GetWorker, nil, func() (*api.Worker, error) { return f.read(ctx, id) })
 }
 
-// Drain has a worker finish its jobs and take no more. It serves its sessions until they end, unless endSessions ends them now.
+// Drain has a worker finish its jobs and take no more. It hibernates each of its sessions at a quiet
+// moment. With endSessions, it cancels their running jobs and hibernates them now.
 func (f *Fleet) Drain(ctx context.Context, caller *Caller, id string, endSessions bool) (*api.Worker, error) {
 	return perform(ctx, f.access, caller, DrainWorker, about("id", id), func() (*api.Worker, error) {
 		incarnation, err := f.ledger.Workers.SetDrain(ctx, id, true)
@@ -65,7 +65,7 @@ func (f *Fleet) Drain(ctx context.Context, caller *Caller, id string, endSession
 			return nil, explainWorker(id, err)
 		}
 		if endSessions {
-			err = f.endSessionsOf(ctx, id)
+			err = f.hibernateSessionsOf(ctx, id)
 		}
 		f.nudge(incarnation)
 		if err != nil {
@@ -95,14 +95,14 @@ func (f *Fleet) read(ctx context.Context, id string) (*api.Worker, error) {
 	return &record.Worker, nil
 }
 
-func (f *Fleet) endSessionsOf(ctx context.Context, workerID string) error {
-	defer f.publisher.SessionEventsDue()
-	sessions, err := f.ledger.Sessions.OnWorker(ctx, workerID)
+func (f *Fleet) hibernateSessionsOf(ctx context.Context, workerID string) error {
+	sessions, err := f.ledger.Hosting.List(ctx, workerID)
 	if err != nil {
 		return err
 	}
 	for _, ref := range sessions {
-		if _, err := f.ledger.Sessions.End(ctx, ref, api.ReasonDrained, nil); err != nil {
+		const cancelJobs = true
+		if _, err := f.ledger.Hosting.Drain(ctx, ref, workerID, cancelJobs); err != nil {
 			return err
 		}
 	}

@@ -4,28 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
 )
-
-// maxReadsPerPage bounds the jobs that a filter looks at, so a page may be short and still have a next.
-const maxReadsPerPage = 20
-
-// Page asks for up to Limit items of a list. Cursor is 0, or the Next of the page before.
-type Page struct {
-	Cursor int64
-	Limit  int
-}
-
-func cursorText(next int64) string {
-	if next == 0 {
-		return ""
-	}
-	return strconv.FormatInt(next, 10)
-}
 
 // JobFilter selects jobs. An empty field selects all.
 type JobFilter struct {
@@ -54,21 +37,15 @@ func listJobs(ctx context.Context, presenter *presenter, filter JobFilter, page 
 		return nil, api.Invalid("status", "is %s", api.Quote(string(filter.Status))).Suggest("Use one of %s.", fmt.Sprint(api.Statuses()))
 	}
 	filter.Text = strings.ToLower(filter.Text)
-	jobs, stalls, cursor := []api.JobInfo{}, stallCache{}, page.Cursor
-	for range maxReadsPerPage {
-		records, next, err := read(cursor, page.Limit-len(jobs))
-		if err != nil {
-			return nil, err
-		}
+	stalls := stallCache{}
+	jobs, next, err := fillPage(page, func(cursor int64, limit int) (selected []api.JobInfo, _ int64, _ error) {
+		records, next, err := read(cursor, limit)
 		for _, record := range records {
 			if filter.selects(record) {
-				jobs = append(jobs, presenter.info(ctx, record, stalls))
+				selected = append(selected, presenter.info(ctx, record, stalls))
 			}
 		}
-		cursor = next
-		if cursor == 0 || len(jobs) >= page.Limit {
-			break
-		}
-	}
-	return &api.JobList{Jobs: jobs, Next: cursorText(cursor)}, nil
+		return selected, next, err
+	})
+	return &api.JobList{Jobs: jobs, Next: next}, err
 }

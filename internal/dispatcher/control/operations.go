@@ -22,13 +22,14 @@ func changing(name, scope string) Operation {
 
 // The operations. SubmitJob and AppendRows write audit lines of their own, which say what the jobs run.
 var (
-	SubmitJob  = Operation{Name: "submitJob", Scope: api.ScopeJobs, repeatable: true}
-	ListJobs   = reading("listJobs", api.ScopeRead)
-	GetJob     = reading("getJob", api.ScopeRead)
-	FollowJob  = reading("followJob", api.ScopeRead)
-	GetWaiting = reading("getWaiting", api.ScopeRead)
-	CancelJob  = changing("cancelJob", api.ScopeJobs)
-	DeleteJob  = changing("deleteJob", api.ScopeJobs)
+	SubmitJob   = Operation{Name: "submitJob", Scope: api.ScopeJobs, repeatable: true}
+	ListJobs    = reading("listJobs", api.ScopeRead)
+	ListResults = reading("listResults", api.ScopeRead)
+	GetJob      = reading("getJob", api.ScopeRead)
+	FollowJob   = reading("followJob", api.ScopeRead)
+	GetWaiting  = reading("getWaiting", api.ScopeRead)
+	CancelJob   = changing("cancelJob", api.ScopeJobs)
+	DeleteJob   = changing("deleteJob", api.ScopeJobs)
 
 	CreateBatch     = Operation{Name: "createBatch", Scope: api.ScopeJobs, audited: true, repeatable: true}
 	AppendRows      = Operation{Name: "appendRows", Scope: api.ScopeJobs, repeatable: true}
@@ -41,18 +42,21 @@ var (
 	DeleteBatch     = changing("deleteBatch", api.ScopeJobs)
 	RetryBatch      = changing("retryBatch", api.ScopeJobs)
 
-	AcquireSession  = Operation{Name: "acquireSession", Scope: api.ScopeSessions, audited: true, repeatable: true}
-	ListSessions    = reading("listSessions", api.ScopeRead)
-	GetSession      = reading("getSession", api.ScopeRead)
-	ListSessionJobs = reading("listSessionJobs", api.ScopeRead)
-	SetLifetime     = changing("setLifetime", api.ScopeSessions)
-	ReleaseSession  = changing("releaseSession", api.ScopeSessions)
-	PauseSession    = changing("pauseSession", api.ScopeSessions)
-	ResumeSession   = changing("resumeSession", api.ScopeSessions)
-	DeleteSession   = changing("deleteSession", api.ScopeSessions)
+	AcquireSession   = Operation{Name: "acquireSession", Scope: api.ScopeSessions, audited: true, repeatable: true}
+	ListSessions     = reading("listSessions", api.ScopeRead)
+	GetSession       = reading("getSession", api.ScopeRead)
+	ListSessionJobs  = reading("listSessionJobs", api.ScopeRead)
+	SetLifetime      = changing("setLifetime", api.ScopeSessions)
+	ReleaseSession   = changing("releaseSession", api.ScopeSessions)
+	PauseSession     = changing("pauseSession", api.ScopeSessions)
+	HibernateSession = changing("hibernateSession", api.ScopeSessions)
+	ResumeSession    = changing("resumeSession", api.ScopeSessions)
+	DeleteSession    = changing("deleteSession", api.ScopeSessions)
 
 	ForkSession    = Operation{Name: "forkSession", Scope: api.ScopeSessions, audited: true, repeatable: true}
 	TakeSnapshot   = changing("takeSnapshot", api.ScopeSessions)
+	ListSnapshots  = reading("listSnapshots", api.ScopeRead)
+	UpdateSnapshot = changing("updateSnapshot", api.ScopeSessions)
 	GetSnapshot    = reading("getSnapshot", api.ScopeRead)
 	DeleteSnapshot = changing("deleteSnapshot", api.ScopeSessions)
 

@@ -27,14 +27,18 @@ type policy struct {
 type origin struct {
 	template string
 	spec     queue.SessionSpec
+	// filesSize is that of the spec's snapshot.
+	filesSize int64
+	// asleep says that it is a session whose worker must be told of a job, because it is hibernated or about to be.
+	asleep bool
 }
 
 func sessionOrigin(session *queue.SessionRecord) origin {
-	return origin{template: session.Template(), spec: session.Spec}
+	return origin{template: session.Template(), spec: session.Spec, asleep: session.Hibernated() || session.Leaving != ""}
 }
 
 func snapshotOrigin(snapshot *queue.Snapshot) origin {
-	return origin{template: snapshot.Template, spec: snapshot.Spec}
+	return origin{template: snapshot.Template, spec: snapshot.Spec, filesSize: snapshot.Size}
 }
 
 // plan is a request that its template allows, with all that it takes from its origin.
@@ -126,6 +130,10 @@ func (p policy) checkCode(t *template.Template, request *api.JobRequest) *api.Er
 	}
 	if request.Code == nil && request.Tests == nil {
 		return nil
+	}
+	if language := cmp.Or(request.Language, api.DefaultLanguage); request.Parallel && len(t.Languages[language].Build) > 0 {
+		return api.Invalid("parallel", "cannot go with code in %s, because all builds of a session write the same file", api.Quote(language)).
+			Suggest("Remove parallel, or build and run the program with shell.")
 	}
 	return p.checkLanguage(t, "", request.Language, request.BuildFlags)
 }

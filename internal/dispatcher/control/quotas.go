@@ -87,8 +87,8 @@ func explainQuota(over *queue.QuotaError) *api.Error {
 	case queue.QuotaQueued:
 		refusal = api.NewError(api.CodeQuotaExceeded, "the tenant has its quota of %d jobs that wait", over.Limit).RetryAfter(250 * time.Millisecond)
 	case queue.QuotaSessions:
-		refusal = api.NewError(api.CodeQuotaExceeded, "the tenant has its quota of %d sessions, and none is parked", over.Limit).RetryAfter(time.Second).
-			Suggest("Release or delete a session, or have the operator raise max_sessions.")
+		refusal = api.NewError(api.CodeQuotaExceeded, "the tenant has its quota of %d sessions, and no parked one can hibernate now", over.Limit).RetryAfter(time.Second).
+			Suggest("Release, hibernate or delete a session, or have the operator raise max_sessions.")
 	default:
 		return storageerr.OverQuota(over)
 	}

@@ -44,21 +44,21 @@ func (f FileCall) Operation() Operation {
 // Files allows a call on a session's files.
 func (c *SessionCalls) Files(ctx context.Context, caller *Caller, sessionID string, call FileCall, transfer Transfer) error {
 	subject := slices.Concat(about("path", call.Path), about("id", sessionID))
-	return c.run(ctx, caller, sessionCall{op: call.Operation(), subject: subject}, transfer, func(ctx context.Context) (workerrpc.Target, error) {
+	return c.run(ctx, caller, sessionCall{op: call.Operation(), subject: subject}, transfer, func(ctx context.Context) (callTarget, error) {
 		return c.locateSession(ctx, caller, sessionID, c.policy(caller).forFiles)
 	})
 }
 
 // Feed allows a write to the stdin of a session's job.
 func (c *SessionCalls) Feed(ctx context.Context, caller *Caller, jobID string, transfer Transfer) error {
-	return c.run(ctx, caller, sessionCall{op: FeedJob, subject: about("id", jobID)}, transfer, func(ctx context.Context) (workerrpc.Target, error) {
+	return c.run(ctx, caller, sessionCall{op: FeedJob, subject: about("id", jobID)}, transfer, func(ctx context.Context) (callTarget, error) {
 		return c.locateJob(ctx, caller, jobID, func(session origin) (workerrpc.Policy, error) { return c.policy(caller).forStdin(ctx, session) })
 	})
 }
 
 // Signal allows a signal to a session's job, whatever its template has become.
 func (c *SessionCalls) Signal(ctx context.Context, caller *Caller, jobID string, transfer Transfer) error {
-	return c.run(ctx, caller, sessionCall{op: SignalJob, subject: about("id", jobID)}, transfer, func(ctx context.Context) (workerrpc.Target, error) {
+	return c.run(ctx, caller, sessionCall{op: SignalJob, subject: about("id", jobID)}, transfer, func(ctx context.Context) (callTarget, error) {
 		return c.locateJob(ctx, caller, jobID, func(origin) (workerrpc.Policy, error) { return workerrpc.Policy{}, nil })
 	})
 }
@@ -66,7 +66,7 @@ func (c *SessionCalls) Signal(ctx context.Context, caller *Caller, jobID string,
 // Terminal allows a socket to the terminal of a session's job.
 func (c *SessionCalls) Terminal(ctx context.Context, caller *Caller, jobID string, transfer Transfer) error {
 	call := sessionCall{op: AttachTerminal, subject: about("id", jobID), socket: true}
-	return c.run(ctx, caller, call, transfer, func(ctx context.Context) (workerrpc.Target, error) {
+	return c.run(ctx, caller, call, transfer, func(ctx context.Context) (callTarget, error) {
 		return c.locateJob(ctx, caller, jobID, c.needing(ctx, caller, api.CapabilityTerminal))
 	})
 }
@@ -92,12 +92,18 @@ func (c *SessionCalls) Dial(ctx context.Context, caller *Caller, sessionID, port
 
 func (c *SessionCalls) onPort(ctx context.Context, caller *Caller, op Operation, sessionID string, request PortRequest, transfer Transfer) error {
 	call := sessionCall{op: op, subject: slices.Concat(about("id", sessionID), about("port", request.Port)), socket: request.Socket}
-	return c.run(ctx, caller, call, transfer, func(ctx context.Context) (workerrpc.Target, error) {
+	return c.run(ctx, caller, call, transfer, func(ctx context.Context) (callTarget, error) {
 		if _, refusal := api.ParsePort(request.Port); refusal != nil {
-			return workerrpc.Target{}, refusal
+			return callTarget{}, refusal
 		}
 		return c.locateSession(ctx, caller, sessionID, c.needing(ctx, caller, api.CapabilityPorts))
 	})
+}
+
+// callTarget is where a call goes, and the session that it is in.
+type callTarget struct {
+	workerrpc.Target
+	session *queue.SessionRecord
 }
 
 // sessionCall is what run must know of a call.
@@ -108,7 +114,7 @@ type sessionCall struct {
 	socket bool
 }
 
-func (c *SessionCalls) run(ctx context.Context, caller *Caller, call sessionCall, transfer Transfer, locate func(context.Context) (workerrpc.Target, error)) error {
+func (c *SessionCalls) run(ctx context.Context, caller *Caller, call sessionCall, transfer Transfer, locate func(context.Context) (callTarget, error)) error {
 	_, err := perform(ctx, c.access, caller, call.op, call.subject, func() (none struct{}, err error) {
 		if call.socket {
 			c.access.audit.opening(ctx, caller, call.op, call.subject)
@@ -127,7 +133,7 @@ func (c *SessionCalls) run(ctx context.Context, caller *Caller, call sessionCall
 		if call.socket {
 			err = c.transferUntilStop(ctx, target, transfer)
 		} else {
-			err = transfer(ctx, target)
+			err = transfer(ctx, target.Target)
 		}
 		returned = true
 		return none, err
@@ -136,19 +142,24 @@ func (c *SessionCalls) run(ctx context.Context, caller *Caller, call sessionCall
 }
 
 // transferUntilStop ends a socket when the dispatcher stops, since no HTTP server does that for it.
-func (c *SessionCalls) transferUntilStop(ctx context.Context, target workerrpc.Target, transfer Transfer) error {
+// For as long as the socket is open, its session has a caller.
+func (c *SessionCalls) transferUntilStop(ctx context.Context, target callTarget, transfer Transfer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
 	watching.Go(func() {
-		select {
-		case <-c.stopping:
-			cancel()
-		case <-ctx.Done():
+		for useIsDue := time.Tick(target.session.UseInterval()); ctx.Err() == nil; {
+			select {
+			case <-useIsDue:
+				_, _ = c.ledger.Sessions.Touch(ctx, target.session.Ref) // the next tick tries again
+			case <-c.stopping:
+				cancel()
+			case <-ctx.Done():
+			}
 		}
 	})
-	return transfer(ctx, target)
+	return transfer(ctx, target.Target)
 }
 
 func (c *SessionCalls) policy(caller *Caller) policy { return policy{c.catalog, caller.Tenant()} }
@@ -163,7 +174,7 @@ func (c *SessionCalls) needing(ctx context.Context, caller *Caller, capability a
 }
 
 // locateSession wakes a live session that allows the call, and returns where it is.
-func (c *SessionCalls) locateSession(ctx context.Context, caller *Caller, id string, allow callPolicy) (none workerrpc.Target, err error) {
+func (c *SessionCalls) locateSession(ctx context.Context, caller *Caller, id string, allow callPolicy) (none callTarget, err error) {
 	ref, err := caller.ref(id)
 	if err != nil {
 		return none, explainSession(id, err)
@@ -176,13 +187,17 @@ func (c *SessionCalls) locateSession(ctx context.Context, caller *Caller, id str
 	if err != nil {
 		return none, err
 	}
-	target, err := c.syncer.reach(ctx, session, true)
+	session, err = c.syncer.reach(ctx, session)
+	if err != nil {
+		return none, err
+	}
+	target := targetOf(session)
 	target.Policy = rules
-	return target, err
+	return callTarget{Target: target, session: session}, nil
 }
 
 // locateJob is locateSession for a session's job, once that runs.
-func (c *SessionCalls) locateJob(ctx context.Context, caller *Caller, id string, allow callPolicy) (none workerrpc.Target, err error) {
+func (c *SessionCalls) locateJob(ctx context.Context, caller *Caller, id string, allow callPolicy) (none callTarget, err error) {
 	ref, err := caller.ref(id)
 	if err != nil {
 		return none, explainJob(id, err)

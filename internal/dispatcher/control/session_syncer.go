@@ -1,13 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/storageerr"
+	"github.com/sandq/sandq/internal/retry"
 	"github.com/sandq/sandq/internal/workerrpc"
 )
 
@@ -17,12 +18,24 @@ type Workers interface {
 	Snapshot(ctx context.Context, session workerrpc.Target) (api.Blob, error)
 }
 
+const (
+	// maxEvictions bounds the sessions that one request tries to evict. Another request may take the room that one leaves.
+	maxEvictions = 20
+	// maxMoves bounds how often one request follows a session that hibernates and wakes under it.
+	maxMoves = 5
+	// drainWait is how long a request waits for the running jobs of a session that is being drained.
+	drainWait       = 30 * time.Second
+	leavingInterval = 100 * time.Millisecond
+)
+
 // sessionSyncer keeps a session's worker in step with the ledger. The ledger is changed
 // first, and the worker is then asked to make the session match its record.
 type sessionSyncer struct {
 	ledger    *queue.Ledger
 	workers   Workers
 	publisher Publisher
+	// nudge tells a worker that the ledger has news for it.
+	nudge func(incarnation string)
 }
 
 // sessionChange is a method of the ledger that returns a session's record as it leaves it.
@@ -52,14 +65,17 @@ func targetOf(session *queue.SessionRecord) workerrpc.Target {
 }
 
 // sync has a session's worker act on its record now, and returns the record as
-// it then stands. That the session has ended outweighs any failure of the call.
-func (s *sessionSyncer) sync(ctx context.Context, session *queue.SessionRecord) (*queue.SessionRecord, error) {
-	var failure error = workerrpc.Unreachable(session.Worker)
-	if session.Incarnation != "" {
-		failure = s.workers.Sync(ctx, targetOf(session))
+// it then stands. That the session has left that worker outweighs any failure of the call.
+func (s *sessionSyncer) sync(ctx context.Context, before *queue.SessionRecord) (*queue.SessionRecord, error) {
+	if before.Worker == "" {
+		return before, nil
 	}
-	session, err := s.ledger.Sessions.Get(ctx, session.Ref)
-	if err == nil && !session.State().Final() {
+	var failure error = workerrpc.Unreachable(before.Worker)
+	if before.Incarnation != "" {
+		failure = s.workers.Sync(ctx, targetOf(before))
+	}
+	session, err := s.ledger.Sessions.Get(ctx, before.Ref)
+	if err == nil && !session.State().Final() && session.Placement() == before.Placement() {
 		err = failure
 	}
 	return session, err
@@ -69,7 +85,7 @@ func (s *sessionSyncer) sync(ctx context.Context, session *queue.SessionRecord) 
 func (s *sessionSyncer) apply(ctx context.Context, ref queue.Ref, change sessionChange) (*queue.SessionRecord, error) {
 	session, err := change(ctx, ref)
 	if errors.Is(err, queue.ErrSessionBusy) {
-		return nil, api.NewError(api.CodeSessionBusy, "session %s is starting, or has a job that is not final", api.Quote(ref.ID))
+		return nil, api.NewError(api.CodeSessionBusy, "session %s is starting, or has a foreground job that is not final", api.Quote(ref.ID))
 	}
 	if err == nil && !session.State().Final() {
 		s.publisher.SessionEventsDue()
@@ -81,81 +97,127 @@ func (s *sessionSyncer) apply(ctx context.Context, ref queue.Ref, change session
 	return session, requireLive(session)
 }
 
-// reach returns where a live session takes calls, once it has started. With wake, it also ends a pause.
-func (s *sessionSyncer) reach(ctx context.Context, session *queue.SessionRecord, wake bool) (_ workerrpc.Target, err error) {
-	switch {
-	case session.Incarnation == "":
-		err = workerrpc.Unreachable(session.Worker)
-	case session.Paused && wake:
-		session, err = s.apply(ctx, session.Ref, s.ledger.Sessions.Wake)
-	case session.Starting:
-		session, err = s.apply(ctx, session.Ref, s.ledger.Sessions.Get)
+// awaitLeaving returns once a session is no longer about to hibernate. Its worker may first wait for a job or a call.
+func (s *sessionSyncer) awaitLeaving(ctx context.Context, session *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+	defer s.publisher.SessionEventsDue()
+	deadline := time.Now().Add(drainWait)
+	for session.Leaving != "" {
+		session, err = s.sync(ctx, session)
+		if err != nil || session.Leaving == "" {
+			break
+		}
+		if time.Now().After(deadline) || !retry.Sleep(ctx, leavingInterval) {
+			return nil, api.NewError(api.CodeWorkerUnreachable, "session %s will hibernate once its running job or call has ended", api.Quote(session.Ref.ID)).
+				RetryAfter(time.Second).Suggest("Send the request again.")
+		}
 	}
-	if err != nil {
-		return workerrpc.Target{}, err
-	}
-	return targetOf(session), nil
+	return session, err
 }
 
-// awaitReady has the worker make or check an acquired session, which may turn out dead.
-func (s *sessionSyncer) awaitReady(ctx context.Context, session *queue.SessionRecord) (*queue.SessionRecord, error) {
+// makingRoom repeats a request for a place on a worker for as long as that evicts other sessions, and waits
+// for each of those. It tells the request on which worker it last did.
+func (s *sessionSyncer) makingRoom(ctx context.Context, request func(freedOn string) (*queue.SessionRecord, error)) (*queue.SessionRecord, error) {
+	freedOn := ""
+	for range maxEvictions {
+		session, err := request(freedOn)
+		evicting, must := errors.AsType[*queue.EvictingError](err)
+		if !must {
+			return session, err
+		}
+		freedOn = evicting.Worker
+		evicted, err := s.ledger.Sessions.Get(ctx, evicting.Session)
+		if err == nil {
+			_, err = s.awaitLeaving(ctx, evicted)
+		}
+		if _, isOthers := errors.AsType[*api.Error](err); isOthers { // it may name another tenant's session
+			break
+		}
+		if err != nil && !errors.Is(err, queue.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return nil, queue.ErrSessionsFull
+}
+
+// wake notes a caller, and returns the session once its worker has it running, or once it has ended.
+func (s *sessionSyncer) wake(ctx context.Context, ref queue.Ref, reason api.SessionReason) (*queue.SessionRecord, error) {
 	defer s.publisher.SessionEventsDue()
-	if session.State().Final() {
-		return session, nil
+	for range maxMoves {
+		session, err := s.makingRoom(ctx, func(string) (*queue.SessionRecord, error) { return s.ledger.Sessions.Wake(ctx, ref, reason) })
+		if err != nil || session.State().Final() {
+			return session, explainNoPlace(err)
+		}
+		wasWaking := session.Starting
+		session, err = s.sync(ctx, session)
+		if err == nil {
+			session, err = s.awaitLeaving(ctx, session)
+		}
+		switch {
+		case err != nil || !session.Hibernated() && !session.Starting:
+			return session, err
+		case wasWaking && session.Hibernated() && session.Failure != nil:
+			return nil, session.Failure
+		}
 	}
-	if evicted, did := session.Evicted(); did && session.Starting {
-		// If this fails, the worker is over its cap until its next heartbeat.
-		_ = s.workers.Sync(ctx, workerrpc.Target{Worker: session.Worker, Tenant: evicted.Tenant, ID: evicted.ID})
+	return nil, api.NewError(api.CodeWorkerUnreachable, "session %s keeps hibernating, as workers are drained or full", api.Quote(ref.ID)).RetryAfter(time.Second)
+}
+
+// reach returns a live session once it takes calls. That wakes it, and ends a pause.
+func (s *sessionSyncer) reach(ctx context.Context, session *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+	switch {
+	case !session.Hibernated() && session.Incarnation == "":
+		return nil, workerrpc.Unreachable(session.Worker)
+	case session.Hibernated() || session.Paused || session.Starting || session.Leaving != "":
+		session, err = s.wake(ctx, session.Ref, api.ReasonUsed)
+	case session.UseIsDue():
+		_, _ = s.ledger.Sessions.Touch(ctx, session.Ref) // the next call tries again
 	}
-	return s.sync(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	return session, requireLive(session)
+}
+
+// prompt tells the workers that are to wake a session for a job, which they would otherwise hear by their heartbeats.
+func (s *sessionSyncer) prompt(ctx context.Context, ref queue.Ref) {
+	session, err := s.ledger.Sessions.Get(ctx, ref)
+	if err != nil {
+		return
+	}
+	if incarnation := cmp.Or(session.Incarnation, session.RoomMaker); incarnation != "" {
+		s.nudge(incarnation)
+	}
+}
+
+// acquire is that of the ledger, but makes room if it must. It then has the worker make,
+// wake or check the session, which may turn out dead.
+func (s *sessionSyncer) acquire(ctx context.Context, wanted *queue.NewSession) (*queue.SessionRecord, error) {
+	session, err := s.makingRoom(ctx, func(freedOn string) (*queue.SessionRecord, error) {
+		wanted.FreedOn = freedOn
+		return s.ledger.Sessions.Acquire(ctx, wanted)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.awaitReady(ctx, session)
+}
+
+// awaitReady is the second part of acquire.
+func (s *sessionSyncer) awaitReady(ctx context.Context, session *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+	defer s.publisher.SessionEventsDue()
+	if !session.State().Final() {
+		session, err = s.sync(ctx, session)
+	}
+	if err == nil && (session.Hibernated() || session.Starting || session.Leaving != "") {
+		return s.wake(ctx, session.Ref, api.ReasonAcquired)
+	}
+	return session, err
 }
 
 // abandon ends a session that a failed request may have made, and reports whether it may have.
 func (s *sessionSyncer) abandon(ctx context.Context, ref queue.Ref) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	_, err := s.ledger.Sessions.End(ctx, ref, api.ReasonDeleted, nil) // if this fails, its TTL ends it
+	_, err := s.ledger.Sessions.Delete(ctx, ref) // if this fails, its clocks end it
 	return !errors.Is(err, queue.ErrNotFound)
-}
-
-// presentAcquired describes the session that an acquire ended with. proposed is the one that it would have made.
-func presentAcquired(session *queue.SessionRecord, proposed queue.Ref) (*api.Session, error) {
-	if cause := session.Cause; cause != nil {
-		cause.Retryable = false // the same id would get the same answer
-		return nil, cause
-	}
-	if err := requireLive(session); err != nil {
-		return nil, err
-	}
-	info := session.Info()
-	info.Created = session.Ref == proposed
-	if !info.Created {
-		info.Replaced = ""
-	}
-	return &info, nil
-}
-
-func explainAcquire(wanted *queue.NewSession, err error) error {
-	_, blobIsGone := errors.AsType[*queue.MissingBlobError](err)
-	switch group := api.Quote(wanted.Group); {
-	case errors.Is(err, queue.ErrConflict):
-		return api.NewError(api.CodeIDConflict, "the id %s belongs to a session that differs from this one", api.Quote(wanted.Ref.ID)).At("id").
-			Suggest("Use a new id, or send the first request unchanged.")
-	case errors.Is(err, queue.ErrKeyTaken) && wanted.Exclusive:
-		return api.NewError(api.CodeKeyConflict, "the key %s belongs to a live session", api.Quote(wanted.Key)).At("keys")
-	case errors.Is(err, queue.ErrKeyTaken):
-		return api.NewError(api.CodeKeyConflict, "the key %s belongs to a live session of another template or image", api.Quote(wanted.Key)).At("key")
-	case errors.Is(err, queue.ErrSessionsFull):
-		return api.NewError(api.CodeSessionsFull, "the workers of group %s have all the sessions that they can hold, and none is parked", group).RetryAfter(storageerr.RetryWhenFull)
-	case errors.Is(err, queue.ErrSessionShare):
-		refusal := api.NewError(api.CodeSessionsFull, "the tenant has its share of the sessions that the workers of group %s can hold, and none of them is parked", group)
-		refusal.Details.Rule = api.RuleSessionShare
-		return refusal.RetryAfter(storageerr.RetryWhenFull).Suggest("Release or delete sessions that are not needed. The operator can add workers, or raise --max-sessions.")
-	case errors.Is(err, queue.ErrUnserved):
-		return api.NewError(api.CodeSessionsFull, "no worker of group %s takes sessions", group).RetryAfter(time.Second).
-			Suggest("Start a worker with --group %s.", wanted.Group)
-	case blobIsGone:
-		return explainSnapshot(wanted.Head.Snapshot, queue.ErrNotFound)
-	}
-	return err
 }

@@ -27,6 +27,7 @@ type Sessions struct {
 	admission *admission
 	syncer    *sessionSyncer
 	publisher Publisher
+	disuse    queue.Disuse
 }
 
 // onSession performs an operation on one of the caller's sessions.
@@ -60,7 +61,7 @@ func (s *Sessions) Acquire(ctx context.Context, caller *Caller, request *api.Ses
 		}
 		wanted := &queue.NewSession{
 			Ref: queue.Ref{Tenant: caller.Tenant(), ID: cmp.Or(request.ID, api.NewID())}, Fingerprint: fingerprint.Session(request), Key: request.Key,
-			Template: request.Template, Spec: queue.SessionSpec{Image: request.Image},
+			Template: request.Template, Spec: queue.SessionSpec{Image: request.Image}, Lifetime: request.Lifetime, Disuse: s.disuse,
 		}
 		if request.Snapshot == "" {
 			wanted.Template = cmp.Or(request.Template, api.DefaultTemplate)
@@ -76,19 +77,19 @@ func (s *Sessions) Acquire(ctx context.Context, caller *Caller, request *api.Ses
 	})
 }
 
-// acquire tries again if the session that it finds under the key turns out dead.
+// acquire tries again if the session that it finds under the key turns out dead, or has just died.
 func (s *Sessions) acquire(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest) (*queue.SessionRecord, error) {
+	asked := *wanted
 	for replaced := 0; ; replaced++ {
+		*wanted = asked
 		session, err := s.findOrCreate(ctx, caller, wanted, request)
-		if err != nil {
-			return nil, err
+		_, outdated := errors.AsType[*queue.RestoreError](err)
+		foundDead := err == nil && session.State().Final() && session.Ref != wanted.Ref
+		if outdated && replaced == maxReplacements {
+			return nil, api.NewError(api.CodeUnavailable, "the sessions of the key %s keep being lost", api.Quote(wanted.Key)).RetryAfter(time.Second)
 		}
-		session, err = s.syncer.awaitReady(ctx, session)
-		if err != nil {
-			return nil, err
-		}
-		if !session.State().Final() || session.Ref == wanted.Ref || replaced == maxReplacements {
-			return session, nil
+		if !outdated && !foundDead || replaced == maxReplacements {
+			return session, err
 		}
 	}
 }
@@ -96,17 +97,26 @@ func (s *Sessions) acquire(ctx context.Context, caller *Caller, wanted *queue.Ne
 // findOrCreate looks first, so that a live session is found even if a new one would be refused.
 func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *queue.NewSession, request *api.SessionRequest) (*queue.SessionRecord, error) {
 	session, err := s.ledger.Sessions.Find(ctx, wanted)
-	if !errors.Is(err, queue.ErrNotFound) {
-		return session, err
+	restore, mustRestore := errors.AsType[*queue.RestoreError](err)
+	switch {
+	case err == nil:
+		return s.syncer.awaitReady(ctx, session)
+	case mustRestore:
+		wanted.Restores = restore.Checkpoint
+	case !errors.Is(err, queue.ErrNotFound):
+		return nil, err
 	}
-	from, err := s.admission.originOf(ctx, caller.Tenant(), "", request.Snapshot)
+	from, err := s.admission.originOf(ctx, caller.Tenant(), "", cmp.Or(wanted.Restores, request.Snapshot))
+	if refusal, is := errors.AsType[*api.Error](err); is && mustRestore && refusal.Code == api.CodeSnapshotNotFound {
+		return nil, restore // another request has just taken the checkpoint
+	}
 	if err != nil {
 		return nil, err
 	}
 	if err := s.admission.admitSession(ctx, caller, wanted, request, from); err != nil {
 		return nil, err
 	}
-	return s.ledger.Sessions.Acquire(ctx, wanted)
+	return s.syncer.acquire(ctx, wanted)
 }
 
 // Get returns a session, live or not.
@@ -116,20 +126,27 @@ func (s *Sessions) Get(ctx context.Context, caller *Caller, id string) (*api.Ses
 	})
 }
 
-// List returns a page of the caller's sessions, newest first. With a state, the page may be short and still have a next.
-func (s *Sessions) List(ctx context.Context, caller *Caller, state api.SessionState, page Page) (*api.SessionList, error) {
+// List returns a page of the caller's sessions, newest first. It wakes none.
+func (s *Sessions) List(ctx context.Context, caller *Caller, filter api.SessionFilter, page Page) (*api.SessionList, error) {
 	return perform(ctx, s.access, caller, ListSessions, nil, func() (*api.SessionList, error) {
-		if !slices.Contains([]api.SessionState{"", api.SessionActive, api.SessionParked, api.SessionPaused}, state) && !state.Final() {
-			return nil, api.Invalid("state", "is %s", api.Quote(string(state))).Suggest("Use active, parked, paused, ended or lost.")
+		if filter.State != "" && !slices.Contains(api.SessionStates(), filter.State) {
+			return nil, api.Invalid("state", "is %s", api.Quote(string(filter.State))).Suggest("Use active, parked, paused, hibernated, ended or lost.")
 		}
-		sessions, next, err := s.ledger.Sessions.List(ctx, caller.Tenant(), page.Cursor, page.Limit)
-		list := &api.SessionList{Sessions: []api.Session{}, Next: cursorText(next)}
-		for _, session := range sessions {
-			if state == "" || session.State() == state {
-				list.Sessions = append(list.Sessions, session.Info())
+		sessions, next, err := fillPage(page, func(cursor int64, limit int) (selected []api.Session, next int64, err error) {
+			var records []*queue.SessionRecord
+			if filter.Key == "" {
+				records, next, err = s.ledger.Sessions.List(ctx, caller.Tenant(), cursor, limit)
+			} else {
+				records, next, err = s.ledger.Sessions.ListWithKey(ctx, caller.Tenant(), filter.Key, cursor, limit)
 			}
-		}
-		return list, err
+			for _, record := range records {
+				if info := record.Info(); filter.Selects(&info) {
+					selected = append(selected, info)
+				}
+			}
+			return selected, next, err
+		})
+		return &api.SessionList{Sessions: sessions, Next: next}, err
 	})
 }
 
@@ -159,24 +176,47 @@ func (s *Sessions) Release(ctx context.Context, caller *Caller, id string) (*api
 	})
 }
 
-// Pause freezes the processes of a session that has no unfinished job.
+// Pause freezes the processes of a session that has no foreground job.
 func (s *Sessions) Pause(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, PauseSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
 		return s.syncer.apply(ctx, ref, s.ledger.Sessions.Pause)
 	})
 }
 
-// Resume ends a pause, and starts the idle clock anew.
-func (s *Sessions) Resume(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
-	return s.describeAfter(ctx, caller, ResumeSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		return s.syncer.apply(ctx, ref, s.ledger.Sessions.Resume)
+// Hibernate saves the files of a session that has no foreground job, and frees all that it has on its worker.
+func (s *Sessions) Hibernate(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, HibernateSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		session, err := s.syncer.apply(ctx, ref, s.ledger.Sessions.Hibernate)
+		if err == nil {
+			session, err = s.syncer.awaitLeaving(ctx, session)
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case session.Hibernated() || session.State().Final():
+			return session, requireLive(session)
+		case session.Failure != nil:
+			return nil, session.Failure
+		}
+		return nil, api.NewError(api.CodeSessionBusy, "session %s has been used since it was asked to hibernate", api.Quote(id))
 	})
 }
 
-// Delete ends a session and its jobs, unless it has ended.
+// Resume wakes a session or ends its pause, and starts the idle clock anew.
+func (s *Sessions) Resume(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
+	return s.describeAfter(ctx, caller, ResumeSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
+		session, err := s.syncer.wake(ctx, ref, api.ReasonRequested)
+		if err != nil {
+			return nil, err
+		}
+		return session, requireLive(session)
+	})
+}
+
+// Delete ends a session and its jobs, unless it has ended. Of one that was lost, it deletes the checkpoint.
 func (s *Sessions) Delete(ctx context.Context, caller *Caller, id string) (*api.Session, error) {
 	return s.describeAfter(ctx, caller, DeleteSession, id, func(ref queue.Ref) (*queue.SessionRecord, error) {
-		session, err := s.ledger.Sessions.End(ctx, ref, api.ReasonDeleted, nil)
+		session, err := s.ledger.Sessions.Delete(ctx, ref)
 		if err != nil {
 			return nil, err
 		}

@@ -1,22 +1,14 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/sandq/sandq/api"
-	"github.com/sandq/sandq/internal/dispatcher/fingerprint"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/workerrpc"
 )
-
-// forksAtOnce bounds the sessions of one fork that start together.
-const forksAtOnce = 8
 
 // Snapshots copies the files of sessions: to keep them, or to fork new sessions from them.
 type Snapshots struct {
@@ -26,11 +18,15 @@ type Snapshots struct {
 	syncer    *sessionSyncer
 	workers   Workers
 	retention time.Duration
+	disuse    queue.Disuse
 }
 
 // Take keeps a copy of a session's files.
-func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string) (*api.Snapshot, error) {
+func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string, settings api.SnapshotRequest) (*api.Snapshot, error) {
 	return onSession(ctx, s.access, caller, TakeSnapshot, sessionID, func(ref queue.Ref) (*api.Snapshot, error) {
+		if refusal := settings.Validate(); refusal != nil {
+			return nil, refusal
+		}
 		session, err := liveSession(ctx, s.ledger.Sessions, ref)
 		if err != nil {
 			return nil, err
@@ -40,17 +36,46 @@ func (s *Snapshots) Take(ctx context.Context, caller *Caller, sessionID string) 
 			return nil, err
 		}
 		id := api.NewID()
-		saved, err := s.ledger.Snapshots.Save(ctx, queue.Ref{Tenant: ref.Tenant, ID: id}, *files)
+		saved, err := s.ledger.Snapshots.Save(ctx, queue.Ref{Tenant: ref.Tenant, ID: id}, *files, settings)
 		if err != nil {
 			return nil, explainSnapshot(id, err)
 		}
-		return s.present(id, saved), nil
+		return s.present(saved), nil
 	})
 }
 
 // Get returns a snapshot.
 func (s *Snapshots) Get(ctx context.Context, caller *Caller, id string) (*api.Snapshot, error) {
 	return s.onSnapshot(ctx, caller, GetSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) { return s.ledger.Snapshots.Get(ctx, ref) })
+}
+
+// Update names a snapshot, or sets its lifetime from now.
+func (s *Snapshots) Update(ctx context.Context, caller *Caller, id string, settings api.SnapshotRequest) (*api.Snapshot, error) {
+	return s.onSnapshot(ctx, caller, UpdateSnapshot, id, func(ref queue.Ref) (*queue.Snapshot, error) {
+		if refusal := settings.Validate(); refusal != nil {
+			return nil, refusal
+		}
+		return s.ledger.Snapshots.Update(ctx, ref, settings)
+	})
+}
+
+// List returns a page of the caller's snapshots, newest first. With the id of a session, it has only that one's.
+func (s *Snapshots) List(ctx context.Context, caller *Caller, sessionID string, page Page) (*api.SnapshotList, error) {
+	return perform(ctx, s.access, caller, ListSnapshots, nil, func() (*api.SnapshotList, error) {
+		snapshots, next, err := fillPage(page, func(cursor int64, limit int) (selected []api.Snapshot, _ int64, _ error) {
+			all, next, err := s.ledger.Snapshots.List(ctx, caller.Tenant(), cursor, limit)
+			if err != nil {
+				return nil, 0, err
+			}
+			for _, snapshot := range all {
+				if sessionID == "" || snapshot.Session == sessionID {
+					selected = append(selected, *s.present(snapshot))
+				}
+			}
+			return selected, next, nil
+		})
+		return &api.SnapshotList{Snapshots: snapshots, Next: next}, err
+	})
 }
 
 // Delete forgets a snapshot, and returns it.
@@ -68,139 +93,54 @@ func (s *Snapshots) onSnapshot(ctx context.Context, caller *Caller, op Operation
 		if err != nil {
 			return nil, explainSnapshot(id, err)
 		}
-		return s.present(id, snapshot), nil
+		return s.present(snapshot), nil
 	})
 }
 
-func (s *Snapshots) present(id string, snapshot *queue.Snapshot) *api.Snapshot {
-	return &api.Snapshot{
-		ID: id, Session: snapshot.Session, Template: snapshot.Template, Size: snapshot.Size,
-		CreatedAt: snapshot.CreatedAt, ExpiresAt: snapshot.UsedAt.Add(s.retention),
+func (s *Snapshots) present(snapshot *queue.Snapshot) *api.Snapshot {
+	info := &api.Snapshot{
+		ID: snapshot.ID, Name: snapshot.Name, Session: snapshot.Session, Template: snapshot.Template, Size: snapshot.Size, CreatedAt: snapshot.CreatedAt,
 	}
+	if snapshot.UsedAt != nil {
+		info.ExpiresAt = snapshot.UsedAt.Add(s.retention)
+	} else if snapshot.ExpiresAt != nil {
+		info.ExpiresAt = *snapshot.ExpiresAt
+	}
+	return info
 }
 
-// copyFiles has a live session's worker store its files as a blob. A paused session stays paused.
+// copyFiles returns a live session's files as they are now. A paused or hibernated session stays so.
 func (s *Snapshots) copyFiles(ctx context.Context, caller *Caller, session *queue.SessionRecord) (*queue.Snapshot, error) {
 	if err := s.admission.admitSnapshot(ctx, caller, sessionOrigin(session)); err != nil {
 		return nil, err
 	}
-	target, err := s.syncer.reach(ctx, session, false)
+	files, err := s.currentFiles(ctx, session.Ref)
 	if err != nil {
 		return nil, err
 	}
-	blob, err := s.workers.Snapshot(ctx, target)
-	if err != nil {
-		return nil, err
-	}
-	snapshot := &queue.Snapshot{Session: session.Ref.ID, Template: session.Template(), Spec: session.Spec, Size: blob.Size}
-	snapshot.Spec.Snapshot = blob.Digest
+	snapshot := &queue.Snapshot{Session: session.Ref.ID, Template: session.Template(), Spec: session.Spec, Size: files.Size}
+	snapshot.Spec.Snapshot = files.Digest
 	return snapshot, nil
 }
 
-// fork is one of the sessions that a request for a fork makes.
-type fork struct {
-	wanted queue.NewSession
-	// exists says that an earlier try of the same request has made it.
-	exists bool
-}
-
-// Fork makes new sessions that start with a session's files: all of them, or none.
-func (s *Snapshots) Fork(ctx context.Context, caller *Caller, sessionID string, request *api.ForkRequest) (*api.SessionList, error) {
-	return onSession(ctx, s.access, caller, ForkSession, sessionID, func(source queue.Ref) (*api.SessionList, error) {
-		if refusal := request.Validate(); refusal != nil {
-			return nil, refusal
+// currentFiles has the session's worker save them, unless the ledger's are up to date.
+func (s *Snapshots) currentFiles(ctx context.Context, ref queue.Ref) (none queue.SavedFiles, _ error) {
+	for moves := 0; ; moves++ {
+		session, err := s.ledger.Sessions.Touch(ctx, ref)
+		if err == nil {
+			err = requireLive(session)
 		}
-		forks := forksOf(source, request)
-		for _, f := range forks {
-			_, err := s.ledger.Sessions.Find(ctx, &f.wanted)
-			if err != nil && !errors.Is(err, queue.ErrNotFound) {
-				return nil, explainAcquire(&f.wanted, err)
-			}
-			f.exists = err == nil
+		switch {
+		case err != nil:
+			return none, err
+		case session.Hibernated() || session.Clean && session.Starting:
+			return session.Files, nil
+		case session.Incarnation == "":
+			return none, workerrpc.Unreachable(session.Worker)
 		}
-		sessions, err := s.startForks(ctx, caller, source, request, forks)
-		if err != nil {
-			return nil, s.undoForks(ctx, request, forks, s.access.explain(ctx, caller, err))
-		}
-		return &api.SessionList{Sessions: sessions}, nil
-	})
-}
-
-// forksOf derives the ids of a fork's sessions from its own.
-func forksOf(source queue.Ref, request *api.ForkRequest) []*fork {
-	stem := api.Digest([]byte(source.ID + " " + cmp.Or(request.ID, api.NewID())))[len("sha256:"):][:24]
-	forks := make([]*fork, cmp.Or(request.Count, len(request.Keys), 1))
-	for i := range forks {
-		ref := queue.Ref{Tenant: source.Tenant, ID: fmt.Sprintf("%s-%d", stem, i+1)}
-		forks[i] = &fork{wanted: queue.NewSession{Ref: ref, Fingerprint: fingerprint.Of(request), Exclusive: true}}
-	}
-	for i, key := range request.Keys {
-		forks[i].wanted.Key = key
-	}
-	return forks
-}
-
-// startForks copies the source's files only if some fork does not exist yet.
-func (s *Snapshots) startForks(ctx context.Context, caller *Caller, source queue.Ref, request *api.ForkRequest, forks []*fork) ([]api.Session, error) {
-	common := api.SessionRequest{Lifetime: request.Lifetime}
-	copyOnce := sync.OnceValues(func() (*queue.Snapshot, error) {
-		session, err := liveSession(ctx, s.ledger.Sessions, source)
-		if err != nil {
-			return nil, err
-		}
-		common.Labels = session.Head.Labels
-		return s.copyFiles(ctx, caller, session)
-	})
-	sessions := make([]api.Session, len(forks))
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(forksAtOnce)
-	for i, f := range forks {
-		group.Go(func() error {
-			if !f.exists {
-				files, err := copyOnce()
-				if err != nil {
-					return err
-				}
-				if err := s.admission.admitSession(groupCtx, caller, &f.wanted, &common, snapshotOrigin(files)); err != nil {
-					return err
-				}
-			}
-			started, err := s.startFork(groupCtx, &f.wanted)
-			if err == nil {
-				sessions[i] = *started
-			}
-			return err
-		})
-	}
-	return sessions, group.Wait()
-}
-
-func (s *Snapshots) startFork(ctx context.Context, wanted *queue.NewSession) (*api.Session, error) {
-	session, err := s.ledger.Sessions.Acquire(ctx, wanted)
-	if err == nil {
-		session, err = s.syncer.awaitReady(ctx, session)
-	}
-	if err != nil {
-		return nil, explainAcquire(wanted, err)
-	}
-	return presentAcquired(session, wanted.Ref)
-}
-
-// undoForks ends the sessions that a failed request made, unless its caller has
-// gone and can come back for them. Their ids are then used up.
-func (s *Snapshots) undoForks(ctx context.Context, request *api.ForkRequest, forks []*fork, refusal *api.Error) *api.Error {
-	if request.ID != "" && ctx.Err() != nil {
-		return refusal
-	}
-	idsUsedUp := false
-	for _, f := range forks {
-		if !f.exists && s.syncer.abandon(ctx, f.wanted.Ref) {
-			idsUsedUp = true
+		blob, err := s.workers.Snapshot(ctx, targetOf(session))
+		if refusal, is := errors.AsType[*api.Error](err); !is || refusal.Code != api.CodeWorkerUnreachable || moves > 0 { // else it may have just hibernated
+			return queue.SavedFiles{Digest: blob.Digest, Size: blob.Size}, err
 		}
 	}
-	if idsUsedUp && request.ID != "" && refusal.Retryable {
-		refusal.Retryable = false
-		refusal.Suggestion += " Give the fork a new id."
-	}
-	return refusal
 }

@@ -24,7 +24,7 @@ func specOf(r *api.JobRequest, revision string) *queue.Spec {
 		Argv: r.Argv, Shell: textContent(r.Shell), Login: r.Login, Code: textContent(r.Code), Language: r.Language,
 		Env: r.Env, Cwd: r.Cwd, User: r.User, Keep: r.Keep, MergeStderr: r.MergeStderr,
 		Stdin: stdinContent(r.Stdin, r.StdinBase64, r.StdinBlob), Limits: queue.Limits(r.Limits), BuildLimits: ifSet(r.BuildLimits),
-		Session: r.Session, Background: r.Background, Terminal: r.Terminal, Cold: r.Warm != nil && !*r.Warm,
+		Session: r.Session, Background: r.Background, Parallel: r.Parallel, Terminal: r.Terminal, Cold: r.Warm != nil && !*r.Warm,
 		Outputs: r.Outputs, Files: filesOf(r.Files), BuildFlags: r.BuildFlags, StopOnFailure: r.StopOnFailure, IgnoreCase: r.IgnoreCase,
 		Checker: judgeProgramOf(r.Checker), Interactor: judgeProgramOf(r.Interactor), Call: r.Call, Tests: r.Tests,
 	}

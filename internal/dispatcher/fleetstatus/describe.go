@@ -72,7 +72,7 @@ func workersWanted(count *queue.GroupCount, slots, activeWorkers int64) int {
 		case worker.State == api.WorkerDraining:
 			draining++
 		default:
-			// Background jobs are held without a slot.
+			// Sessions' jobs are held without a slot, and still want CPUs.
 			slotsWanted += int64(min(max(worker.BusySlots, worker.Jobs), worker.Slots))
 			if worker.Sessions > 0 {
 				withSessions++

@@ -79,18 +79,22 @@ func workersOfGroup(ctx context.Context, workers *queue.Workers, group string) (
 
 // whyJobWaits gives the cause that will last longest. The workers are those of the job's group.
 func whyJobWaits(ref queue.Ref, job *queue.Position, workers []queue.WorkerRecord) *api.Waiting {
-	hasWorker := job.InSession || job.Place == queue.PlaceHeld
+	hasWorker := job.InSession && job.Worker != "" || job.Place == queue.PlaceHeld
 	itsWorker := slices.IndexFunc(workers, func(w queue.WorkerRecord) bool { return w.ID == job.Worker })
 	unserved := whyUnserved(job.Group, workers)
 	switch {
 	case !hasWorker && unserved != nil:
 		return unserved
+	case job.SessionMoving && job.Worker == "":
+		return because(api.WaitSessionWake, "the job's session is hibernated, and waits for room on a worker: release other sessions, or add workers")
 	case job.InSession && itsWorker < 0:
-		return because(api.WaitWorkerAbsent, "worker %s, which has the job's session, is gone: the session is lost unless it comes back", api.Quote(job.Worker))
+		return because(api.WaitWorkerAbsent, "worker %s, which has the job's session, is gone: the session is hibernated or lost unless it comes back", api.Quote(job.Worker))
 	case job.Place == queue.PlaceDelayed:
 		return whyDelayed(job)
+	case job.SessionMoving:
+		return because(api.WaitSessionWake, "the job's session is leaving worker %s, and the job will wake it on another", api.Quote(job.Worker))
 	case job.SessionStarting:
-		return because(api.WaitSessionStart, "the job's session is still starting")
+		return because(api.WaitSessionStart, "the job's session is still starting or waking")
 	case job.Place == queue.PlaceLine:
 		return because(api.WaitSessionTurn, "a session runs one job at a time, and this one has %s ahead of it", nJobs(job.Ahead))
 	case job.OutOfRoom:

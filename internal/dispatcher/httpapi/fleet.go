@@ -14,7 +14,7 @@ type fleetHandlers struct{ fleet *control.Fleet }
 
 func (h fleetHandlers) routes() []router.Route {
 	id := router.InPath("id", "string", "The worker's id.")
-	endSessions := router.InQuery("end_sessions", "boolean", "With true, its sessions end now. Else it serves them until they end.")
+	endSessions := router.InQuery("end_sessions", "boolean", "With true, its sessions hibernate now, and their running jobs are canceled. Else each hibernates at a quiet moment.")
 	return []router.Route{
 		{
 			Method: http.MethodGet, Path: "/v1/status", Op: control.GetStatus, Summary: "Describe the load of the whole fleet",

@@ -42,6 +42,7 @@ func New(c *control.Control, workers *workerrpc.Client, metrics http.Handler) ro
 	return router.Protocol{
 		Routes: slices.Concat(
 			jobHandlers{c.Jobs}.routes(),
+			resultHandlers{c.Results}.routes(),
 			blobHandlers{c.Blobs}.routes(),
 			storageHandlers{c.Storage}.routes(),
 			batchHandlers{c.Batches}.routes(),

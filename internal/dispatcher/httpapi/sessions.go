@@ -17,7 +17,7 @@ type sessionHandlers struct {
 
 func (h sessionHandlers) routes() []router.Route {
 	id := []router.Param{sessionParam}
-	snapshot := []router.Param{router.InPath("id", "string", "The snapshot's id.")}
+	snapshot := []router.Param{router.InPath("id", "string", "The snapshot's id or name.")}
 	limit := router.InQuery("limit", "integer", "The most items in the page, up to 500. Default: 50.")
 	return []router.Route{
 		{
@@ -26,8 +26,14 @@ func (h sessionHandlers) routes() []router.Route {
 		},
 		{
 			Method: http.MethodGet, Path: "/v1/sessions", Op: control.ListSessions, Summary: "List sessions, newest first",
-			Params: []router.Param{limit, cursorParam, router.InQuery("state", "string", "Only sessions in this state. A page may then be short and still have a next.")},
-			Reply:  api.SessionList{}, Handle: h.list,
+			Params: []router.Param{
+				limit, cursorParam,
+				router.InQuery("key", "string", "Only sessions that have, or had, this key."),
+				router.InQuery("state", "string", "Only sessions in this state. With this filter or the next two, a page may be short and still have a next."),
+				router.InQuery("label", "string", "Only sessions with this label, as KEY=VALUE, or KEY for any value."),
+				router.InQuery("worker", "string", "Only sessions on the worker with this id."),
+			},
+			Reply: api.SessionList{}, Handle: h.list,
 		},
 		{
 			Method: http.MethodGet, Path: "/v1/sessions/{id}", Op: control.GetSession, Summary: "Get a session",
@@ -46,11 +52,15 @@ func (h sessionHandlers) routes() []router.Route {
 			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Release),
 		},
 		{
-			Method: http.MethodPost, Path: "/v1/sessions/{id}/pause", Op: control.PauseSession, Summary: "Freeze the processes of a session that has no unfinished job",
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/pause", Op: control.PauseSession, Summary: "Freeze the processes of a session that has no foreground job",
 			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Pause),
 		},
 		{
-			Method: http.MethodPost, Path: "/v1/sessions/{id}/resume", Op: control.ResumeSession, Summary: "End a pause, and start the idle clock anew",
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/hibernate", Op: control.HibernateSession, Summary: "Save a session's files, and end its processes until its next use",
+			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Hibernate),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/sessions/{id}/resume", Op: control.ResumeSession, Summary: "Wake a session or end its pause, and start the idle clock anew",
 			Params: id, Reply: api.Session{}, Handle: replyByPath("id", h.sessions.Resume),
 		},
 		{
@@ -59,11 +69,20 @@ func (h sessionHandlers) routes() []router.Route {
 		},
 		{
 			Method: http.MethodPost, Path: "/v1/sessions/{id}/snapshot", Op: control.TakeSnapshot, Summary: "Keep a copy of a session's files",
-			Params: id, Reply: api.Snapshot{}, Handle: replyByPath("id", h.snapshots.Take),
+			Params: id, Body: api.SnapshotRequest{}, Reply: api.Snapshot{}, Handle: h.takeSnapshot,
 		},
 		{
 			Method: http.MethodPost, Path: "/v1/sessions/{id}/fork", Op: control.ForkSession, Summary: "Make new sessions with a session's files, and none of its processes",
 			Params: id, Body: api.ForkRequest{}, Reply: api.SessionList{}, Handle: h.fork,
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/snapshots", Op: control.ListSnapshots, Summary: "List snapshots, newest first",
+			Params: []router.Param{limit, cursorParam, router.InQuery("session", "string", "Only those of the session with this id. A page may then be short and still have a next.")},
+			Reply:  api.SnapshotList{}, Handle: h.listSnapshots,
+		},
+		{
+			Method: http.MethodPatch, Path: "/v1/snapshots/{id}", Op: control.UpdateSnapshot, Summary: "Name a snapshot, or set its lifetime from now",
+			Params: snapshot, Body: api.SnapshotRequest{}, Reply: api.Snapshot{}, Handle: h.updateSnapshot,
 		},
 		{
 			Method: http.MethodGet, Path: "/v1/snapshots/{id}", Op: control.GetSnapshot, Summary: "Get a snapshot",
@@ -97,7 +116,32 @@ func (h sessionHandlers) list(ctx context.Context, r *router.Request) error {
 	if err != nil {
 		return err
 	}
-	return r.Reply(h.sessions.List(ctx, r.Caller, api.SessionState(r.Query.Get("state")), page))
+	filter := api.SessionFilter{State: api.SessionState(r.Query.Get("state")), Key: r.Query.Get("key"), Worker: r.Query.Get("worker"), Label: r.Query.Get("label")}
+	return r.Reply(h.sessions.List(ctx, r.Caller, filter, page))
+}
+
+func (h sessionHandlers) takeSnapshot(ctx context.Context, r *router.Request) error {
+	var request api.SnapshotRequest
+	if err := r.DecodeOptional(ctx, &request); err != nil {
+		return err
+	}
+	return r.Reply(h.snapshots.Take(ctx, r.Caller, r.PathValue("id"), request))
+}
+
+func (h sessionHandlers) updateSnapshot(ctx context.Context, r *router.Request) error {
+	var request api.SnapshotRequest
+	if err := r.Decode(ctx, &request); err != nil {
+		return err
+	}
+	return r.Reply(h.snapshots.Update(ctx, r.Caller, r.PathValue("id"), request))
+}
+
+func (h sessionHandlers) listSnapshots(ctx context.Context, r *router.Request) error {
+	page, err := readPage(r)
+	if err != nil {
+		return err
+	}
+	return r.Reply(h.snapshots.List(ctx, r.Caller, r.Query.Get("session"), page))
 }
 
 func (h sessionHandlers) listJobs(ctx context.Context, r *router.Request) error {

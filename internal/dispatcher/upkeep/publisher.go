@@ -93,6 +93,7 @@ func (p *Publisher) publish(ctx context.Context, record *queue.Record) error {
 	if err != nil {
 		return err
 	}
+	outcome.Tenant = record.Ref.Tenant
 	return p.results.PublishOutcome(ctx, outcome)
 }
 
@@ -113,7 +114,8 @@ func (p *Publisher) read(ctx context.Context, record *queue.Record) (results.Out
 func (p *Publisher) publishEvents(ctx context.Context) error {
 	return p.ledger.Sessions.PublishEvents(ctx, p.name, func(ctx context.Context, events []queue.SessionEvent) error {
 		for _, e := range events {
-			if err := p.results.AnnounceSession(e.Ref.Tenant, e.Ref.ID, e.State, e.Reason); err != nil {
+			event := api.SessionMessage{ID: e.Ref.ID, State: e.State, Reason: e.Reason, Key: e.Key, Labels: e.Labels}
+			if err := p.results.AnnounceSession(e.Ref.Tenant, event); err != nil {
 				return err
 			}
 		}

@@ -35,7 +35,7 @@ func (r Reaper) Passes() []Pass {
 		{What: "look for dead workers", Every: promptInterval, Run: func(ctx context.Context) error { return r.reapWorkers(ctx, deaths) }},
 		{What: "expire and retry jobs", Every: promptInterval, Run: r.Ledger.Jobs.FireTimers},
 		{What: "replace lost tickets", Every: 2 * promptInterval, Run: r.Ledger.Tickets.Repair},
-		{What: "end and pause sessions", Every: promptInterval, Run: r.Ledger.Sessions.FireTimers},
+		{What: "pause, hibernate, wake and end sessions", Every: promptInterval, Run: func(ctx context.Context) error { return r.Ledger.Sessions.FireTimers(ctx, r.Nudge) }},
 		{What: "forget old jobs", Every: time.Second, Run: func(ctx context.Context) error { return r.Ledger.Retention.Sweep(ctx, r.Retention) }},
 		{What: "cancel, retry and delete batches", Every: 2 * promptInterval, Run: func(ctx context.Context) error { return r.Ledger.Batches.CompletePendingWork(ctx, r.Nudge) }},
 		{What: "delete unused objects", Every: time.Second, Run: r.Objects.EmptyTrash},

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandq/sandq/internal/guest"
 	"github.com/sandq/sandq/internal/guest/wire"
 )
 
@@ -125,7 +126,7 @@ func (n *network) shareListener(port int, via []int) error {
 		}
 		n.listener = fd
 	}
-	if err := sendFD(via, n.listener); err != nil {
+	if err := guest.SendFD(via, n.listener); err != nil {
 		return fmt.Errorf("send the proxy's listener: %w", err)
 	}
 	return nil

@@ -244,13 +244,5 @@ func (s *server) shareMountNamespace(via []int) error {
 		return fmt.Errorf("open the sandbox's mount namespace: %w", err)
 	}
 	defer wire.CloseAll(namespace)
-	return sendFD(via, namespace)
-}
-
-// sendFD sends a descriptor to the worker, on the one socket that its request carried.
-func sendFD(via []int, fd int) error {
-	if len(via) != 1 {
-		return errors.New("the request has no socket to send a descriptor on")
-	}
-	return unix.Sendmsg(via[0], []byte{0}, unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	return guest.SendFD(via, namespace)
 }

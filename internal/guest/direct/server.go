@@ -126,6 +126,8 @@ func (s *server) serveSession(call *wire.SessionCall, fds []int) (reply wire.Rep
 	case call.Processes != "":
 		s.session.WithRuns(func(runs map[string]*session.Run) { reply, err = s.processes.serve(call.Processes, call.Run, runs) })
 		return reply, err
+	case call.Keep != "" && s.gVisor: // it could not send the pipes back
+		return reply, nil
 	case call.Show != nil:
 		return reply, showLimits(call.Show, s.gVisor)
 	case s.gVisor && bringsOutputPipes:

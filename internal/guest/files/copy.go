@@ -27,7 +27,7 @@ var errShrank = &wire.FileFault{Problem: wire.Unreadable, Reason: "a file shrank
 func isUnfinished(name string) bool { return strings.HasPrefix(name, unfinishedPrefix) }
 
 // send writes an entry and the part of the file that it names.
-func send(out io.Writer, entry wire.Entry, file *os.File) error {
+func send(out io.Writer, entry wire.Entry, file io.ReaderAt) error {
 	if err := wire.WriteEntry(out, entry); err != nil || entry.Length == 0 {
 		return err
 	}

@@ -66,7 +66,7 @@ func serve(ctx context.Context, call *wire.FileCall, in io.Reader, out io.Writer
 	case call.Unpack:
 		return unpack(g, name, wire.ReadEntries(in), out)
 	case call.Snapshot:
-		return snapshot(ctx, "/", out)
+		return snapshot(ctx, "/", call.Segments, out)
 	case call.Restore:
 		return restore("/", wire.ReadEntries(in))
 	}

@@ -42,6 +42,7 @@ type Session struct {
 	cell   Cell
 	thread *guest.CellThread
 	runs   *runTable
+	kept   keptPipes
 	// programs are the files that Stage wrote for jobs' code. Only the cell thread uses it.
 	programs map[string]fileVersion
 }
@@ -60,6 +61,10 @@ func (s *Session) Serve(call *wire.SessionCall, fds []int) (reply wire.Reply, er
 		err = s.thread.Do(func() error { return s.runs.start(s.cell, call.Run, call.Start, fds) })
 	case call.Run != "":
 		return s.control(call, fds)
+	case call.Keep != "":
+		reply.Done = s.kept.replace(call.Keep, fds)
+	case call.Return != nil:
+		s.kept.send(*call.Return, fds)
 	case call.Drain:
 		discard(fds)
 	case call.Remove != "":

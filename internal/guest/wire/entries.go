@@ -17,7 +17,7 @@ const maxEntryBytes = 128 << 10
 // Kind is what an entry stands for.
 type Kind string
 
-// The kinds. The last three occur only in snapshots.
+// The kinds. Those from KindDeleted on occur only in snapshots.
 const (
 	KindFile     Kind = "file"
 	KindDir      Kind = "dir"
@@ -35,6 +35,10 @@ const (
 	KindExtent Kind = "extent"
 	// KindLayer opens a snapshot, with the format's version in V.
 	KindLayer Kind = "layer"
+	// KindSegment comes before the entries of a segment, and has their stamp in Text if they have one.
+	// KindKnownSegment stands for a whole segment whose stamp the worker knows. Neither is stored.
+	KindSegment      Kind = "segment"
+	KindKnownSegment Kind = "known_segment"
 )
 
 // Entry describes one file. Trees travel as entries and not as tar, because

@@ -34,6 +34,15 @@ type FileCall struct {
 	// them to a fresh cell. Both act as root, and need no staged job.
 	Snapshot bool `json:"snapshot,omitempty"`
 	Restore  bool `json:"restore,omitempty"`
+	// Segments, unless nil, has a Snapshot divide its entries. A guest of the first release ignores it.
+	Segments *Segments `json:"segments,omitempty"`
+}
+
+// Segments asks for a snapshot in stretches of about half a MiB. A segment's stamp stays the same
+// for as long as none of its files changes.
+type Segments struct {
+	// Known has the stamps of the segments to leave out.
+	Known []string `json:"known,omitempty"`
 }
 
 // Match finds all but folders. Its reply's body is Matches.
@@ -135,6 +144,8 @@ const (
 	Unsafe     FileProblem = "unsafe"
 	Invalid    FileProblem = "invalid"
 	Unreadable FileProblem = "unreadable"
+	// Changed follows a whole snapshot during which a file went or shrank.
+	Changed FileProblem = "changed"
 )
 
 // FileFault is the failure of a file call in a cell that is itself sound.

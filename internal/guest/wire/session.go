@@ -23,6 +23,11 @@ type SessionCall struct {
 	Flush bool `json:"flush,omitempty"`
 	// Drain has the request's pipes read and discarded until their writers are gone.
 	Drain bool `json:"drain,omitempty"`
+	// Keep names a run whose pipes the guest is to hold open while no worker does. The request's descriptors
+	// replace any that it holds. The reply has Done if the guest can do that.
+	Keep string `json:"keep,omitempty"`
+	// Return sends one of those pipes on the socket that the request carries.
+	Return *KeptPipe `json:"return,omitempty"`
 	// Remove deletes a program that Stage wrote, unless it has changed.
 	Remove string `json:"remove,omitempty"`
 	// Dial connects to a port on the cell's loopback. After a reply with Done, the
@@ -31,6 +36,12 @@ type SessionCall struct {
 	// Processes and Show are for a direct guest.
 	Processes ProcessOp    `json:"tend,omitempty"`
 	Show      *ShownLimits `json:"show,omitempty"`
+}
+
+// KeptPipe is one of the descriptors of a Keep.
+type KeptPipe struct {
+	Run   string `json:"run"`
+	Index int    `json:"index"`
 }
 
 // Start starts a process beside the cell's others, with the descriptors of a Run

@@ -20,6 +20,8 @@ var (
 	Job = pattern("Job", "sandq:job:<ref>")
 	// TenantJobs has the ids of a tenant's jobs, in order of acceptance.
 	TenantJobs = pattern("TenantJobs", "sandq:jobs:<tenant>")
+	// TenantResults has the ids of its final jobs outside batches, in the order of their end.
+	TenantResults = pattern("TenantResults", "sandq:ended-jobs:<tenant>")
 	// Delayed has jobs by the end of their back-off.
 	Delayed = fixed("Delayed", "sandq:delayed")
 	// Deadlines has queued jobs by the time at which they expire.
@@ -48,7 +50,7 @@ var (
 	StoredBytes = fixed("StoredBytes", "sandq:stored")
 	// RecordBytes estimates what each tenant's records take of Redis.
 	RecordBytes = fixed("RecordBytes", "sandq:record-bytes")
-	// SessionsByTenant counts each tenant's live sessions in a group.
+	// SessionsByTenant counts each tenant's sessions on the workers of a group.
 	SessionsByTenant = pattern("SessionsByTenant", "sandq:session-counts:<group>")
 	// Usage has the totals of one day, by "<tenant>:<what>". The day is a number of days since 1970.
 	Usage = pattern("Usage", "sandq:usage:<day>")
@@ -92,7 +94,7 @@ var (
 	Incarnations = fixed("Incarnations", "sandq:incarnations")
 	// Heartbeats has the live incarnations, by their last heartbeat.
 	Heartbeats = fixed("Heartbeats", "sandq:workers")
-	// Held is the set of jobs that an incarnation holds.
+	// Held is the set of jobs that an incarnation holds. Between two incarnations, "@<worker>" holds its background jobs.
 	Held = pattern("Held", "sandq:held:<incarnation>")
 	// Cancels is the set of jobs that an incarnation should kill.
 	Cancels = pattern("Cancels", "sandq:cancels:<incarnation>")
@@ -134,19 +136,23 @@ var (
 
 // Sessions and snapshots.
 var (
-	// Session is a hash of a session's meta, head and spec, and of why it could not start.
+	// Session is a hash of a session's meta, head and spec, and of why its start, wake or save failed.
 	Session = pattern("Session", "sandq:session:<ref>")
 	// SessionJobs has the ids of a session's jobs, in order of acceptance.
 	SessionJobs = pattern("SessionJobs", "sandq:session:<ref>:jobs")
 	// SessionOpenJobs has those that are not final.
 	SessionOpenJobs = pattern("SessionOpenJobs", "sandq:session:<ref>:open")
-	// SessionLine has the open jobs that are not running in the background. The first has the turn.
+	// SessionLine has the open jobs that go one after another, but for those that run in the background. The first has the turn.
 	SessionLine = pattern("SessionLine", "sandq:session:<ref>:line")
+	// SessionParallel is like SessionLine, for the parallel jobs. Those that need a ticket have the score 0.
+	SessionParallel = pattern("SessionParallel", "sandq:session:<ref>:parallel")
+	// SessionResults has the ids of a session's final jobs, in the order of their end.
+	SessionResults = pattern("SessionResults", "sandq:session:<ref>:results")
 	// TenantSessions has the ids of a tenant's sessions, in order of creation.
 	TenantSessions = pattern("TenantSessions", "sandq:sessions:<tenant>")
 	// SessionsByKey maps each key that a tenant has used to the id of its latest session.
 	SessionsByKey = pattern("SessionsByKey", "sandq:session-keys:<tenant>")
-	// LiveSessions has a tenant's live sessions. The parked ones come first, from the oldest.
+	// LiveSessions has a tenant's sessions that are on workers. The parked ones come first, from the oldest.
 	LiveSessions = pattern("LiveSessions", "sandq:live-sessions:<tenant>")
 	// HostedSessions is the set of a worker's live sessions.
 	HostedSessions = pattern("HostedSessions", "sandq:hosted:<worker>")
@@ -154,9 +160,11 @@ var (
 	ChangedSessions = pattern("ChangedSessions", "sandq:dirty:<worker>")
 	// ParkedSessions has a group's parked sessions, by their release.
 	ParkedSessions = pattern("ParkedSessions", "sandq:parked:<group>")
+	// WakingSessions has the hibernated sessions whose jobs wait for a worker, by their next try.
+	WakingSessions = fixed("WakingSessions", "sandq:waking")
 	// SessionTimers has sessions by their next timer.
 	SessionTimers = fixed("SessionTimers", "sandq:session-timers")
-	// EndedSessions has sessions by their end.
+	// EndedSessions has sessions by the start of their retention.
 	EndedSessions = fixed("EndedSessions", "sandq:sessions-ended")
 	// SessionEvents has the changes of state that are still to be published, in order.
 	SessionEvents = fixed("SessionEvents", "sandq:session-events")
@@ -166,13 +174,19 @@ var (
 	SessionRefused = pattern("SessionRefused", "sandq:turned-away:<group>")
 	// Snapshot is a hash of a snapshot.
 	Snapshot = pattern("Snapshot", "sandq:snapshot:<ref>")
-	// SnapshotUses has snapshots by their last use.
+	// TenantSnapshots has the ids of a tenant's snapshots, by their creation.
+	TenantSnapshots = pattern("TenantSnapshots", "sandq:snapshots:<tenant>")
+	// SnapshotsByName maps the names of a tenant's snapshots to their ids.
+	SnapshotsByName = pattern("SnapshotsByName", "sandq:snapshot-names:<tenant>")
+	// SnapshotExpiries has the snapshots that have a lifetime of their own, by its end.
+	SnapshotExpiries = fixed("SnapshotExpiries", "sandq:snapshot-expiries")
+	// SnapshotUses has all other snapshots, by their last use.
 	SnapshotUses = fixed("SnapshotUses", "sandq:snapshots")
 )
 
 // Blobs and objects. A blob's name is "<tenant>:<digest>". An object holds a blob's content, or a job's output.
 var (
-	// Blob is a hash of a blob's object, size, kind and pins.
+	// Blob is a hash of a blob's object, size, kind and pins, and of the blobs that are its parts.
 	Blob = pattern("Blob", "sandq:blob:<name>")
 	// BlobUses has the names of blobs, by their last use.
 	BlobUses = fixed("BlobUses", "sandq:blobs")

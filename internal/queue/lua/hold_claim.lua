@@ -1,5 +1,22 @@
 -- Grants the one right to start a job. Returns the attempt's number, or 0 to refuse.
 -- If it is given a ticket's number and an incarnation, it first takes the job.
+
+-- begin_in_session holds no slot for the job. If it is the first since a wake, it marks it.
+local function begin_in_session(ref, job)
+  local session = load_session(job.session)
+  if session.state_reset then
+    job.state_reset = true
+    session.state_reset = nil
+    save_session(job.session, session)
+  end
+  if job.background then
+    -- The session's next job need not wait for it.
+    local _, id = split_ref(ref)
+    call('ZREM', session_line_of(job), id)
+    deferred.dirty_sessions[job.session] = true
+  end
+end
+
 local function main(ref, token, slots, ticket_number, incarnation)
   local job
   if ticket_number then
@@ -17,14 +34,12 @@ local function main(ref, token, slots, ticket_number, incarnation)
   job.started = now
   job.worker = call('HGET', keys.Worker(job.holder), 'id')
   uncount(tenant_of(ref), job)
-  if not job.background then count_run(tenant_of(ref), job, math.max(tonumber(slots), 1)) end
-  if job.deadline then call('ZREM', keys.Deadlines, ref) end
-  if job.background then
-    -- The session's next job need not wait for it.
-    local _, id = split_ref(ref)
-    call('ZREM', keys.SessionLine(job.session), id)
-    deferred.dirty_sessions[job.session] = true
+  if job.session then
+    begin_in_session(ref, job)
+  else
+    count_run(tenant_of(ref), job, math.max(tonumber(slots), 1))
   end
+  if job.deadline then call('ZREM', keys.Deadlines, ref) end
   save_job(ref, job)
   return job.attempts
 end

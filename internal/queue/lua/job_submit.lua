@@ -1,20 +1,20 @@
 -- Accepts a job, or returns the first one with its id.
 
--- join_session binds a new job to its session, and makes the session active if it was released,
--- paused or idle. It returns a refusal, if any.
+-- join_session binds a new job to its session, and makes the session active. It returns a refusal, if any.
 local function join_session(job, max_open_jobs)
-  local session = current_session(job.session)
+  local ref = job.session
+  local session = current_session(ref)
   if not session or session.ended then return 'over' end
-  if call('ZCARD', keys.SessionOpenJobs(job.session)) >= max_open_jobs then return 'busy' end
+  if call('ZCARD', keys.SessionOpenJobs(ref)) >= max_open_jobs then return 'busy' end
+  unpark_session(ref, session)
+  use_session(ref, session)
+  -- If there is no room now, upkeep tries again.
+  if session.hibernated and not call('ZSCORE', keys.WakingSessions, ref) then wake_session(ref, session, 'used') end
+  session.idles = nil
+  save_session(ref, session, 'used')
   job.group = session.group
-  job.lane = session_lane(session.worker)
+  job.lane = session_lane(session.worker or '')
   job.flow = nil
-  if session.parked or session.paused or session.idles then
-    unpark_session(job.session, session)
-    resume_session(job.session, session)
-    session.idles = nil
-    save_session(job.session, session, 'used')
-  end
 end
 
 -- meta is the state that scripts change, head what the job echoes, and spec what a worker runs.

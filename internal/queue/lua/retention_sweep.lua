@@ -7,7 +7,7 @@ local function forget_session(ref)
   if session.key and call('HGET', by_key, session.key) == id then call('HDEL', by_key, session.key) end
   refund_record(tenant, keys.Session(ref))
   call('DEL', keys.Session(ref))
-  call('SREM', keys.ChangedSessions(session.worker), ref)
+  if session.worker then call('SREM', keys.ChangedSessions(session.worker), ref) end
   call('ZREM', keys.TenantSessions(tenant), id)
   call('ZREM', keys.EndedSessions, ref)
 end
@@ -34,7 +34,8 @@ local function forget_image(digest)
   end
 end
 
--- forget_blob_if_unused takes a blob that has not been used for the retention.
+-- forget_blob_if_unused takes a blob that has not been used for the retention. Like the next
+-- function, it returns what forget_blob does, or nil.
 local function forget_blob_if_unused(name)
   local tenant, digest = split_ref(name)
   -- A pinned blob comes back to this list when a pin is taken away.
@@ -46,14 +47,24 @@ local function forget_blob_if_unused(name)
     end
     forget_image(digest)
   end
-  if call('HGET', keys.Blob(name), 'pins') == '0' then forget_blob(name) end
+  if call('HGET', keys.Blob(name), 'pins') == '0' then return forget_blob(name) end
 end
 
 -- forget_blob_if_temporary takes a blob that has waited long enough for a pin.
 local function forget_blob_if_temporary(name)
   local kind, pins = unpack(call('HMGET', keys.Blob(name), 'kind', 'pins'))
   call('ZREM', keys.TemporaryBlobs, name)
-  if kind == 'temporary' and pins == '0' then forget_blob(name) end
+  if kind == 'temporary' and pins == '0' then return forget_blob(name) end
+end
+
+-- forget_blobs stops early if the blobs have many parts. It returns STEP if there may be more to do, and else less.
+local function forget_blobs(names, forget)
+  local parts = 0
+  for _, name in ipairs(names) do
+    parts = parts + (forget(name) or 0)
+    if parts >= STEP then break end
+  end
+  return parts > 0 and STEP or #names
 end
 
 local function main(retention_us)
@@ -74,11 +85,11 @@ local function main(retention_us)
   local snapshots = due_members(keys.SnapshotUses, cutoff)
   for _, ref in ipairs(snapshots) do forget_snapshot(ref) end
 
-  local blobs = due_members(keys.BlobUses, cutoff)
-  for _, name in ipairs(blobs) do forget_blob_if_unused(name) end
+  local expired = due_members(keys.SnapshotExpiries, now)
+  for _, ref in ipairs(expired) do forget_snapshot(ref) end
 
-  local temporary = due_members(keys.TemporaryBlobs, now)
-  for _, name in ipairs(temporary) do forget_blob_if_temporary(name) end
+  local blobs = forget_blobs(due_members(keys.BlobUses, cutoff), forget_blob_if_unused)
+  local temporary = forget_blobs(due_members(keys.TemporaryBlobs, now), forget_blob_if_temporary)
 
-  return math.max(#jobs, #batches, #sessions, #snapshots, #blobs, #temporary) == STEP and 1 or 0
+  return math.max(#jobs, #batches, #sessions, #snapshots, #expired, blobs, temporary) == STEP and 1 or 0
 end

@@ -1,10 +1,11 @@
--- Ends a live session. The cause is empty unless it could not start.
-local function main(ref, reason, cause)
+-- Ends a session at its owner's wish. For one that was lost, it deletes the checkpoint.
+local function main(ref)
   local session = current_session(ref)
   if not session then return {'unknown'} end
   if not session.ended then
-    if cause ~= '' then call('HSET', keys.Session(ref), 'cause', cause) end
-    end_session(ref, session, reason)
+    end_session(ref, session, 'deleted')
+  elseif session.checkpoint and call('EXISTS', keys.Snapshot(ref)) == 1 then
+    forget_snapshot(ref)
   end
   return session_reply(ref, session)
 end

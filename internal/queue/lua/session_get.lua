@@ -1,7 +1,7 @@
--- Returns a session. If its own worker asks, that hears no more of it until its next change.
-local function main(ref, by_worker)
+-- Returns a session. If a worker asks, that hears no more of it until its next change.
+local function main(ref, worker)
   local session = current_session(ref)
+  if worker ~= '' then call('SREM', keys.ChangedSessions(worker), ref) end
   if not session then return {'unknown'} end
-  if by_worker == '1' then call('SREM', keys.ChangedSessions(session.worker), ref) end
   return session_reply(ref, session)
 end

@@ -2,9 +2,8 @@
 local function main(ref)
   local session = current_session(ref)
   if not session then return {'unknown'} end
-  if not session.ended then
-    session.parked = true
-    call('ZADD', keys.ParkedSessions(session.group), 'NX', now, ref)
+  if not session.ended and not session.parked then
+    park_session(ref, session)
     save_session(ref, session, 'released')
   end
   return session_reply(ref, session)

@@ -12,11 +12,11 @@ local function watched_for(expiry)
   return now - since
 end
 
--- lose_sessions ends some sessions of a worker that has stayed away.
+-- lose_sessions ends or hibernates some sessions of a worker that has stayed away.
 local function lose_sessions(worker)
   local jobs_touched = 0
   for _, ref in ipairs(call('SRANDMEMBER', keys.HostedSessions(worker), STEP)) do
-    jobs_touched = jobs_touched + end_session(ref, load_session(ref), 'worker_lost')
+    jobs_touched = jobs_touched + lose_session(ref, load_session(ref), 'worker_lost')
     if jobs_touched >= STEP then return end
   end
 end

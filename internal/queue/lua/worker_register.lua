@@ -1,4 +1,5 @@
--- Makes an incarnation alive, and ends any earlier one of the same worker.
+-- Makes an incarnation alive, and ends any earlier one of the same worker. It gets the background
+-- jobs that an earlier one has left running.
 local function main(incarnation, worker, group, slots, max_sessions, memory_mb, version)
   local key = keys.Worker(incarnation)
   slots = tonumber(slots)
@@ -9,6 +10,8 @@ local function main(incarnation, worker, group, slots, max_sessions, memory_mb, 
     fence(earlier)
     recover_jobs(earlier)
   end
+
+  for _, ref in ipairs(call('SMEMBERS', keys.Held(interim_holder(worker)))) do change_holder(ref, load_job(ref), incarnation) end
 
   call('HSET', keys.Incarnations, worker, incarnation)
   call('HSET', key, 'id', worker, 'group', group, 'slots', slots, 'started', now,

@@ -27,6 +27,9 @@ type Writer struct {
 // NewWriter returns an empty archive. If that grows large, it moves to a nameless file in dir.
 func NewWriter(dir string) *Writer { return &Writer{dir: dir} }
 
+// ResumeWriter is NewWriter for an archive that starts with all that another's Content gave.
+func ResumeWriter(dir string, content []byte) *Writer { return &Writer{dir: dir, rest: content} }
+
 // Add appends data of any length.
 func (w *Writer) Add(kind Kind, data []byte) {
 	for piece := range slices.Chunk(data, MaxPieceBytes) {

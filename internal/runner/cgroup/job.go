@@ -50,16 +50,13 @@ func (j Job) SetQuota(cpus float64) error {
 	return writeSetting(j.dir("cpu")+"/cpu.cfs_quota_us", QuotaMicros(cpus))
 }
 
-// SetBusy gives the sandbox the usual weight against others, or a tenth of it.
-func (j Job) SetBusy(busy bool) error {
-	file, weight := "cpu.shares", 1024
+// SetWeight sets the weight of the whole sandbox against other cgroups, whose usual weight is 1.
+func (j Job) SetWeight(weight float64) error {
+	file, value := "cpu.shares", max(int(weight*1024), 2)
 	if j.unified {
-		file, weight = "cpu.weight", 100
+		file, value = "cpu.weight", max(int(weight*100), 1)
 	}
-	if !busy {
-		weight /= 10
-	}
-	return writeSetting(filepath.Join(filepath.Dir(j.dir("cpu")), file), weight)
+	return writeSetting(filepath.Join(filepath.Dir(j.dir("cpu")), file), value)
 }
 
 // EnableFreezer prepares the cgroup for SetFrozen. Version 1 has a hierarchy of its own for that.

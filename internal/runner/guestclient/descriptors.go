@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -46,6 +48,21 @@ func isTCPListener(file *os.File) (ok bool) {
 // namespace than the guest, and so cannot always find that in /proc.
 func (c *Conn) MountNamespace(ctx context.Context) (*os.File, error) {
 	return c.callForFile(ctx, wire.Request{MountNamespace: true}, "the mount namespace")
+}
+
+// KeptPipe returns a pipe that the guest has held for a session's job.
+func (p *Pool) KeptPipe(ctx context.Context, which wire.KeptPipe) (*os.File, error) {
+	conn := p.Get()
+	defer p.Put(conn)
+	file, err := conn.callForFile(ctx, wire.Request{Session: &wire.SessionCall{Return: &which}}, "a job's pipe")
+	if err != nil {
+		return nil, err
+	}
+	// The guest is not trusted. Only a file that does not block has deadlines.
+	if info, err := file.Stat(); err != nil || info.Mode().Type() != fs.ModeNamedPipe || file.SetDeadline(time.Time{}) != nil {
+		return nil, errors.Join(errors.New("the guest sent something other than the job's pipe"), file.Close())
+	}
+	return file, nil
 }
 
 // callForFile makes a request that the guest answers with one descriptor. That comes on a socket of its

@@ -43,6 +43,8 @@ type Cell struct {
 	DiskMB  int64
 	// Lasting, unless nil, is the disk of files that outlast a job. A change succeeds only once it is safe there.
 	Lasting *disk.Disk
+	// BeforeMove, unless nil, waits until a file may be moved. A snapshot could miss one that moves while it is taken.
+	BeforeMove func(context.Context) (done func(), err error)
 }
 
 // Files implements runner.Files, where its methods are described. Each call has a connection of its own.
@@ -130,10 +132,13 @@ func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send 
 	if err == nil && changes {
 		err = f.cell.Lasting.Confirm()
 	}
-	if err == nil && reply.FileFault != nil {
-		err = fileError(name, reply.FileFault)
+	switch {
+	case err != nil || reply.FileFault == nil:
+		return reply, err
+	case reply.FileFault.Problem == wire.Changed:
+		return reply, runner.ErrFilesChanged
 	}
-	return reply, err
+	return reply, fileError(name, reply.FileFault)
 }
 
 // requestBody takes no more once the guest has answered, so a refusal comes at once.

@@ -74,6 +74,13 @@ func (f Files) Mkdir(ctx context.Context, name string, mode *uint32) (api.FileIn
 
 // Move implements runner.Files.
 func (f Files) Move(ctx context.Context, name, to string, overwrite bool) (api.FileInfo, error) {
+	if f.cell.BeforeMove != nil {
+		done, err := f.cell.BeforeMove(ctx)
+		if err != nil {
+			return api.FileInfo{}, err
+		}
+		defer done()
+	}
 	info, err := f.describe(ctx, &wire.FileCall{Move: &wire.Move{To: jobspec.Resolve(f.cell.Workdir, to), Overwrite: overwrite}}, name, nil)
 	info.FilePath = api.NewFilePath(to)
 	return info, err

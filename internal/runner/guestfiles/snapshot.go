@@ -4,6 +4,7 @@ package guestfiles
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/klauspost/compress/zstd"
@@ -13,18 +14,49 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
+// segmentCost is what each segment counts against the bound of a snapshot, which so bounds their number too.
+const segmentCost = 8 << 10
+
 // Snapshot implements runner.Files.
-func (f Files) Snapshot(ctx context.Context, w io.Writer) error {
-	packer, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(runner.ZstdWindow))
-	if err != nil {
-		return err
-	}
+func (f Files) Snapshot(ctx context.Context, w runner.SnapshotWriter) error {
+	call := &wire.FileCall{Snapshot: true, Segments: &wire.Segments{Known: w.Known()}}
 	// A disk's bytes, and as much again for the paths and attributes of its files.
-	limit := 2*f.cell.DiskMB<<20 + maxListBytes
-	if _, err := f.call(ctx, &wire.FileCall{Snapshot: true}, "the snapshot", nil, copyAtMost(packer, limit)); err != nil {
+	out := &boundedWriter{to: w, left: 2*f.cell.DiskMB<<20 + maxListBytes}
+	buffer := make([]byte, 128<<10)
+	return f.callForEntries(ctx, call, "the snapshot", nil, func(entry wire.Entry, content io.Reader) error {
+		switch entry.Kind {
+		case wire.KindSegment:
+			return errors.Join(out.spend(segmentCost+int64(len(entry.Text))), w.Begin(entry.Text))
+		case wire.KindKnownSegment:
+			length, err := w.Reuse(entry.Text)
+			return errors.Join(err, out.spend(segmentCost+length))
+		}
+		if err := wire.WriteEntry(out, entry); err != nil {
+			return err
+		}
+		_, err := io.CopyBuffer(out, content, buffer)
 		return err
+	})
+}
+
+type boundedWriter struct {
+	to   io.Writer
+	left int64
+}
+
+func (w *boundedWriter) spend(bytes int64) error {
+	w.left -= bytes
+	if w.left < 0 {
+		return errTooMuch
 	}
-	return packer.Close()
+	return nil
+}
+
+func (w *boundedWriter) Write(p []byte) (int, error) {
+	if err := w.spend(int64(len(p))); err != nil {
+		return 0, err
+	}
+	return w.to.Write(p)
 }
 
 // Restore implements runner.Files.

@@ -58,8 +58,9 @@ type Freezer interface {
 
 // Resources are the CPUs and memory of a whole session.
 type Resources interface {
-	// SetBusy gives the session the usual share of the CPUs, or a much smaller one.
-	SetBusy(busy bool) error
+	// SetWeight and CPUTime are those of runner.Session.
+	SetWeight(weight float64) error
+	CPUTime() (time.Duration, error)
 	// SetQuota sets the session's limit of CPUs.
 	SetQuota(cpus float64) error
 	// Memory returns the bytes in use, without the file cache.

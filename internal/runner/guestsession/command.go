@@ -16,23 +16,42 @@ import (
 
 // command is a job that is a run of its own.
 type command struct {
-	runs   *runs
-	run    string
+	runs *runs
+	run  string
+	// start is nil for a run that an earlier process of the worker has started.
 	start  *wire.Start
 	limits api.Limits
 	// killEndsCell says that nothing can start in the cell once the run has been killed.
 	killEndsCell bool
+	// detach is that of runner.Streams.
+	detach <-chan struct{}
+}
+
+// errDetached means that the command was asked to let go of its run, which goes on.
+var errDetached = errors.New("the run was detached")
+
+func (c *command) isDetached() bool {
+	select {
+	case <-c.detach:
+		return true
+	default:
+		return false
+	}
 }
 
 // execute starts the command, and returns when its first process has ended. If a limit or ctx ended
 // it, its other processes are gone too.
-func (c *command) execute(ctx context.Context, pipes *stdio.Pipes, started func(run string)) (result, error) {
+func (c *command) execute(ctx context.Context, pipes *stdio.Pipes, started func(run string)) (_ result, err error) {
 	unmark, err := c.runs.mark(c.run)
 	if err != nil {
 		return result{}, err
 	}
-	defer c.runs.retire(c.run)
-	defer unmark()
+	defer func() {
+		if !errors.Is(err, errDetached) {
+			unmark()
+			c.runs.retire(c.run)
+		}
+	}()
 
 	// waitCtx outlasts ctx, because a canceled job must still be seen to end.
 	waitCtx, stopWaiting := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -40,10 +59,20 @@ func (c *command) execute(ctx context.Context, pipes *stdio.Pipes, started func(
 	startReturned := make(chan struct{})
 	var stopped api.Status
 	var watcher sync.WaitGroup
+	if c.detach != nil {
+		watcher.Go(func() {
+			<-startReturned
+			select {
+			case <-c.detach:
+				stopWaiting(errDetached)
+			case <-waitCtx.Done():
+			}
+		})
+	}
 	watcher.Go(func() {
 		// The guest enforces the timeout. This later one is for a process that is stuck, or frozen.
 		stopped = verdict.AwaitStop(ctx, waitCtx.Done(), c.limits, verdict.KillGrace, c.cpuTime)
-		if stopped == "" {
+		if stopped == "" || c.isDetached() {
 			return
 		}
 		overdue := time.AfterFunc(verdict.KillGrace, func() { stopWaiting(verdict.ErrUnresponsive) })
@@ -55,7 +84,9 @@ func (c *command) execute(ctx context.Context, pipes *stdio.Pipes, started func(
 	})
 
 	var exit *wire.Exit
-	err = c.runs.start(waitCtx, c.run, c.start, pipes)
+	if c.start != nil {
+		err = c.runs.start(waitCtx, c.run, c.start, pipes)
+	}
 	close(startReturned)
 	if err == nil {
 		started(c.run)
@@ -63,6 +94,10 @@ func (c *command) execute(ctx context.Context, pipes *stdio.Pipes, started func(
 	}
 	stopWaiting(nil)
 	watcher.Wait()
+	if errors.Is(err, errDetached) {
+		// A job that was being killed is left too. Its next worker finds that it has ended, or cancels it again.
+		return result{}, errDetached
+	}
 	if err != nil || stopped != "" || exit.TimedOut {
 		err = errors.Join(err, c.runs.kill(ctx, c.run, false))
 	}

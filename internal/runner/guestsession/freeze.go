@@ -4,6 +4,7 @@ package guestsession
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -11,26 +12,29 @@ import (
 	"github.com/sandq/sandq/internal/runner/verdict"
 )
 
-// freezeLock keeps a session from being frozen at a bad time. Jobs share it while they must not be
-// frozen: one whose clock runs in the foreground, and any that is starting, which would hold up the guest.
-type freezeLock struct{ shares *semaphore.Weighted }
+// sharedLock is held by many at once, or by one alone. Unlike with a sync.RWMutex, a wait can be given up.
+type sharedLock struct{ shares *semaphore.Weighted }
 
-// allShares is more than there can be jobs.
+// allShares is more than there can be holders.
 const allShares = 1 << 30
 
-func newFreezeLock() *freezeLock { return &freezeLock{semaphore.NewWeighted(allShares)} }
+func newSharedLock() sharedLock { return sharedLock{semaphore.NewWeighted(allShares)} }
 
-func (l *freezeLock) share(ctx context.Context) error { return l.shares.Acquire(ctx, 1) }
+// share returns a function that is safe to repeat.
+func (l sharedLock) share(ctx context.Context) (release func(), err error) {
+	if err := l.shares.Acquire(ctx, 1); err != nil {
+		return func() {}, err
+	}
+	return sync.OnceFunc(func() { l.shares.Release(1) }), nil
+}
 
-func (l *freezeLock) unshare() { l.shares.Release(1) }
-
-// exclusively runs change once no job holds a share.
-func (l *freezeLock) exclusively(ctx context.Context, change func() error) error {
+// exclusively runs work once nobody holds a share.
+func (l sharedLock) exclusively(ctx context.Context, work func() error) error {
 	if err := l.shares.Acquire(ctx, allShares); err != nil {
 		return err
 	}
 	defer l.shares.Release(allShares)
-	return change()
+	return work()
 }
 
 // freeze returns once every process has stopped.

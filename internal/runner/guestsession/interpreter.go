@@ -28,6 +28,14 @@ type interpreter struct {
 
 	mu      sync.Mutex
 	current *pythonProcess
+	// lost says that the session had an interpreter before it came here, and has started none since.
+	lost bool
+}
+
+func (i *interpreter) hasState() bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.current != nil || i.lost
 }
 
 // evaluation is one job's work for the interpreter.
@@ -113,7 +121,8 @@ func (i *interpreter) ensureRunning(ctx context.Context, start *wire.Start, pipe
 		return nil, false, err
 	}
 	python = watchPython(i.guest, i.runs.tracker, run)
-	return python, previous != nil, i.replace(python)
+	replaced = i.hasState()
+	return python, replaced, i.replace(python)
 }
 
 // replace makes python, which may be nil, the present process, and forgets the one before.
@@ -132,7 +141,7 @@ func (i *interpreter) swap(python *pythonProcess) (previous *pythonProcess) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	previous = i.current
-	i.current = python
+	i.current, i.lost = python, false
 	return previous
 }
 

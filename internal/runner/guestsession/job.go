@@ -24,10 +24,17 @@ type stagedJob struct {
 	stage   *wire.Stage
 	// programName is what the job's command calls its program, and programPath is that file's whole path.
 	programName, programPath string
-	// holdsLock says that the job has a share of the session's freezeLock.
-	holdsLock bool
+	// endTurn and allowFreeze give up the job's shares of the session's two locks.
+	endTurn, allowFreeze func()
+	// runID is that of its present command. resumed says that an earlier process of the worker started that.
+	runID   string
+	resumed bool
 	// only says that the session ends with this job, so all its processes are this job's.
 	only bool
+}
+
+func newStagedJob(session *Session, job *runner.Job, spec *wire.Stage) *stagedJob {
+	return &stagedJob{session: session, job: job, stage: spec, endTurn: func() {}, allowFreeze: func() {}}
 }
 
 // result is how a job ended, before a lack of memory is taken into account.
@@ -48,8 +55,15 @@ func (s *Session) Stage(ctx context.Context, job *runner.Job) (runner.SessionJob
 	if job.Python != nil && spec.User != s.record.User {
 		return nil, api.Invalid("user", "is not the user of the session's Python interpreter").Suggest("Leave user out, or run python3 with argv or shell.")
 	}
-	j := &stagedJob{session: s, job: job, stage: spec}
-	if err := j.lock(ctx); err != nil {
+	j := newStagedJob(s, job, spec)
+	if !job.Background && !job.Parallel {
+		j.endTurn, err = s.turn.share(ctx)
+	}
+	if err == nil {
+		j.allowFreeze, err = s.thawed.share(ctx)
+	}
+	if err != nil {
+		j.unlock()
 		return nil, err
 	}
 	s.disk.Prepare()
@@ -72,7 +86,9 @@ func (s *Session) Stage(ctx context.Context, job *runner.Job) (runner.SessionJob
 func OnlyJob(cfg Config, job *runner.Job, spec *wire.Stage, programName string) runner.SessionJob {
 	session := New(cfg)
 	session.runs.markerDir = ""
-	return &stagedJob{session: session, job: job, stage: spec, programName: programName, only: true}
+	j := newStagedJob(session, job, spec)
+	j.programName, j.only = programName, true
+	return j
 }
 
 func (s *Session) adapt(job *runner.Job) (*runner.Job, error) {
@@ -82,20 +98,9 @@ func (s *Session) adapt(job *runner.Job) (*runner.Job, error) {
 	return s.backend.Adapt(job)
 }
 
-func (j *stagedJob) lock(ctx context.Context) error {
-	if j.holdsLock {
-		return nil
-	}
-	err := j.session.freezeLock.share(ctx)
-	j.holdsLock = err == nil
-	return err
-}
-
 func (j *stagedJob) unlock() {
-	if j.holdsLock {
-		j.holdsLock = false
-		j.session.freezeLock.unshare()
-	}
+	j.allowFreeze()
+	j.endTurn()
 }
 
 func (j *stagedJob) Restage(ctx context.Context, job *runner.Job) (err error) {
@@ -103,37 +108,43 @@ func (j *stagedJob) Restage(ctx context.Context, job *runner.Job) (err error) {
 	if err != nil {
 		return err
 	}
-	return j.lock(ctx)
+	j.allowFreeze()
+	j.allowFreeze, err = j.session.thawed.share(ctx)
+	return err
 }
 
 func (j *stagedJob) Files() runner.Files { return j.session.Files() }
 
 func (j *stagedJob) Close() {
 	defer j.unlock()
-	if j.programPath != "" {
+	if j.programPath != "" { // a detached job has none, since it may still read it
 		_ = j.tell(wire.SessionCall{Remove: j.programPath}) // otherwise the next program gets a similar name
 	}
 }
 
 func (j *stagedJob) Run(ctx context.Context, streams runner.Streams) (runner.Outcome, error) {
-	backend, dir := j.session.backend, j.session.dir.Path()
-	if !j.job.Background && !j.only {
-		_ = backend.Resources.SetBusy(true) // without it the job is only slower
-		defer func() { _ = backend.Resources.SetBusy(false) }()
+	pipes, err := stdio.Open(streams, j.session.dir.Path())
+	if err != nil {
+		return runner.Outcome{}, err
 	}
+	return j.run(ctx, pipes, streams)
+}
+
+// run closes the pipes.
+func (j *stagedJob) run(ctx context.Context, pipes *stdio.Pipes, streams runner.Streams) (runner.Outcome, error) {
+	backend, dir := j.session.backend, j.session.dir.Path()
 	monitor, err := backend.Resources.Monitor()
 	if err != nil {
-		return runner.Outcome{}, err
+		return runner.Outcome{}, errors.Join(err, pipes.Close())
 	}
 	defer monitor.Close()
-	pipes, err := stdio.Open(streams, dir)
-	if err != nil {
-		return runner.Outcome{}, err
-	}
 
 	stopEnforcing := monitor.EnforceMemory()
-	ended, err := j.execute(ctx, pipes, streams.Started)
+	ended, err := j.execute(ctx, pipes, streams)
 	stopEnforcing()
+	if errors.Is(err, errDetached) {
+		return runner.Outcome{}, j.detach(ctx, pipes)
+	}
 	if err == nil && backend.RelaysOutput {
 		err = j.tell(wire.SessionCall{Flush: true})
 	}
@@ -158,23 +169,25 @@ func (j *stagedJob) Run(ctx context.Context, streams runner.Streams) (runner.Out
 }
 
 // execute runs the job's command, or gives its code to the session's interpreter.
-func (j *stagedJob) execute(ctx context.Context, pipes *stdio.Pipes, onStart func(runner.Process)) (result, error) {
+func (j *stagedJob) execute(ctx context.Context, pipes *stdio.Pipes, streams runner.Streams) (result, error) {
 	s := j.session
 	started := func(run string) {
-		if j.job.Background {
-			j.unlock()
-		}
-		if onStart != nil {
-			onStart(process{guest: s.guest, run: run})
+		j.allowFreeze()
+		if streams.Started != nil {
+			streams.Started(process{guest: s.guest, run: run})
 		}
 	}
 	if j.job.Python != nil {
 		code := evaluation{start: j.interpreterStart(), request: j.interpreterRequest(), limits: j.job.Limits}
 		return s.interpreter.evaluate(ctx, code, pipes, started)
 	}
-	start := j.startRequest(j.job.Command(j.programName), jobspec.Env(j.job, &s.record.Config))
-	start.Process.Timeout = api.Seconds(j.job.Limits.TimeoutS)
-	cmd := command{runs: s.runs, run: api.NewID(), start: start, limits: j.job.Limits, killEndsCell: j.only}
+	cmd := command{runs: s.runs, limits: j.job.Limits, killEndsCell: j.only, detach: streams.Detach}
+	if !j.resumed {
+		j.runID = api.NewID()
+		cmd.start = j.startRequest(j.job.Command(j.programName), jobspec.Env(j.job, &s.record.Config))
+		cmd.start.Process.Timeout = api.Seconds(j.job.Limits.TimeoutS)
+	}
+	cmd.run = j.runID
 	return cmd.execute(ctx, pipes, started)
 }
 

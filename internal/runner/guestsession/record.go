@@ -39,6 +39,8 @@ type Record struct {
 	// These two are empty in format 1, and DiskDevice also for a session that has no scratch disk.
 	Tenant     string `json:"tenant,omitempty"`
 	DiskDevice string `json:"disk_device,omitempty"`
+	// HadPython is that of runner.Job. A later process does not need it.
+	HadPython bool `json:"-"`
 	// The rest is for a direct guest. MemoryCeiling is in bytes, and includes the runtime's own.
 	Runtime       string `json:"runtime,omitempty"`
 	PIDs          int64  `json:"pids,omitempty"`
@@ -50,7 +52,7 @@ func NewRecord(name, workdir string, image *runner.Image, base *runner.Job) Reco
 	return Record{
 		V: recordVersion, Name: name, Workdir: workdir, Digest: image.Digest, Config: image.Config,
 		User: jobspec.User(base, &image.Config), Env: jobspec.Env(base, &image.Config),
-		DiskMB: base.Limits.DiskMB, CPUs: base.Limits.CPUs, Tenant: base.Tenant,
+		DiskMB: base.Limits.DiskMB, CPUs: base.Limits.CPUs, Tenant: base.Tenant, HadPython: base.HadPython,
 	}
 }
 

@@ -25,8 +25,8 @@ const killSignal = int(syscall.SIGKILL)
 type runs struct {
 	guest   *guestclient.Pool
 	tracker Tracker
-	// markerDir has an empty file for each run of an unfinished job, so that a later process of the
-	// worker knows which to kill. It is "" where no later process takes over.
+	// markerDir has a file for each run of an unfinished job, so that a later process of the worker knows
+	// which to kill. The file is empty unless the job was detached. The folder is "" where no later process takes over.
 	markerDir string
 
 	mu sync.Mutex
@@ -85,8 +85,9 @@ func (r *runs) retire(run string) {
 	r.lingering = append(r.lingering, ended...)
 }
 
-// adopt takes over the runs of an earlier process, and kills those that it had marked.
-func (r *runs) adopt(ctx context.Context) error {
+// adopt takes over the runs of an earlier process. Of those that it had marked, it returns the detached
+// ones and kills the others.
+func (r *runs) adopt(ctx context.Context) (detached []detachedRun, _ error) {
 	r.lingering = r.tracker.List()
 	entries, _ := os.ReadDir(r.markerDir) // the record has just been read from there
 	for _, entry := range entries {
@@ -94,11 +95,14 @@ func (r *runs) adopt(ctx context.Context) error {
 		if run == recordFile || run == interpreterFile {
 			continue
 		}
-		if err := errors.Join(r.tracker.Kill(ctx, run, false), os.Remove(filepath.Join(r.markerDir, run))); err != nil {
-			return err
+		if job, found := readDetachedRun(r.markerDir, run); found {
+			r.lingering = slices.DeleteFunc(r.lingering, func(other string) bool { return other == run })
+			detached = append(detached, job)
+		} else if err := errors.Join(r.tracker.Kill(ctx, run, false), os.Remove(filepath.Join(r.markerDir, run))); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return detached, nil
 }
 
 // process implements runner.Process.

@@ -9,11 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/sandq/sandq/internal/guest/wire"
 	"github.com/sandq/sandq/internal/runner"
@@ -48,7 +49,11 @@ type Session struct {
 
 	runs        *runs
 	interpreter *interpreter
-	freezeLock  *freezeLock
+	detached    atomic.Pointer[[]runner.DetachedJob]
+	// turn is shared by the job that has the session's turn. thawed is shared by whatever must not meet
+	// a freeze: a job that is starting, which would hold up the guest, and a file that is being moved.
+	// Whoever needs both takes turn first.
+	turn, thawed sharedLock
 }
 
 // New returns a session that is good for Destroy. For any other use it needs a Create or an Adopt.
@@ -59,15 +64,15 @@ func New(cfg Config) *Session {
 		dir: cfg.Dir, id: cfg.ID, record: cfg.Record, guest: cfg.Guest, backend: cfg.Backend,
 		disk: cfg.Disk, closeDisk: sync.OnceFunc(cfg.Disk.Close),
 		runs:        runs,
-		interpreter: &interpreter{guest: cfg.Guest, runs: runs, runFile: filepath.Join(folder, interpreterFile)},
-		freezeLock:  newFreezeLock(),
+		interpreter: &interpreter{guest: cfg.Guest, runs: runs, runFile: filepath.Join(folder, interpreterFile), lost: cfg.Record.HadPython},
+		turn:        newSharedLock(), thawed: newSharedLock(),
 	}
 }
 
 // Create has the guest keep its cell, in which a job must be staged, and saves the session's record.
 func (s *Session) Create(ctx context.Context) error {
 	folder := s.dir.Session(s.id)
-	if err := errors.Join(s.Check(ctx), s.backend.Resources.SetBusy(false), os.MkdirAll(folder, 0o700)); err != nil {
+	if err := errors.Join(s.Check(ctx), os.MkdirAll(folder, 0o700)); err != nil {
 		return err
 	}
 	if s.disk != nil {
@@ -77,20 +82,24 @@ func (s *Session) Create(ctx context.Context) error {
 }
 
 // Adopt takes over a session that an earlier process created, and kills what remains of the jobs that
-// were running there. After an error this process holds nothing of the session.
+// were running there, unless they were detached. After an error this process holds nothing of the session.
 func (s *Session) Adopt(ctx context.Context) (runner.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, verdict.KillGrace)
 	defer cancel()
-	err := s.runs.adopt(ctx)
+	detached, err := s.runs.adopt(ctx)
 	if err == nil {
-		resources := s.backend.Resources
-		err = errors.Join(s.Check(ctx), resources.SetBusy(false), resources.SetQuota(s.record.CPUs))
+		err = errors.Join(s.Check(ctx), s.backend.Resources.SetQuota(s.record.CPUs))
 	}
 	if err != nil {
 		s.Detach()
 		return nil, err
 	}
 	s.interpreter.adopt()
+	var jobs []runner.DetachedJob
+	for _, job := range detached {
+		jobs = append(jobs, s.resumable(job))
+	}
+	s.detached.Store(&jobs)
 	return s, nil
 }
 
@@ -118,12 +127,34 @@ func (s *Session) MemoryBytes() int64 {
 	return used
 }
 
+// CPUTime implements runner.Session.
+func (s *Session) CPUTime() time.Duration {
+	used, _ := s.backend.Resources.CPUTime() // a session without its cgroups uses none
+	return used
+}
+
+// SetWeight implements runner.Session.
+func (s *Session) SetWeight(weight float64) error { return s.backend.Resources.SetWeight(weight) }
+
+// HasPython implements runner.Session.
+func (s *Session) HasPython() bool { return s.interpreter.hasState() }
+
+// TakeDetachedJobs implements runner.Session.
+func (s *Session) TakeDetachedJobs() []runner.DetachedJob {
+	if jobs := s.detached.Swap(nil); jobs != nil {
+		return *jobs
+	}
+	return nil
+}
+
 // KillLargest implements runner.Session.
 func (s *Session) KillLargest(ctx context.Context) bool { return s.backend.Resources.KillLargest(ctx) }
 
 // Files implements runner.Session.
 func (s *Session) Files() runner.Files {
-	return guestfiles.New(guestfiles.Cell{Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB, Lasting: s.disk})
+	return guestfiles.New(guestfiles.Cell{
+		Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB, Lasting: s.disk, BeforeMove: s.thawed.share,
+	})
 }
 
 // Dial implements runner.Session.
@@ -138,21 +169,28 @@ func (s *Session) Listen(ctx context.Context, port int) (net.Listener, error) {
 
 // Freeze implements runner.Session.
 func (s *Session) Freeze(ctx context.Context) error {
-	return s.freezeLock.exclusively(ctx, func() error { return freeze(ctx, s.backend.Freezer) })
+	return s.turn.exclusively(ctx, func() error {
+		return s.thawed.exclusively(ctx, func() error { return freeze(ctx, s.backend.Freezer) })
+	})
 }
 
 // Thaw implements runner.Session.
 func (s *Session) Thaw(ctx context.Context) error {
-	return s.freezeLock.exclusively(ctx, func() error { return s.backend.Freezer.SetFrozen(false) })
+	return s.thawed.exclusively(ctx, func() error { return s.backend.Freezer.SetFrozen(false) })
 }
 
 // Snapshot implements runner.Session.
-func (s *Session) Snapshot(ctx context.Context, w io.Writer) error {
-	if !s.backend.Snapshots {
+func (s *Session) Snapshot(ctx context.Context, w runner.SnapshotWriter, mode runner.SnapshotMode) error {
+	switch {
+	case !s.backend.Snapshots:
 		return Unsupported(s.record.Runtime, "snapshots")
+	case mode == runner.WhileRunning:
+		return s.Files().Snapshot(ctx, w)
+	case mode == runner.BetweenJobs:
+		return s.turn.exclusively(ctx, func() error { return s.Snapshot(ctx, w, runner.WhileFrozen) })
 	}
 	freezer := s.backend.Freezer
-	return s.freezeLock.exclusively(ctx, func() error {
+	return s.thawed.exclusively(ctx, func() error {
 		wasFrozen := freezer.Frozen()
 		err := freeze(ctx, freezer)
 		if err == nil {

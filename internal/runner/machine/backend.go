@@ -25,6 +25,8 @@ type backend interface {
 	ping(ctx context.Context) error
 	// jobMemory returns 0 if the back end cannot tell.
 	jobMemory(id string) int64
+	// setWeight does nothing if the back end has no cgroups.
+	setWeight(id string, weight float64) error
 	// list returns the set of sandboxes and sessions of which anything exists.
 	list(ctx context.Context) (map[string]bool, error)
 	// remove destroys whatever exists of one sandbox or session. It is safe to repeat.
@@ -107,6 +109,10 @@ func (b *containerdBackend) jobMemory(id string) int64 {
 	return used
 }
 
+func (b *containerdBackend) setWeight(id string, weight float64) error {
+	return b.host.JobCgroup(id).SetWeight(weight)
+}
+
 func (b *containerdBackend) reclaim(ctx context.Context) error {
 	if err := b.store.UnmountLeftovers(); err != nil {
 		return err
@@ -145,6 +151,7 @@ func (b *processBackend) runtime(name string) runner.Runtime {
 
 func (b *processBackend) images() imageStore                            { return noImages{} }
 func (b *processBackend) jobMemory(string) int64                        { return 0 }
+func (b *processBackend) setWeight(string, float64) error               { return nil }
 func (b *processBackend) ping(context.Context) error                    { return nil }
 func (b *processBackend) list(context.Context) (map[string]bool, error) { return b.dir.SandboxIDs() }
 func (b *processBackend) remove(ctx context.Context, id string) error {

@@ -168,6 +168,9 @@ func (m *Machine) Sandboxes(ctx context.Context) (ids []string, err error) {
 // JobMemoryBytes returns the memory that the job in a sandbox uses, without the file cache.
 func (m *Machine) JobMemoryBytes(id string) int64 { return m.backend.jobMemory(id) }
 
+// SetWeight is that of runner.Session, for a sandbox that is no session.
+func (m *Machine) SetWeight(id string, weight float64) error { return m.backend.setWeight(id, weight) }
+
 // Ping returns an error unless containerd answers, if the back end uses it.
 func (m *Machine) Ping(ctx context.Context) error { return m.backend.ping(ctx) }
 

@@ -6,6 +6,7 @@ package process
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
@@ -51,9 +52,11 @@ func (r *Runtime) folder(id string) *folder { return &folder{dir: r.dir, guest: 
 // resources implements guestsession.Resources for a session that has no limits of CPUs or memory.
 type resources struct{ tracker *direct.Tracker }
 
-func (resources) SetBusy(bool) error               { return nil }
+func (resources) SetWeight(float64) error          { return nil }
 func (resources) SetQuota(float64) error           { return nil }
 func (resources) KillLargest(context.Context) bool { return false }
+
+func (r resources) CPUTime() (time.Duration, error) { return r.tracker.CPUTime(direct.AllRuns) }
 
 func (r resources) Memory() (int64, error) {
 	usage, err := r.tracker.Measure(direct.AllRuns)

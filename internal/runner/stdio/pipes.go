@@ -5,6 +5,7 @@
 package stdio
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -40,6 +41,9 @@ type Pipes struct {
 	// feedErr is a failure to read the job's input, as opposed to its refusal of it.
 	feedErr error
 	ended   atomic.Bool
+	// input is the pipe for the feed, until that has ended. unfed is what was read of the feed, and did not get in.
+	input *os.File
+	unfed []byte
 }
 
 // Open starts to copy the streams. A large stdin is kept in dir. The result needs a Close or a HandOver.
@@ -106,28 +110,36 @@ func (p *Pipes) openStdin(streams runner.Streams, dir string) error {
 	return err
 }
 
-func (p *Pipes) startFeed() error {
-	pipe, err := p.add(1)
-	if err != nil {
-		return err
+func (p *Pipes) startFeed() (err error) {
+	p.input, err = p.add(1)
+	if err == nil {
+		p.copies.Go(p.copyFeed)
 	}
-	p.copies.Go(func() {
-		defer pipe.Close()
-		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
-		defer pipeBuffers.Put(buf)
-		for {
-			n, err := p.feed.Read(buf[:])
-			_, refused := pipe.Write(buf[:n])
-			if refused != nil || errors.Is(err, io.EOF) || p.ended.Load() {
-				return
-			}
-			if err != nil {
-				p.feedErr = fmt.Errorf("read the job's stdin: %w", err)
-				return
-			}
+	return err
+}
+
+// copyFeed closes the job's stdin after the feed's last byte, unless the pipes are closed or suspended first.
+func (p *Pipes) copyFeed() {
+	buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
+	defer pipeBuffers.Put(buf)
+	for data, readErr := p.unfed, error(nil); ; {
+		written, refused := p.input.Write(data)
+		if p.ended.Load() {
+			p.unfed = bytes.Clone(data[written:])
+			return
 		}
-	})
-	return nil
+		if refused != nil || readErr != nil {
+			if readErr != nil && !errors.Is(readErr, io.EOF) {
+				p.feedErr = fmt.Errorf("read the job's stdin: %w", readErr)
+			}
+			_ = p.input.Close()
+			p.input = nil
+			return
+		}
+		var n int
+		n, readErr = p.feed.Read(buf[:])
+		data = buf[:n]
+	}
 }
 
 func (p *Pipes) collect(w io.Writer) error {
@@ -135,8 +147,13 @@ func (p *Pipes) collect(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	p.outputs = append(p.outputs, pipe)
 	_, _ = unix.FcntlInt(uintptr(p.jobEnds[len(p.jobEnds)-1]), unix.F_SETPIPE_SZ, outputPipeBytes) // else the job only waits more often
+	p.copyOutput(pipe, w)
+	return nil
+}
+
+func (p *Pipes) copyOutput(pipe *os.File, w io.Writer) {
+	p.outputs = append(p.outputs, pipe)
 	p.copies.Go(func() {
 		buf := pipeBuffers.Get().(*[pipeBufferBytes]byte)
 		defer pipeBuffers.Put(buf)
@@ -149,7 +166,6 @@ func (p *Pipes) collect(w io.Writer) error {
 		}
 		drain(pipe, w, buf[:])
 	})
-	return nil
 }
 
 // drain copies what the pipe holds now. It does not wait for the end of the
@@ -179,24 +195,32 @@ func (p *Pipes) Close() error { return p.HandOver(nil) }
 // HandOver is Close for a job whose other processes may live on. Unless keep is
 // nil, it gets the output pipes that those still hold.
 func (p *Pipes) HandOver(keep func(fds []int)) error {
-	for _, pipe := range p.ownEnds {
-		_ = pipe.SetDeadline(time.Now()) // fails only for stdin that is closed already
-	}
-	p.ended.Store(true)
-	if p.feed != nil {
-		_ = p.feed.Close()
-	}
-	p.copies.Wait()
-	wire.CloseAll(p.jobEnds...)
+	p.stopCopies()
+	defer p.closeOwnEnds()
 	if keep != nil {
 		if held := p.openOutputs(); held != nil {
 			keep(held)
 		}
 	}
+	return p.feedErr
+}
+
+func (p *Pipes) stopCopies() {
+	p.ended.Store(true)
+	for _, pipe := range p.ownEnds {
+		_ = pipe.SetDeadline(time.Now()) // fails only for stdin that is closed already
+	}
+	if p.feed != nil {
+		_ = p.feed.Close()
+	}
+	p.copies.Wait()
+	wire.CloseAll(p.jobEnds...)
+}
+
+func (p *Pipes) closeOwnEnds() {
 	for _, pipe := range p.ownEnds {
 		_ = pipe.Close()
 	}
-	return p.feedErr
 }
 
 // openOutputs returns the output pipes that some process can still write to.

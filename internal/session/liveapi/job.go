@@ -3,6 +3,7 @@
 package liveapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -44,6 +45,31 @@ func NewJob(terminal bool) *Job {
 		j.screen = newScreen()
 	}
 	return j
+}
+
+// Screen is the latest output of a job's terminal, for a later process of the worker.
+type Screen struct {
+	Backlog []byte `json:"backlog"`
+	// End counts all the output so far.
+	End int64 `json:"end"`
+}
+
+// Screen returns that of the job. It is empty without a terminal.
+func (j *Job) Screen() (saved Screen) {
+	if s := j.screen; s != nil {
+		s.change(func() { saved = Screen{Backlog: bytes.Clone(s.backlog.Bytes()), End: s.end} })
+	}
+	return saved
+}
+
+// RestoreScreen is called before any output.
+func (j *Job) RestoreScreen(saved Screen) {
+	if s := j.screen; s != nil {
+		s.change(func() {
+			s.backlog.Write(saved.Backlog)
+			s.end = saved.End
+		})
+	}
 }
 
 // Stdin is what the process reads. Close it at once if the job cannot be fed.

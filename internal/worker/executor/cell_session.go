@@ -30,12 +30,9 @@ func (s *SessionStager) LiveJob(ref queue.Ref) (_ *liveapi.Job, found bool) {
 	return job, found
 }
 
-func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (cell, error) {
-	kept, letNextIn, leave, err := s.Sessions.Enter(ctx, queue.Ref{Tenant: job.Ref().Tenant, ID: plan.Spec.Session})
-	if err != nil {
-		return nil, permanentIfRefusal(err)
-	}
-	c := &sessionCell{session: kept, plan: plan, workerCtx: job.workerCtx, letNextIn: letNextIn, live: liveapi.NewJob(plan.Spec.Terminal != nil)}
+// join lets callers find a job that has entered its session. The cell's leave undoes that, and calls leaveSession.
+func (s *SessionStager) join(job *Job, kept *session.Kept, plan judge.Plan, leaveSession func()) *sessionCell {
+	c := &sessionCell{job: job, session: kept, plan: plan, letNextIn: func() {}, live: liveapi.NewJob(plan.Spec.Terminal != nil)}
 	stopWatching := kept.OnEnd(func(why error) {
 		job.kill(why)
 		job.Abandon()
@@ -45,11 +42,25 @@ func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (c
 		c.live.End()
 		s.live.CompareAndDelete(job.Ref(), c.live)
 		stopWatching()
-		leave()
+		leaveSession()
 	}
 	if !c.fedByCallers() {
 		_ = c.live.Stdin().Close()
 	}
+	return c
+}
+
+func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (cell, error) {
+	kept, err := s.Sessions.Get(ctx, queue.Ref{Tenant: job.Ref().Tenant, ID: plan.Spec.Session})
+	if err != nil {
+		return nil, permanentIfRefusal(err)
+	}
+	letNextIn, leave, err := kept.Enter(ctx, plan.Spec.Background)
+	if err != nil {
+		return nil, permanentIfRefusal(err)
+	}
+	c := s.join(job, kept, plan, leave)
+	c.letNextIn = letNextIn
 
 	step, err := plan.FirstStepInSession()
 	if err == nil {
@@ -65,20 +76,27 @@ func (s *SessionStager) stage(ctx context.Context, job *Job, plan judge.Plan) (c
 	return nil, permanentIfRefusal(err)
 }
 
+// errSessionLeft means that a job is to start wherever its session is next.
+var errSessionLeft = errors.New("the session has hibernated, or its worker is stopping")
+
 func permanentIfRefusal(err error) error {
-	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		return permanentError{refusal}
+	refusal, isRefusal := errors.AsType[*api.Error](err)
+	switch {
+	case !isRefusal:
+		return err
+	case refusal.Code == api.CodeWorkerUnreachable || refusal.Code == api.CodeSessionHibernated:
+		return errSessionLeft
 	}
-	return err
+	return permanentError{refusal}
 }
 
 // sessionCell is a job's stay in its session.
 type sessionCell struct {
-	session   *session.Kept
-	plan      judge.Plan
-	staged    runner.SessionJob
-	live      *liveapi.Job
-	workerCtx context.Context
+	session *session.Kept
+	plan    judge.Plan
+	staged  runner.SessionJob
+	live    *liveapi.Job
+	job     *Job
 	// letNextIn allows the session's next job to be staged.
 	letNextIn, leave func()
 }
@@ -88,9 +106,15 @@ func (c *sessionCell) run(ctx context.Context, permit func() error, stdout, stde
 	if err := permit(); err != nil {
 		return judge.Result{}, err
 	}
-	result, err := judge.Run(ctx, c.plan, c, nil, stdout, stderr)
+	return c.noteEnd(judge.Run(ctx, c.plan, c, nil, stdout, stderr))
+}
+
+func (c *sessionCell) noteEnd(result judge.Result, err error) (judge.Result, error) {
+	if _, detached := errors.AsType[*runner.DetachedError](err); detached {
+		return result, err
+	}
 	if err != nil {
-		return result, c.explain(c.workerCtx, err)
+		return result, c.explain(c.job.workerCtx, err)
 	}
 	c.live.Exited(result.Outcome.ExitCode)
 	return result, nil
@@ -121,22 +145,33 @@ func (c *sessionCell) RunBuild(ctx context.Context, streams runner.Streams) (run
 
 // RunProgram is part of judge.Cell.
 func (c *sessionCell) RunProgram(ctx context.Context, streams runner.Streams) (runner.Outcome, error) {
+	return c.staged.Run(ctx, c.connect(streams))
+}
+
+// connect joins the program's streams with the callers who feed it or attach to it.
+func (c *sessionCell) connect(streams runner.Streams) runner.Streams {
 	streams.Started = func(p runner.Process) {
 		c.letNextIn()
 		c.live.Started(p)
+		c.job.inBackground.Store(c.plan.Spec.Background)
+	}
+	if c.plan.Spec.Background && c.plan.Spec.Tests == nil { // the verdict on tests needs this process
+		streams.Detach = c.job.detach
 	}
 	if c.fedByCallers() {
 		streams.Feed, streams.Stdout = c.live.Stdin(), io.MultiWriter(streams.Stdout, c.live.Output())
 	}
-	return c.staged.Run(ctx, streams)
+	return streams
 }
 
 // Files is part of judge.Cell.
-func (c *sessionCell) Files() runner.Files { return c.staged.Files() }
+func (c *sessionCell) Files() runner.Files { return c.session.Cell().Files() }
 
 func (c *sessionCell) imageDigest() string { return c.session.Cell().ImageDigest() }
 
 func (c *sessionCell) close(bool) {
-	c.staged.Close()
+	if c.staged != nil { // a job that was resumed has none
+		c.staged.Close()
+	}
 	c.leave()
 }

@@ -57,7 +57,7 @@ func outcomeOf(record *queue.Record, local details) results.Outcome {
 	}
 	sealed := func(kept results.Recorded, size int64) []byte { return kept.Start[:min(int64(len(kept.Start)), size)] }
 	return results.Outcome{
-		Info: info, Abridged: abridged,
+		Tenant: record.Ref.Tenant, Info: info, Abridged: abridged,
 		Stdout: sealed(local.output.Stdout, info.StdoutBytes), Stderr: sealed(local.output.Stderr, info.StderrBytes),
 	}
 }

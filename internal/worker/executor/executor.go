@@ -6,6 +6,7 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/queue"
+	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/telemetry"
 )
 
@@ -27,6 +29,7 @@ type Ledger interface {
 	SetBack(context.Context, queue.Hold, *api.Error) (*queue.Record, error)
 	Release(context.Context, queue.Hold) (*queue.Record, error)
 	Postpone(ctx context.Context, hold queue.Hold, pause, idle time.Duration) error
+	Detach(ctx context.Context, hold queue.Hold, incarnation string) error
 	ShouldMove(ctx context.Context, hold queue.Hold, slots int, memoryMB int64, waited time.Duration) (bool, error)
 }
 
@@ -36,6 +39,7 @@ type Executor struct {
 	Preparer *Preparer
 	Finisher *Finisher
 	Rejecter *Rejecter
+	Handover *Handover
 	Tracer   trace.Tracer
 }
 
@@ -74,7 +78,24 @@ func (e *Executor) Execute(job *Job) {
 
 	recorder := e.Finisher.record(job, attempt, ready.plan)
 	ran := gated.run(recorder)
-	e.Finisher.finish(job, ready, ran, recorder)
+	e.conclude(job, ready, ran, recorder)
+}
+
+// conclude finishes a job that has run, unless it is a background job that runs on without this process.
+func (e *Executor) conclude(job *Job, ready *readyJob, ran finishedRun, recorder Recorder) {
+	if detached, is := errors.AsType[*runner.DetachedError](ran.failure); is {
+		e.Handover.detach(job, ready, ran.Report, recorder, detached)
+	} else {
+		e.Finisher.finish(job, ready, ran, recorder)
+	}
+}
+
+// Resume is Execute for a background job that an earlier process has left running.
+func (e *Executor) Resume(job *Job, detached *Detached) {
+	defer job.close()
+	if ready, ran, recorder := e.Handover.resume(job, detached); ready != nil {
+		e.conclude(job, ready, ran, recorder)
+	}
 }
 
 func (e *Executor) prepare(job *Job, encodedSpec []byte) (*readyJob, error) {

@@ -20,6 +20,7 @@ type Recorder interface {
 	Stderr() io.Writer
 	Close() results.Recording
 	Discard(context.Context)
+	Suspend() (results.Suspended, error)
 }
 
 // Finisher stores what a job has left, and gives the ledger its result.
@@ -85,7 +86,7 @@ func (f *Finisher) resultOf(ran finishedRun) (api.Status, queue.Result) {
 		result.Error = api.NewError(api.CodeSandboxLost, "the sandbox failed while it ran the job: %v", ran.failure)
 		return api.StatusLost, result
 	case killed && cause != nil:
-		// The session was ended on purpose, so the job is canceled.
+		// The session was ended or hibernated on purpose, so the job is canceled.
 		result.Error = cause
 	case killed && !errors.Is(ran.killedBy, errCanceled):
 		// The worker is stopping, or the ledger has declared it dead.

@@ -26,6 +26,8 @@ var errCanceled = errors.New("the job was canceled")
 type Lifetime struct {
 	// When Start ends, a job that has not been claimed goes back.
 	Start context.Context
+	// Detach is closed if background jobs are to run on without this process. That comes before the end of Run.
+	Detach <-chan struct{}
 	// When Run ends, the job's processes are killed.
 	Run context.Context
 	// When Deliver ends, its result is given up.
@@ -50,7 +52,9 @@ type Job struct {
 	// workerCtx and deliverCtx are the lifetime's Run and Deliver.
 	workerCtx, deliverCtx context.Context
 
-	taken atomic.Bool
+	detach <-chan struct{}
+
+	taken, inBackground atomic.Bool
 	// waitingFor has the api.WaitReason of the last download or store that the job had to wait for.
 	waitingFor atomic.Value
 }
@@ -61,7 +65,7 @@ func NewJob(ticket queue.Ticket, incarnation string, reservation *slots.Reservat
 		ticket: ticket, incarnation: incarnation, slots: reservation, arrived: time.Now(),
 		hold:      queue.Hold{Ref: ticket.Ref, Token: api.NewID(), Ticket: ticket.Number},
 		span:      trace.SpanFromContext(context.Background()),
-		workerCtx: lifetime.Run, deliverCtx: lifetime.Deliver,
+		workerCtx: lifetime.Run, deliverCtx: lifetime.Deliver, detach: lifetime.Detach,
 	}
 	j.startCtx, j.abandon = context.WithCancel(lifetime.Start)
 	j.runCtx, j.kill = context.WithCancelCause(lifetime.Run)
@@ -76,6 +80,9 @@ func (j *Job) Token() string { return j.hold.Token }
 
 // Taken reports whether the ledger has noted this worker on the job.
 func (j *Job) Taken() bool { return j.taken.Load() }
+
+// InBackground reports whether the job is a background one whose program has started.
+func (j *Job) InBackground() bool { return j.inBackground.Load() }
 
 // Slots returns the job's reservation.
 func (j *Job) Slots() *slots.Reservation { return j.slots }

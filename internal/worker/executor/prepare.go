@@ -108,14 +108,12 @@ func (p *Preparer) download(ctx context.Context, job *Job, ready *readyJob, enco
 }
 
 func (p *Preparer) acquireAndStage(ctx context.Context, job *Job, ready *readyJob) (err error) {
-	if !ready.plan.Spec.Background { // a background job uses no slot
-		shouldMove := func(count int, memoryMB int64, waited time.Duration) bool {
-			move, _ := p.Ledger.ShouldMove(ctx, job.hold, count, memoryMB, waited) // without an answer it stays
-			return move
-		}
-		if err := job.slots.Acquire(ctx, ready.plan.PeakLimits(), shouldMove); err != nil {
-			return err
-		}
+	shouldMove := func(count int, memoryMB int64, waited time.Duration) bool {
+		move, _ := p.Ledger.ShouldMove(ctx, job.hold, count, memoryMB, waited) // without an answer it stays
+		return move
+	}
+	if err := job.slots.Acquire(ctx, ready.plan.PeakLimits(), shouldMove); err != nil {
+		return err
 	}
 	if ready.plan.Spec.Session != "" {
 		ready.cell, err = p.Sessions.stage(ctx, job, ready.plan)

@@ -52,7 +52,7 @@ func (r *Rejecter) cannotStart(job *Job, err error) {
 // workersFault returns nil if the failure counts against the job. One of this worker's does
 // not, or a single bad worker would turn a whole backlog into errors.
 func (r *Rejecter) workersFault(job *Job, err error) error {
-	if job.startCtx.Err() != nil || errors.Is(err, slots.ErrNoSlotSoon) {
+	if job.startCtx.Err() != nil || errors.Is(err, slots.ErrNoSlotSoon) || errors.Is(err, errSessionLeft) {
 		return err
 	}
 	if !job.slots.InSession() {
@@ -74,7 +74,7 @@ func (r *Rejecter) giveBack(job *Job, why error) {
 	if errors.Is(why, queue.ErrNotHeld) {
 		return
 	}
-	if job.startCtx.Err() == nil && !errors.Is(why, slots.ErrNoSlotSoon) {
+	if job.startCtx.Err() == nil && !errors.Is(why, slots.ErrNoSlotSoon) && !errors.Is(why, errSessionLeft) {
 		warn(r.Log, job, "giving a job back", why)
 	}
 	r.Deliverer.letGo(job, details{}, func(ctx context.Context) (*queue.Record, error) { return r.Ledger.Release(ctx, job.hold) })

@@ -11,6 +11,7 @@ import (
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/blobs"
+	"github.com/sandq/sandq/internal/blobs/chunked"
 	"github.com/sandq/sandq/internal/queue"
 )
 
@@ -50,7 +51,11 @@ func (s *Set) FetchSpec(ctx context.Context, encoded []byte) (*queue.Spec, error
 		spec.AddCaseSet(cases)
 	}
 	for _, digest := range spec.Blobs() {
-		if err := s.Fetch(ctx, digest); err != nil {
+		fetch := s.Fetch
+		if digest == spec.Snapshot {
+			fetch = s.FetchSnapshot
+		}
+		if err := fetch(ctx, digest); err != nil {
 			return nil, err
 		}
 	}
@@ -83,15 +88,30 @@ func decodeSpec(encoded []byte) (*queue.Spec, error) {
 
 // Fetch adds a blob to the set. Its error is an outage, an *UnusableError or an *api.Error.
 func (s *Set) Fetch(ctx context.Context, digest string) error {
+	return s.hold(ctx, digest, digest, func() (*blobs.Cached, error) { return s.cache.Get(ctx, s.tenant, digest) })
+}
+
+// FetchSnapshot is Fetch for the blob of a snapshot. Its content is then that of all the snapshot's chunks.
+func (s *Set) FetchSnapshot(ctx context.Context, digest string) error {
+	name := "snapshot " + digest
+	return s.hold(ctx, digest, name, func() (*blobs.Cached, error) {
+		return s.cache.GetAs(ctx, s.tenant, name, func(ctx context.Context, store blobs.Store) (io.ReadCloser, error) {
+			return chunked.Open(ctx, store.Parts(s.tenant), digest, backend.Temporary)
+		})
+	})
+}
+
+// hold adds what the cache has, or will have after get, under a name.
+func (s *Set) hold(ctx context.Context, digest, name string, get func() (*blobs.Cached, error)) error {
 	if s.held[digest] != nil {
 		return nil
 	}
-	if !s.cache.Has(s.tenant, digest) {
+	if !s.cache.Has(s.tenant, name) {
 		if err := s.beforeDownload(ctx); err != nil {
 			return err
 		}
 	}
-	cached, err := s.cache.Get(ctx, s.tenant, digest)
+	cached, err := get()
 	if err != nil {
 		return explain(digest, err)
 	}

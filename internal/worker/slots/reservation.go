@@ -35,7 +35,6 @@ type ShouldMove func(slots int, memoryMB int64, waited time.Duration) bool
 type Reservation struct {
 	scheduler       *Scheduler
 	tenant          string
-	weight          float64
 	high, inSession bool
 	// endDownload is nil unless the job counts among those that download.
 	endDownload func()
@@ -76,15 +75,17 @@ func (r *Reservation) EndDownload() {
 }
 
 // Acquire waits for the job's slots and memory. A job that is larger than the whole worker gets all of it.
-// The memory of a session's job is its session's.
+// A session's job gets none, at once.
 func (r *Reservation) Acquire(ctx context.Context, limits api.Limits, shouldMove ShouldMove) error {
 	s, began := r.scheduler, time.Now()
+	if r.inSession {
+		s.update(func() { r.grantedAt = began })
+		return nil
+	}
 	s.update(func() {
 		s.withdraw(r)
 		r.slots = min(int(math.Ceil(limits.CPUs)), s.slots)
-		if !r.inSession {
-			r.memoryMB = min(limits.MemoryMB, s.memoryMB)
-		}
+		r.memoryMB = min(limits.MemoryMB, s.memoryMB)
 		r.grant = make(chan struct{})
 		s.enqueue(r)
 	})
@@ -104,7 +105,7 @@ func (r *Reservation) Acquire(ctx context.Context, limits api.Limits, shouldMove
 			return ctx.Err()
 		case <-time.After(moveInterval):
 		}
-		if !r.inSession && shouldMove(r.slots, r.memoryMB, time.Since(began)) && !r.Granted() {
+		if shouldMove(r.slots, r.memoryMB, time.Since(began)) && !r.Granted() {
 			time.AfterFunc(moveInterval, s.Pause())
 			r.Yield()
 			return ErrNoSlotSoon
@@ -150,6 +151,8 @@ func (r *Reservation) Close() {
 		s.withdraw(r)
 		if !r.inSession {
 			s.reserved--
+			s.tenants[r.tenant].jobs--
+			s.tenants[r.tenant].lastClosed = time.Now()
 		}
 	})
 }

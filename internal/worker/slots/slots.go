@@ -5,6 +5,7 @@ package slots
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,8 +15,11 @@ import (
 	"github.com/sandq/sandq/internal/wakeup"
 )
 
-// Scheduler grants slots and memory to the tenant that has had the least slot time, and to its jobs in
-// order of arrival, with high jobs first. No job passes the one that is next, so a large job never starves.
+// recentTime is how long a tenant counts as having jobs here after its last.
+const recentTime = time.Second
+
+// Scheduler grants slots and memory to jobs in order of arrival, with high jobs first. No job passes the
+// one that is next, so a large job never starves. The jobs of sessions take neither.
 //
 // A worker holds no job that it could not start at once, apart from the first that
 // turns out not to fit, and those that wait for a download.
@@ -28,9 +32,10 @@ type Scheduler struct {
 	usedMemoryMB int64
 	// sessionMemoryMB is what sessions use, which includes their jobs.
 	sessionMemoryMB int64
-	fairness        fairness
-	// retry, unless nil, looks again at a job for which the last slot was not free.
-	retry *time.Timer
+	// withheld is the slots that are left free for sessions.
+	withheld int
+	// tenants has those that have lately had a job here.
+	tenants map[string]*tenant
 	// reserved counts the reservations that are open, apart from those of sessions' jobs.
 	reserved int
 	// preparing will ask for slots soon, and waiting have asked.
@@ -41,9 +46,16 @@ type Scheduler struct {
 	downloads *share.Limiter
 }
 
+type tenant struct {
+	weight float64
+	// jobs counts its open reservations, and lastClosed is when one was last closed.
+	jobs       int
+	lastClosed time.Time
+}
+
 // New returns the scheduler of an idle worker.
 func New(slots int, memoryMB int64) *Scheduler {
-	s := &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New(), fairness: fairness{slots: slots, accounts: map[string]*account{}}}
+	s := &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New(), tenants: map[string]*tenant{}}
 	s.downloads = share.NewLimiter(int64(s.MaxJobs()/4), share.Ratio)
 	return s
 }
@@ -66,13 +78,32 @@ func (s *Scheduler) Free() (slots int, memoryMB int64) {
 	if s.room() == 0 || !s.hasFreeSlot() {
 		return 0, 0
 	}
-	return s.slots - s.usedSlots - len(s.preparing), s.memoryMB - s.usedMemoryMB - s.sessionMemoryMB
+	return s.slots - s.withheld - s.usedSlots - len(s.preparing), s.memoryMB - s.usedMemoryMB - s.sessionMemoryMB
 }
 
 // SetSessionMemory keeps what sessions use from new jobs. It returns the memory that is promised to running jobs.
 func (s *Scheduler) SetSessionMemory(usedMB int64) (promisedMB int64) {
 	s.update(func() { s.sessionMemoryMB, promisedMB = usedMB, s.usedMemoryMB })
 	return promisedMB
+}
+
+// Withhold keeps some slots from new jobs, so that sessions have those CPUs.
+func (s *Scheduler) Withhold(slots int) { s.update(func() { s.withheld = slots }) }
+
+// Demand returns the weights of the tenants that have lately had jobs here, and how many slots are in use.
+func (s *Scheduler) Demand() (weights map[string]float64, busySlots int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forgetTenants()
+	weights = make(map[string]float64, len(s.tenants))
+	for name, t := range s.tenants {
+		weights[name] = t.weight
+	}
+	return weights, s.usedSlots
+}
+
+func (s *Scheduler) forgetTenants() {
+	maps.DeleteFunc(s.tenants, func(_ string, t *tenant) bool { return t.jobs == 0 && time.Since(t.lastClosed) > recentTime })
 }
 
 // Pause leaves no room for tickets until resume is called.
@@ -101,36 +132,36 @@ func (s *Scheduler) AwaitRoom(ctx context.Context) int {
 
 // Reserve returns the reservation of a new ticket, which needs a Close.
 func (s *Scheduler) Reserve(ticket queue.Ticket) *Reservation {
-	r := &Reservation{scheduler: s, tenant: ticket.Ref.Tenant, weight: cmp.Or(ticket.Weight, 1), high: ticket.High}
+	r := &Reservation{scheduler: s, tenant: ticket.Ref.Tenant, high: ticket.High}
 	s.update(func() {
-		r.beyondSlots = !s.hasFreeSlot() && !s.onlySessionsWait()
+		r.beyondSlots = !s.hasFreeSlot()
 		s.reserved++
 		s.preparing = append(s.preparing, r)
+		if s.tenants[r.tenant] == nil {
+			s.forgetTenants()
+			s.tenants[r.tenant] = new(tenant)
+		}
+		s.tenants[r.tenant].weight = cmp.Or(ticket.Weight, 1)
+		s.tenants[r.tenant].jobs++
 	})
 	return r
 }
 
-// ReserveInSession is Reserve for a session's job. No other worker could run that, so it waits
-// for slots however long that takes.
-func (s *Scheduler) ReserveInSession(ticket queue.Ticket) *Reservation {
-	return &Reservation{scheduler: s, tenant: ticket.Ref.Tenant, weight: cmp.Or(ticket.Weight, 1), inSession: true}
+// ReserveInSession is Reserve for a session's job, which never waits for a slot.
+func (s *Scheduler) ReserveInSession() *Reservation {
+	return &Reservation{scheduler: s, inSession: true}
 }
 
 // room is 1 at most, since any one job may need every slot.
 func (s *Scheduler) room() int {
-	if s.pauses == 0 && s.reserved < s.MaxJobs() && (s.hasFreeSlot() || s.onlySessionsWait()) {
+	if s.pauses == 0 && s.reserved < s.MaxJobs() && s.hasFreeSlot() {
 		return 1
 	}
 	return 0
 }
 
 func (s *Scheduler) hasFreeSlot() bool {
-	return s.usedSlots+len(s.preparing) < s.slots && len(s.waiting) == 0
-}
-
-// onlySessionsWait lets one other job wait with them, since busy sessions would otherwise starve all others.
-func (s *Scheduler) onlySessionsWait() bool {
-	return len(s.preparing) == 0 && len(s.waiting) > 0 && !slices.ContainsFunc(s.waiting, func(r *Reservation) bool { return !r.inSession })
+	return s.usedSlots+len(s.preparing) < s.slots-s.withheld && len(s.waiting) == 0
 }
 
 // update makes a change under the lock, and then grants all that fits.
@@ -138,71 +169,47 @@ func (s *Scheduler) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	for granted := true; granted && len(s.waiting) > 0; {
-		granted = s.grantNext(time.Now())
+	for len(s.waiting) > 0 && s.fits(s.waiting[0]) {
+		s.grant(s.waiting[0])
+		s.waiting = slices.Delete(s.waiting, 0, 1)
 	}
 	if s.room() > 0 {
 		s.hasRoom.Raise()
 	}
 }
 
-// fits lets a job have memory that sessions use if no other job has any. Sessions then give way as it grows.
+// fits lets a job that would be alone have memory and slots that sessions use. They then give way to it.
 func (s *Scheduler) fits(r *Reservation) bool {
-	hasMemory := r.inSession || s.usedMemoryMB == 0 || s.usedMemoryMB+r.memoryMB <= s.memoryMB-s.sessionMemoryMB
-	return hasMemory && s.usedSlots+r.slots <= s.slots
+	if s.usedSlots == 0 {
+		return s.withheld < s.slots
+	}
+	return s.usedMemoryMB+r.memoryMB <= s.memoryMB-s.sessionMemoryMB && s.usedSlots+r.slots <= s.slots-s.withheld
 }
 
-// grantNext reports whether the job that is next has got its slots.
-func (s *Scheduler) grantNext(now time.Time) bool {
-	next := slices.MinFunc(s.waiting, func(a, b *Reservation) int { return cmp.Compare(s.fairness.rank(a, now), s.fairness.rank(b, now)) })
-	if !s.fits(next) {
-		return false
-	}
-	if s.usedSlots+next.slots == s.slots {
-		if wait := s.fairness.keepLastSlot(next, now); wait > 0 {
-			s.retryAfter(wait)
-			return false
-		}
-	}
-	s.stopWaiting(next, now)
-	s.fairness.beginRun(next, now)
-	s.usedSlots += next.slots
-	s.usedMemoryMB += next.memoryMB
-	next.grantedAt = now
-	close(next.grant)
-	return true
-}
-
-func (s *Scheduler) retryAfter(wait time.Duration) {
-	if s.retry == nil {
-		s.retry = time.AfterFunc(wait, func() { s.update(func() {}) })
-	}
-	s.retry.Reset(wait)
+func (s *Scheduler) grant(r *Reservation) {
+	s.usedSlots += r.slots
+	s.usedMemoryMB += r.memoryMB
+	r.grantedAt = time.Now()
+	close(r.grant)
 }
 
 func (s *Scheduler) enqueue(r *Reservation) {
-	s.fairness.beginWait(r, time.Now())
-	s.waiting = append(s.waiting, r)
-}
-
-func (s *Scheduler) stopWaiting(r *Reservation, now time.Time) {
-	if place := slices.Index(s.waiting, r); place >= 0 {
-		s.waiting = slices.Delete(s.waiting, place, place+1)
-		s.fairness.endWait(r, now)
+	place := len(s.waiting)
+	for r.high && place > 0 && !s.waiting[place-1].high {
+		place--
 	}
+	s.waiting = slices.Insert(s.waiting, place, r)
 }
 
 // withdraw takes back all that a reservation holds or waits for.
 func (s *Scheduler) withdraw(r *Reservation) {
-	now := time.Now()
 	if !r.grantedAt.IsZero() {
-		took := now.Sub(r.grantedAt)
-		s.fairness.endRun(r, took, now)
 		s.usedSlots -= r.slots
 		s.usedMemoryMB -= r.memoryMB
-		r.slotTime += took * time.Duration(r.slots)
+		r.slotTime += time.Since(r.grantedAt) * time.Duration(r.slots)
 		r.grantedAt = time.Time{}
 	}
-	s.preparing = slices.DeleteFunc(s.preparing, func(other *Reservation) bool { return other == r })
-	s.stopWaiting(r, now)
+	isIt := func(other *Reservation) bool { return other == r }
+	s.preparing = slices.DeleteFunc(s.preparing, isIt)
+	s.waiting = slices.DeleteFunc(s.waiting, isIt)
 }

@@ -11,6 +11,8 @@ local deferred = {
   job_counts = false,
   -- The sessions whose next job may be due for a ticket.
   dirty_sessions = {},
+  -- Those of them in which a foreground job has ended.
+  used_sessions = {},
   -- The lanes that may have a ticket to give, and a list of those to serve first.
   dirty_lanes = {},
   preferred_lanes = {},

@@ -5,6 +5,8 @@
 --   output     like an upload, but it becomes temporary when its job is deleted
 --   temporary  briefly. sandq made it from a job's inputs or a session's files
 --
+-- A blob may have parts, which are other blobs that it pins. Saved files are a tree of such blobs.
+--
 -- An argument called digests is a string with spaces between its items.
 
 local function touch_blob(name) call('ZADD', keys.BlobUses, now, name) end
@@ -90,12 +92,16 @@ local function trash_blob_content(name)
   trash_object(object)
 end
 
+-- forget_blob returns the number of its parts, which may now be due too.
 local function forget_blob(name)
+  local parts = call('HGET', keys.Blob(name), 'parts') or ''
+  release_blobs(tenant_of(name), parts)
   call('ZREM', keys.BlobUses, name)
   call('ZREM', keys.TemporaryBlobs, name)
   trash_blob_content(name)
   refund_record(tenant_of(name), keys.Blob(name))
   call('DEL', keys.Blob(name))
+  return select(2, string.gsub(parts, '%S+', ''))
 end
 
 -- The blob of an image has no pins. It is needed while a template, or anything that

@@ -3,7 +3,7 @@
 -- Each tenant has an account in each group, and the one with the lowest score is served next:
 --
 --   used      the slot-seconds that it has had, divided by its weight
---   running   the slots that its jobs hold now, in sessions too. They add to used all the time
+--   running   the slots that its jobs hold now. They add to used all the time
 --   ticketed  its jobs that have a ticket
 --   held      its jobs that a worker has taken, and not yet started
 --   estimate  how many seconds its jobs have taken lately
@@ -139,9 +139,8 @@ end
 
 -- count_run adds a job that starts on some slots.
 local function count_run(tenant, job, slots)
-  local group = job.group or group_of(job.lane)
+  local group = group_of(job.lane)
   local record, account = group_record(group), account_of(group, tenant)
-  if job.session and is_idle(account) then limit_credit(group, tenant) end
   if account.running == 0 then account.ended = now end
   record.busy = record.busy + slots
   account.running = account.running + slots

@@ -79,6 +79,8 @@ end
 -- has_turns holds the backlogs that this script has given their turns. It only saves calls.
 local has_turns = {}
 
+local function session_line_of(job) return job.parallel and keys.SessionParallel(job.session) or keys.SessionLine(job.session) end
+
 -- enqueue makes a job wait: rows of a batch by their line number, and other jobs in
 -- the order of submission. If nothing is ahead of it, it gets a ticket at once.
 local function enqueue(ref, job)
@@ -86,7 +88,11 @@ local function enqueue(ref, job)
   if job.session then
     job.place = 'line'
     deferred.dirty_sessions[job.session] = true
-    call('ZADD', keys.SessionLine(job.session), job.seq, id)
+    if job.parallel then
+      call('ZADD', keys.SessionParallel(job.session), 0, id)
+    else
+      call('ZADD', keys.SessionLine(job.session), job.seq, id)
+    end
     return
   end
   local backlog = keys.Backlog(job.lane, tenant, job.flow)

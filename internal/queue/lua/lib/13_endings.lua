@@ -18,7 +18,7 @@ end
 --
 --   result         the encoded result of a worker, which also publishes it
 --   code           the code of an error, if the ledger itself ends the job
---   publish_after  how long an ending without a result waits in the outbox
+--   publish_after  how long it waits in the outbox, if not for as long as usual
 local function finalize(ref, job, ending)
   local tenant, id = split_ref(ref)
   local key = keys.Job(ref)
@@ -49,7 +49,7 @@ local function finalize(ref, job, ending)
   local publish_after = ending.publish_after or 0
   if ending.result then
     call('HSET', key, 'meta', cmsgpack.pack(job), 'result', ending.result)
-    publish_after = OUTBOX_GRACE
+    publish_after = ending.publish_after or OUTBOX_GRACE
   else
     save_job(ref, job)
   end
@@ -57,13 +57,17 @@ local function finalize(ref, job, ending)
 
   if job.session then
     call('ZREM', keys.SessionOpenJobs(job.session), id)
-    call('ZREM', keys.SessionLine(job.session), id)
+    call('ZREM', session_line_of(job), id)
     deferred.dirty_sessions[job.session] = true
+    if not job.background then deferred.used_sessions[job.session] = true end
   end
   if job.batch then
     write_later('RPUSH', keys.BatchResults(job.batch), row_name(job))
   else
+    local number = format_int(call('INCR', keys.Sequence))
     call('ZADD', keys.Finished, format_int(now), ref)
+    call('ZADD', keys.TenantResults(tenant), number, id)
+    if job.session then call('ZADD', keys.SessionResults(job.session), number, id) end
   end
 end
 
@@ -134,7 +138,11 @@ local function forget_job(ref, discard)
   if job.object then trash_object(job.object) end
   charge_job(tenant, job, -(job.cost or 0))
   call('ZREM', keys.OutputExpiries, ref)
-  if session_ref then call('ZREM', keys.SessionJobs(session_ref), id) end
+  if session_ref then
+    call('ZREM', keys.SessionJobs(session_ref), id)
+    call('ZREM', keys.SessionResults(session_ref), id)
+  end
+  if not job.batch then call('ZREM', keys.TenantResults(tenant), id) end
   call('DEL', keys.Job(ref))
   call('ZREM', keys.TenantJobs(tenant), id)
   call('ZREM', keys.Outbox, ref)

@@ -44,6 +44,17 @@ local function recover_jobs(incarnation)
   if #refs < STEP then call('SREM', keys.DeadIncarnations, incarnation) end
 end
 
+-- While a worker restarts, this holder stands in for its next incarnation, and has its background jobs.
+local function interim_holder(worker) return '@' .. worker end
+
+-- change_holder hands a running job on, with any request to cancel it.
+local function change_holder(ref, job, holder)
+  call('SMOVE', keys.Held(job.holder), keys.Held(holder), ref)
+  if job.cancel then call('SMOVE', keys.Cancels(job.holder), keys.Cancels(holder), ref) end
+  job.holder = holder
+  save_job(ref, job)
+end
+
 -- take_job returns the job of a ticket, now held by the token, or nil if the ticket
 -- is stale. The caller saves the job.
 local function take_job(ref, ticket_number, incarnation, token)

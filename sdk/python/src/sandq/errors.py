@@ -222,11 +222,15 @@ class ScopeMissing(ForbiddenError, code="scope_missing"):
 
 
 class SessionBusy(ConflictError, code="session_busy"):
-    """The session has jobs that are not final: any for a pause, or too many for another job."""
+    """The session has a foreground job, so it cannot pause or hibernate, or it has too many jobs for another."""
 
 
 class SessionEnded(GoneError, code="session_ended"):
-    """The session was deleted, evicted or drained, or one of its clocks ended it."""
+    """The session was deleted, or one of its clocks ended it."""
+
+
+class SessionHibernated(JobError, code="session_hibernated"):
+    """The background job was ended because its session hibernated."""
 
 
 class SessionLost(GoneError, code="session_lost"):
@@ -238,7 +242,7 @@ class SessionNotFound(NotFoundError, code="session_not_found"):
 
 
 class SessionsFull(ServerError, code="sessions_full"):
-    """No worker has room for another session of the tenant, and none is parked."""
+    """No worker has room for another session of the tenant, and no parked one could hibernate to make room."""
 
 
 class SetupFailed(JobError, code="setup_failed"):
@@ -246,7 +250,7 @@ class SetupFailed(JobError, code="setup_failed"):
 
 
 class SnapshotNotFound(NotFoundError, code="snapshot_not_found"):
-    """The tenant has no snapshot with that id."""
+    """The tenant has no snapshot with that id or name."""
 
 
 class StartExpired(JobError, code="start_expired"):
@@ -314,4 +318,4 @@ class WorkerNotFound(NotFoundError, code="worker_not_found"):
 
 
 class WorkerUnreachable(ServerError, code="worker_unreachable"):
-    """The session's worker does not answer. It may be restarting."""
+    """The session's worker does not answer. It may be restarting, or the session has just left it."""

@@ -2,7 +2,7 @@
 -- The order matters: a step may add to the work of later ones, or read what earlier
 -- ones wrote.
 local function flush_deferred()
-  for ref in pairs(deferred.dirty_sessions) do advance_session(ref) end
+  for ref in pairs(deferred.dirty_sessions) do advance_session(ref, deferred.used_sessions[ref]) end
   for _, write in ipairs(deferred.writes) do call(unpack(write)) end
   for _, backlog in pairs(deferred.maybe_empty) do drop_turns_if_empty(backlog.lane, backlog.tenant, backlog.flow) end
   for _, lane in ipairs(deferred.preferred_lanes) do fill_lanes(lane) end

@@ -1,10 +1,10 @@
--- Ends any pause of a live session, and starts its idle clock anew.
+-- Notes a caller who leaves a live session in its state.
 local function main(ref)
   local session = current_session(ref)
   if not session then return {'unknown'} end
   if not session.ended then
-    resume_session(ref, session)
-    save_session(ref, session, 'requested')
+    session.used = now
+    save_session(ref, session)
   end
   return session_reply(ref, session)
 end
