@@ -7,20 +7,18 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
-
-	"github.com/sandq/sandq/internal/queue"
-	"github.com/sandq/sandq/internal/runner"
 )
 
 func TestSixtyFifthFileCallWaitsItsTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k := &Keeper{ctx: t.Context(), kept: map[queue.Ref]*Kept{}}
-		busy, other := queue.Ref{ID: "busy"}, queue.Ref{ID: "other"}
+		newSession := func() *Kept {
+			return &Kept{users: newUsers(), visits: make(chan struct{}, maxVisits), visiting: t.Context()}
+		}
+		busy, other := newSession(), newSession()
 		admitted, failed := make(chan func(), 100), make(chan error, 100)
-		visit := func(ctx context.Context, ref queue.Ref) {
-			k.find(ref).cell.Store(new(runner.Session(struct{ runner.Session }{}))) // which a visit never enters
+		visit := func(ctx context.Context, s *Kept) {
 			go func() {
-				if _, done, err := k.Visit(ctx, ref, func() {}); err != nil {
+				if done, err := s.Visit(ctx, func() {}); err != nil {
 					failed <- err
 				} else {
 					admitted <- done
@@ -51,6 +49,8 @@ func TestSixtyFifthFileCallWaitsItsTurn(t *testing.T) {
 		for len(admitted) > 0 {
 			(<-admitted)()
 		}
-		k.find(busy).users.Wait()
+		if err := busy.users.awaitNone(t.Context()); err != nil {
+			t.Error(err)
+		}
 	})
 }

@@ -124,7 +124,7 @@ func TestACallWhoseReplyBreaksOffIsAudited(t *testing.T) {
 	}()
 	_ = calls.run(t.Context(), f.caller(api.ScopeSessions), sessionCall{op: FeedJob},
 		func(context.Context, workerrpc.Target) error { panic("abort") },
-		func(context.Context) (workerrpc.Target, error) { return workerrpc.Target{}, nil })
+		func(context.Context) (callTarget, error) { return callTarget{session: new(queue.SessionRecord)}, nil })
 }
 
 func TestTheEndOfATokenEndsItsRequestsAndIsTheirError(t *testing.T) {

@@ -106,6 +106,11 @@ func (w *world) Postpone(context.Context, queue.Hold, time.Duration, time.Durati
 	return nil
 }
 
+func (w *world) Detach(context.Context, queue.Hold, string) error {
+	w.note("detach")
+	return nil
+}
+
 func (w *world) ShouldMove(context.Context, queue.Hold, int, int64, time.Duration) (bool, error) {
 	return false, nil
 }
@@ -256,4 +261,8 @@ func TestTheWayOfAJob(t *testing.T) {
 			})
 		})
 	}
+}
+
+func (recorder) Suspend() (results.Suspended, error) {
+	return results.Suspended{}, errors.New("no job of these tests is in the background")
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -167,17 +165,27 @@ func TestJobThatComesWithoutAFreeSlotGoesBackIfItWaits(t *testing.T) {
 	})
 }
 
-func TestBusySessionsDoNotStarveOtherJobs(t *testing.T) {
+func TestJobsOfSessionsNeitherTakeSlotsNorWaitForThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 1000)
-		session := func() *Reservation { return acquire(t, c.ReserveInSession(queue.Ticket{}), 1, 0) }
+		session := func() *Reservation { return acquire(t, c.ReserveInSession(), 1, 0) }
 		first, second := session(), session()
 		expectRoom(t, c, true)
 		other, third := ask(t, c, false, 1, 1), session()
 		expectRoom(t, c, false)
-		first.Close()
-		second.Close()
-		expectGrants(t, "x-", other, third)
+		expectGrants(t, "xxxx", first, second, other, third)
+	})
+}
+
+func TestWithheldSlotsGoToNoNewJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New(2, 1000)
+		c.Withhold(1)
+		expectRoom(t, c, true)
+		ask(t, c, false, 1, 1)
+		expectRoom(t, c, false)
+		c.Withhold(0)
+		expectRoom(t, c, true)
 	})
 }
 
@@ -196,34 +204,6 @@ func TestAWideJobMovesAndLeavesItsSlotToOthers(t *testing.T) {
 		expectRoom(t, c, false)
 		time.Sleep(2 * moveInterval)
 		expectRoom(t, c, true)
-	})
-}
-
-func TestSessionsShareAWorkerByTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := New(2, 1000)
-		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-		defer cancel()
-		var sessions sync.WaitGroup
-		var long, brief atomic.Int64
-		keepBusy := func(tenant string, takes time.Duration, total *atomic.Int64) {
-			for ctx.Err() == nil {
-				job := c.ReserveInSession(ticketOf(tenant))
-				if job.Acquire(ctx, api.Limits{CPUs: 1}, neverMove) == nil {
-					time.Sleep(takes)
-				}
-				job.Close()
-				total.Add(int64(job.SlotTime()))
-				time.Sleep(2 * time.Millisecond) // the caller's round trip
-			}
-		}
-		for range 8 {
-			sessions.Go(func() { keepBusy("long", 5*time.Second, &long) })
-		}
-		sessions.Go(func() { keepBusy("brief", 50*time.Millisecond, &brief) })
-		if sessions.Wait(); min(long.Load(), brief.Load()) < int64(4*time.Minute) {
-			t.Errorf("of 10 minutes, the long jobs had %v and the brief ones %v", time.Duration(long.Load()), time.Duration(brief.Load()))
-		}
 	})
 }
 
