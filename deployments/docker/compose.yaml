@@ -36,8 +36,11 @@ services:
     build: {context: ../.., dockerfile: deployments/docker/Dockerfile, target: worker}
     environment:
       <<: *servers
-      SANDQ_DRAIN_TIMEOUT: 1m
-    stop_grace_period: 2m
+      SANDQ_DRAIN_TIMEOUT: 2m
+      # The container may never come back, so it hibernates its sessions and leaves none on the host.
+      SANDQ_SESSIONS_ON_STOP: end
+    # This must be at least 60 s more than the drain timeout.
+    stop_grace_period: 3m
     privileged: true
     pid: host
     cgroup: host

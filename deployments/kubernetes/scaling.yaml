@@ -11,7 +11,7 @@ spec:
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
-        # Kubernetes does not choose an idle worker, so each step down may drain a busy one.
+        # Kubernetes does not choose an idle worker, so each step down may hibernate the sessions of a busy one.
         scaleDown:
           stabilizationWindowSeconds: 600
           policies: [{type: Pods, value: 1, periodSeconds: 60}]

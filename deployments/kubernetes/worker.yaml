@@ -23,7 +23,7 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # SIGTERM drains it. This must be at least 30 s more than its drain timeout.
+      # At SIGTERM it finishes its jobs and hibernates its sessions. This must be at least 60 s more than its drain timeout.
       terminationGracePeriodSeconds: 360
       # All sandboxes would share these two quotas. Each job's memory limit bounds its pipes and watches.
       initContainers:
@@ -34,7 +34,8 @@ spec:
       containers:
         - name: worker
           image: sandq-worker
-          args: [--drain-timeout=5m, --metrics-listen=0.0.0.0:7071]
+          # No pod may follow this one on its node, so it leaves no session running there.
+          args: [--sessions-on-stop=end, --drain-timeout=5m, --metrics-listen=0.0.0.0:7071]
           env:
             - {name: REDIS_PASSWORD, valueFrom: {secretKeyRef: {name: sandq, key: redis-password}}}
             - {name: NATS_PASSWORD, valueFrom: {secretKeyRef: {name: sandq, key: nats-password}}}

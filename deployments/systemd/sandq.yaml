@@ -7,6 +7,7 @@ dispatcher:
 
 worker:
   group: default
+  # How long running jobs may delay a restart. Idle sessions and background jobs do not delay it.
   drain_timeout: 5m
   metrics_listen: 127.0.0.1:7071
 

@@ -50,6 +50,7 @@ func (p program) flags(t *testing.T) map[string]string {
 		types[flag[1]] = flag[2]
 	}
 	delete(types, "print-settings")
+	delete(types, "remove-leftovers")
 	if _, found := types["log-level"]; !found {
 		t.Fatalf("cannot read the flags in:\n%s", help)
 	}
