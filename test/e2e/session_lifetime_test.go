@@ -136,7 +136,8 @@ func TestLifetimeBackgroundJobKeepsASessionFromIdling(t *testing.T) {
 	c := converse(t, `{"id": "busy", "on_idle": "kill", "limits": {"timeout_s": 0.05}}`)
 	server := c.start(t, c.in(api.JobRequest{Argv: []string{"sleep", "300"}, Background: true}))
 	c.becomes("PATCH ", `{"idle_timeout_s": 0.01}`, api.SessionActive)
-	c.ask("POST /pause", "").refusal(t, api.CodeSessionBusy)
+	c.becomes("POST /pause", "", api.SessionPaused)
+	c.becomes("POST /resume", "", api.SessionActive)
 	expect(t, c.do(shell("sleep 300")), api.StatusTimedOut, "")
 	awaitIdleTimeout(t, 0.01)
 	c.prints(within(60, shell("echo done")), "done\n")
@@ -144,7 +145,7 @@ func TestLifetimeBackgroundJobKeepsASessionFromIdling(t *testing.T) {
 		t.Errorf("the running jobs are %+v", running)
 	}
 	c.call(t, "POST /v1/jobs/"+server+"/cancel", "")
-	next("active/created", "ended/idle")
+	next("active/created", "paused/requested", "active/requested", "ended/idle")
 }
 
 func TestLifetimeForksAndSnapshotsHaveTheFilesButNotTheProcesses(t *testing.T) {

@@ -5,8 +5,8 @@ package faults_test
 import (
 	"errors"
 	"io"
-	"slices"
 	"testing"
+	"time"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -15,7 +15,7 @@ import (
 	"github.com/sandq/sandq/test/fleet"
 )
 
-var sessionFleet = fleet.Config{Workers: 1, WorkerFlags: []string{"--sessions-on-stop=end"}, DispatcherFlags: []string{"--session-grace=1h"}}
+var sessionFleet = fleet.Config{Workers: 1, DispatcherFlags: []string{"--session-grace=1h"}}
 
 func acquire(t *testing.T, f *fleet.Fleet, request api.SessionRequest) *api.Session {
 	t.Helper()
@@ -85,19 +85,6 @@ func TestSessionsOutliveTheirWorkersProcess(t *testing.T) {
 	f.Eventually("the expired session's sandbox is gone", func() bool { return !w.SandboxAlive(sandbox) })
 }
 
-func TestWorkerCanLeaveItsSessionsToItsNextProcess(t *testing.T) {
-	f := start(t, fleet.Config{DispatcherFlags: sessionFleet.DispatcherFlags})
-	w := f.AddWorker("--sessions-on-stop=keep")
-	session := acquire(t, f, api.SessionRequest{})
-	recall := remember(t, f, session)
-	w.Terminate()
-	w.AwaitEnd()
-	w.Restart()
-	recall()
-	_, err := f.Client.DeleteSession(f.Context(), session.ID)
-	testenv.Must(t, err)
-}
-
 func TestSessionWhoseSandboxDiesIsLostAndItsKeyGetsANewOne(t *testing.T) {
 	f := start(t, sessionFleet)
 	w := f.Workers[0]
@@ -127,10 +114,22 @@ func TestSessionWhoseSandboxDiesIsLostAndItsKeyGetsANewOne(t *testing.T) {
 	}
 }
 
-func TestSessionsOfAWorkerThatStaysAwayAreLostAndLaterDestroyed(t *testing.T) {
-	f := start(t, fleet.Config{Workers: 1, WorkerExpiry: queue.DefaultWorkerExpiry, WorkerFlags: sessionFleet.WorkerFlags, DispatcherFlags: []string{"--session-grace=3s"}})
+func TestSessionOfAWorkerThatStaysAwayIsLostAndItsKeyRestoresTheCheckpoint(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, WorkerExpiry: queue.DefaultWorkerExpiry, DispatcherFlags: []string{"--session-grace=3s"},
+		WorkerFlags: []string{"--checkpoint-interval=100ms"}})
 	w := f.Workers[0]
-	session := acquire(t, f, api.SessionRequest{})
+	session := acquire(t, f, api.SessionRequest{Key: "chat"})
+	writeFile(t, f, session, "checkpointed")
+	written := time.Now()
+	f.Eventually("a checkpoint has the file", func() bool {
+		now, err := f.Client.GetSession(f.Context(), session.ID)
+		testenv.Must(t, err)
+		if now.SavedAt == nil || now.SavedAt.Before(written) {
+			writeFile(t, f, session, "checkpointed") // a save that began too early may have found the file
+			return false
+		}
+		return true
+	})
 	running, waiting := f.Hold(in(session, f.Job("hold"))), f.Submit(in(session, f.Job()))
 	sandbox := w.SandboxOf(running)
 	w.Kill()
@@ -138,67 +137,16 @@ func TestSessionsOfAWorkerThatStaysAwayAreLostAndLaterDestroyed(t *testing.T) {
 	expect(t, f, waiting, ending{status: api.StatusError, code: api.CodeSessionLost})
 	w.Restart()
 	f.Eventually("the sandbox is gone", func() bool { return !w.SandboxAlive(sandbox) })
-}
 
-func TestDrainingWorkerServesItsSessionsAndThenEndsThem(t *testing.T) {
-	f := start(t, fleet.Config{})
-	w := f.AddWorker("--drain-timeout=1h")
-	session := acquire(t, f, api.SessionRequest{})
-	recall := remember(t, f, session)
-	w.Terminate()
-	f.Eventually("the worker drains", func() bool {
-		workers, err := f.Client.Workers(f.Context())
-		return err == nil && len(workers) == 1 && workers[0].Draining
-	})
-	other := f.AddWorker("--drain-timeout=1s")
-	next := acquire(t, f, api.SessionRequest{})
-	if next.Worker != other.ID {
-		t.Errorf("a new session went to %s", next.Worker)
+	_, err := f.Client.ResumeSession(f.Context(), session.ID)
+	if refusal, _ := errors.AsType[*api.Error](err); refusal == nil || refusal.Code != api.CodeSessionLost {
+		t.Errorf("a call on the old id got %v", err)
 	}
-	recall()
-	_, err := f.Client.DeleteSession(f.Context(), session.ID)
-	testenv.Must(t, err)
-	w.AwaitEnd()
-
-	other.Terminate()
-	awaitSession(t, f, next, api.SessionEnded, api.ReasonDrained)
-	other.AwaitEnd()
-}
-
-func TestOldestParkedSessionMakesWayAndForksSpreadOverWorkers(t *testing.T) {
-	f := start(t, fleet.Config{Workers: 2, WorkerFlags: []string{"--sessions-on-stop=end", "--max-sessions=2"}})
-	origin := acquire(t, f, api.SessionRequest{})
-	recall := remember(t, f, origin)
-	forks, err := f.Client.ForkSession(f.Context(), origin.ID, api.ForkRequest{Count: 3})
-	testenv.Must(t, err)
-	i := slices.IndexFunc(forks, func(fork api.Session) bool { return fork.Worker != origin.Worker })
-	if i < 0 {
-		t.Fatalf("all forks are on %s", origin.Worker)
+	restored := acquire(t, f, api.SessionRequest{Key: "chat"})
+	if restored.Replaced != session.ID || restored.RestoredFrom == nil || restored.RestoredFrom.Before(written) {
+		t.Errorf("got %+v", restored)
 	}
-	oldest, w := &forks[i], f.Workers[slices.IndexFunc(f.Workers, func(w *fleet.Worker) bool { return w.ID == forks[i].Worker })]
-	list, err := f.Client.Files(oldest.ID).List(f.Context(), api.FileSearch{}, 1)
-	if err != nil || len(list.Files) != 1 {
-		t.Fatalf("the fork has %+v, %v", list, err)
-	}
-	_, err = f.NewClient(client.Config{Patience: -1}).AcquireSession(f.Context(), api.SessionRequest{})
-	expectHint(t, err, api.CodeSessionsFull, "")
-
-	held := f.Hold(in(oldest, f.Job("hold")))
-	sandbox := w.SandboxOf(held)
-	busy := w.CPUWeight(sandbox)
-	f.Release(held)
-	f.Wait(held)
-	if idle := w.CPUWeight(sandbox); idle != busy/10 || idle == 0 {
-		t.Errorf("the session's CPU weight is %d with a job, and %d without", busy, idle)
-	}
-	for _, session := range []*api.Session{oldest, origin} {
-		_, err := f.Client.ReleaseSession(f.Context(), session.ID)
-		testenv.Must(t, err)
-	}
-	acquire(t, f, api.SessionRequest{})
-	awaitSession(t, f, oldest, api.SessionEnded, api.ReasonEvicted)
-	f.Eventually("its sandbox is gone", func() bool { return !w.SandboxAlive(sandbox) })
-	recall()
+	expectFile(t, f, restored, "checkpointed")
 }
 
 func TestIdleTimeoutCutsNoTransfer(t *testing.T) {

@@ -18,6 +18,8 @@ import (
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sandq/sandq/api"
+	"github.com/sandq/sandq/client"
 	"github.com/sandq/sandq/internal/runner"
 	"github.com/sandq/sandq/internal/runner/machine"
 )
@@ -172,11 +174,12 @@ func (f *Fleet) AwaitNone(traces func() Traces) {
 	}
 }
 
-// checkLeaks ends all faults, stops the workers in order, and lets the retention
+// checkLeaks ends all faults, deletes the sessions, stops the workers in order, and lets the retention
 // pass. Nothing may be left then. Every job must be final.
 func (f *Fleet) checkLeaks() {
 	f.t.Helper()
 	f.Heal()
+	f.deleteSessions()
 	for _, w := range f.Workers {
 		w.Terminate()
 	}
@@ -198,6 +201,25 @@ func (f *Fleet) checkLeaks() {
 		f.must(f.Ledger.ZUnionStore(f.Context(), "sandq:trash", &redis.ZStore{Keys: []string{"sandq:trash"}, Weights: []float64{0}}).Err())
 		return f.Stored()
 	})
+}
+
+// deleteSessions deletes the default tenant's sessions, which would otherwise keep their files for days.
+func (f *Fleet) deleteSessions() {
+	f.t.Helper()
+	c := f.NewClient(client.Config{Patience: patience})
+	for options := (client.SessionListOptions{Limit: 500}); ; {
+		page, err := c.ListSessions(f.Context(), options)
+		f.must(err)
+		for _, session := range page.Sessions {
+			if session.State != api.SessionEnded {
+				_, err := c.DeleteSession(f.Context(), session.ID)
+				f.must(err)
+			}
+		}
+		if options.Cursor = page.Next; page.Next == "" {
+			return
+		}
+	}
 }
 
 // Heal ends every fault, starts what is not running, and waits until all serve.

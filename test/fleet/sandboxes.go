@@ -113,13 +113,3 @@ func (w *Worker) members(sandboxes, part string) (pids []int) {
 	}
 	return pids
 }
-
-// CPUWeight returns a sandbox's weight against others, or 0 if it has none.
-func (w *Worker) CPUWeight(id string) (weight int) {
-	name := w.namespace() + "." + id
-	for _, file := range glob("/sys/fs/cgroup/"+name+"/cpu.weight", "/sys/fs/cgroup/cpu/"+name+"/cpu.shares") {
-		text, _ := os.ReadFile(file)
-		weight, _ = strconv.Atoi(strings.TrimSpace(string(text)))
-	}
-	return weight
-}

@@ -117,7 +117,7 @@ func TestAnotherTenantsThingsAreAsIfTheyDidNotExist(t *testing.T) {
 	// These are valid, so that only the thing itself can be at fault.
 	bodies := map[string]string{
 		"POST /v1/batches/{id}/rows": `{"rows": [{"line": 1, "job": {"shell": "true"}}]}`, "POST /v1/batches/{id}/retry": `{"round": 1}`,
-		"PATCH /v1/sessions/{id}": `{"ttl_s": 1}`, "POST /v1/jobs/{id}/signal": `{"signal": "KILL"}`,
+		"PATCH /v1/sessions/{id}": `{"ttl_s": 1}`, "PATCH /v1/snapshots/{id}": `{"ttl_s": 1}`, "POST /v1/jobs/{id}/signal": `{"signal": "KILL"}`,
 	}
 	// These name things in their bodies.
 	mentions := map[string]map[string]string{
