@@ -178,17 +178,6 @@ func testDeadGuest(t *testing.T, b *backend) {
 	}
 }
 
-func testLacks(t *testing.T, b *backend) {
-	if b.runtime == "" {
-		testenv.Must(t, b.session(t).Snapshot(t.Context(), io.Discard))
-		return
-	}
-	restored := command("true")
-	restored.Snapshot = new(inputFile("", 0, ""))
-	refused(t, b.fresh(t), restored, api.CodeUnsupportedByRuntime, "snapshots")
-	wantCode(t, b.session(t).Snapshot(t.Context(), io.Discard), api.CodeUnsupportedByRuntime)
-}
-
 func testUnprivileged(t *testing.T, b *backend) {
 	b.run(t, shell("id -u; echo ${"+unprivilegedVariable+"-unset}")).printed(t, "65534\nunset\n")
 	refused(t, b.fresh(t), command("true").as("root"), api.CodeUnsupportedByRuntime, "user")

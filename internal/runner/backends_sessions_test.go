@@ -24,7 +24,7 @@ func (b *backend) session(t *testing.T, limits ...api.Limits) runner.Session {
 	for _, l := range limits {
 		base.limit(l)
 	}
-	s, err := b.start(t).Keep(t.Context(), "name", &base.Job)
+	s, err := b.start(t).Keep(t.Context(), api.NewID(), &base.Job)
 	t.Cleanup(func() { testenv.Must(t, s.Destroy(context.Background())) })
 	testenv.Must(t, err)
 	return s
@@ -211,6 +211,7 @@ func testRestart(t *testing.T, b *backend) {
 	defer func() { _ = stray.Destroy(context.Background()) }()
 	before := own.session(t)
 	within(t, before, command(reader, "kept").file("kept", 0o644, "yes")).ended(t, api.StatusSucceeded, 0)
+	takeOver := own.detachJob(t, before, reader)
 	before.Detach()
 
 	own.open(t)
@@ -222,4 +223,5 @@ func testRestart(t *testing.T, b *backend) {
 	if res := within(t, sessions[0], command(reader, "kept")); strings.TrimSpace(res.stdout) != "yes" {
 		t.Fatal(res)
 	}
+	takeOver(sessions[0])
 }

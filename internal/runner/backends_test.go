@@ -55,7 +55,8 @@ var suite, confined = map[string]func(*testing.T, *backend){
 	"session's port":          testSessionPort,
 	"session's pause":         testSessionPause,
 	"restart of the worker":   testRestart,
-	"what the runtime lacks":  testLacks,
+	"session's saved files":   testSavedFiles,
+	"session's later saves":   testLaterSaves,
 	"nothing of the last job": testNothingOfTheLastJob,
 	"stdin is a file":         testStdinIsAFile,
 	"stack":                   testStack,
@@ -66,6 +67,7 @@ var suite, confined = map[string]func(*testing.T, *backend){
 	"memory":                  testMemoryLimit,
 	"processes":               testProcessLimit,
 	"disk":                    testDiskLimit,
+	"session's saved root":    testSavedRoot,
 	"session's memory":        testSessionMemory,
 	"session's forks":         testForkLoopInASession,
 	"stdin is read-only":      testStdinCannotBeChanged,
@@ -102,7 +104,10 @@ func TestProcessBackEnd(t *testing.T) {
 			Process: true, WorkerID: api.NewID(), Dir: filepath.Join(dir, "runner"), Guest: filepath.Join(dir, runner.GuestName),
 		}}
 		b.open(t)
-		b.test(t, suite, map[string]func(*testing.T, *backend){"no root and no secrets": testUnprivileged})
+		b.test(t, suite, map[string]func(*testing.T, *backend){
+			"no root and no secrets": testUnprivileged,
+			"unreadable files":       testFileThatCannotBeReadFailsTheSave,
+		})
 		return
 	}
 	dir, err := os.MkdirTemp("/var/tmp", "sandq-process-test")

@@ -66,6 +66,8 @@ type SnapshotWriter interface {
 	Known() []string
 	// Begin comes before the bytes of a segment. The stamp is empty if the segment has none.
 	Begin(stamp string) error
+	// Spoil takes back the stamp of the segment that is being written, whose bytes are not what the stamp stands for.
+	Spoil()
 	// Reuse stands for a whole segment that is known, and returns its length.
 	Reuse(stamp string) (length int64, _ error)
 }

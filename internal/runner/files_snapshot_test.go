@@ -19,10 +19,10 @@ func snapshotAfter(t *testing.T, s runner.Sandbox, j *job) (string, []byte) {
 	res, err := launch(t.Context(), t, s, j).wait()
 	testenv.Must(t, err)
 	res.ended(t, api.StatusSucceeded, 0)
-	var layer bytes.Buffer
+	var layer savedFiles
 	testenv.Must(t, s.Files().Snapshot(t.Context(), &layer))
 	testenv.Must(t, s.Reset(t.Context()))
-	return res.stdout, layer.Bytes()
+	return res.stdout, layer.compressed(t)
 }
 
 func TestRestoredSnapshotIsTheSameTree(t *testing.T) {

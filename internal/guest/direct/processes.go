@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -114,10 +115,25 @@ func (p *processes) measure(id string, run *session.Run) (*wire.Usage, error) {
 		cpu += member.CPU
 		memory += member.RSSBytes
 	}
+	if id == allRuns {
+		cpu = totalCPU(members)
+	}
 	// An orphan that has ended takes its time with it, so the sum can fall.
 	run.Reported.CPU = max(run.Reported.CPU, cpu)
 	run.Reported.Memory = memory
 	return new(run.Reported), nil
+}
+
+// totalCPU grows whenever any process has run, however briefly, because a worker takes a total that stands
+// still to mean that no file has changed. It includes the processes that the guest has waited for.
+func totalCPU(members []proctag.Process) time.Duration {
+	var ended unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &ended) // fails only for a bad address
+	total := time.Duration(ended.Utime.Nano() + ended.Stime.Nano())
+	for _, member := range members {
+		total += member.ExactCPU()
+	}
+	return total
 }
 
 // kill first stops the members, and any that they fork meanwhile. Each one that is killed while others
@@ -173,9 +189,10 @@ func (p *processes) freeze(members []proctag.Process) (done bool) {
 	return done
 }
 
-// thaw leaves stopped the processes that a job has stopped.
+// thaw leaves stopped the processes that a job has stopped. Children come before their parents, so that
+// a shell does not find its command stopped, and put it in the background.
 func (p *processes) thaw(members []proctag.Process) {
-	for _, member := range members {
+	for _, member := range slices.Backward(members) {
 		if p.frozen[member.PID] {
 			_ = unix.Kill(member.PID, unix.SIGCONT)
 		}

@@ -141,15 +141,29 @@ func (s *server) serveSession(call *wire.SessionCall, fds []int) (reply wire.Rep
 	return s.session.Serve(call, fds)
 }
 
-// serveFiles lets a file call reach all that the user of the cell's first job can.
+// fileUser returns whose rights a file call has. Those are root's for a Restore, and else those of the user
+// of the cell's first job.
+func (s *server) fileUser(call *wire.FileCall) (accounts.User, error) {
+	job := s.firstJob.Load()
+	switch {
+	case call.Snapshot && call.Folder == "":
+		return accounts.User{}, errors.New("the guest cannot tell the container's files from its image's")
+	case call.Restore:
+		return accounts.User{Groups: []uint32{0}}, nil
+	case job == nil:
+		return accounts.User{}, errors.New("no job is staged")
+	}
+	return job.User, nil
+}
+
 func (s *server) serveFiles(r *guest.Request) (wire.Reply, error) {
 	return r.ServeFiles(func(in io.Reader, out wire.BodyWriter) (reply wire.Reply, err error) {
-		job := s.firstJob.Load()
-		if job == nil || r.File.Snapshot || r.File.Restore {
-			return reply, errors.New("no job is staged, or the call needs a cell")
+		user, err := s.fileUser(r.File)
+		if err != nil {
+			return reply, err
 		}
 		err = guest.OnDisposableThread(func() error {
-			return s.env.asUser(job.User, func() { reply = files.Serve(context.Background(), r.File, in, out) })
+			return s.env.asUser(user, func() { reply = files.Serve(context.Background(), r.File, in, out) })
 		})
 		return reply, err
 	})

@@ -66,9 +66,9 @@ func serve(ctx context.Context, call *wire.FileCall, in io.Reader, out io.Writer
 	case call.Unpack:
 		return unpack(g, name, wire.ReadEntries(in), out)
 	case call.Snapshot:
-		return snapshot(ctx, "/", call.Segments, out)
+		return snapshot(ctx, sourceOf(call), call.Segments, out)
 	case call.Restore:
-		return restore("/", wire.ReadEntries(in))
+		return restore(sourceOf(call), wire.ReadEntries(in))
 	}
 	return errors.New("the call has no operation")
 }

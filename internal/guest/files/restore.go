@@ -21,13 +21,15 @@ import (
 type restorer struct {
 	root string
 	in   *wire.EntryReader
+	// setsOwners is false where all files are those of one user, who can give them to no other.
+	setsOwners bool
 	// open is the last entry and the folders around it. Each gets its owner, mode
 	// and time once nothing more will be put in it.
 	open   []wire.Entry
 	buffer []byte
 }
 
-func restore(root string, in *wire.EntryReader) error {
+func restore(to source, in *wire.EntryReader) error {
 	first, err := in.Next()
 	if err != nil || first.Kind != wire.KindLayer {
 		return errors.New("it is not a snapshot")
@@ -35,7 +37,10 @@ func restore(root string, in *wire.EntryReader) error {
 	if err := codec.CheckVersion("it", first.V, layerVersion); err != nil {
 		return err
 	}
-	r := restorer{root: root, in: in, buffer: make([]byte, bufferBytes)}
+	if first.Text != to.opening().Text {
+		return errors.New("files cannot pass between the runtime process and any other")
+	}
+	r := restorer{root: to.root, in: in, setsOwners: !to.isFolder() || os.Geteuid() == 0, buffer: make([]byte, bufferBytes)}
 	for {
 		entry, err := in.Next()
 		switch {
@@ -44,7 +49,7 @@ func restore(root string, in *wire.EntryReader) error {
 		case err != nil:
 		case entry.Kind == wire.KindExtent && len(r.open) > 0:
 			name := r.open[len(r.open)-1].Path
-			err = withName("/"+name, r.write(path.Join(root, name), 0, entry))
+			err = withName("/"+name, r.write(path.Join(r.root, name), 0, entry))
 		default:
 			if err = r.leave(func(dir string) bool { return dir == "." || strings.HasPrefix(entry.Path, dir+"/") }); err == nil {
 				err = withName("/"+entry.Path, r.add(entry))
@@ -106,7 +111,7 @@ func (r *restorer) write(full string, flags int, entry wire.Entry) error {
 func (r *restorer) leave(stays func(dir string) bool) error {
 	for last := len(r.open) - 1; last >= 0 && !stays(r.open[last].Path); last-- {
 		entry := r.open[last]
-		if err := setAttributes(path.Join(r.root, entry.Path), entry); err != nil {
+		if err := r.setAttributes(path.Join(r.root, entry.Path), entry); err != nil {
 			return withName("/"+entry.Path, err)
 		}
 		r.open = r.open[:last]
@@ -115,8 +120,10 @@ func (r *restorer) leave(stays func(dir string) bool) error {
 }
 
 // setAttributes sets the owner first, since that clears the set-id bits and capabilities.
-func setAttributes(full string, entry wire.Entry) error {
-	err := unix.Lchown(full, int(entry.UID), int(entry.GID))
+func (r *restorer) setAttributes(full string, entry wire.Entry) (err error) {
+	if r.setsOwners {
+		err = unix.Lchown(full, int(entry.UID), int(entry.GID))
+	}
 	for name, value := range entry.Xattrs {
 		err = cmp.Or(err, unix.Lsetxattr(full, name, value, 0))
 	}

@@ -36,6 +36,8 @@ type segmenter struct {
 	out   io.Writer
 	known map[string]bool
 	write func(node) error
+	// stamped is false where no segment gets a stamp.
+	stamped bool
 
 	nodes  []node
 	weight int64
@@ -44,8 +46,8 @@ type segmenter struct {
 	tooNew bool
 }
 
-func newSegmenter(out io.Writer, known []string, write func(node) error) *segmenter {
-	s := &segmenter{out: out, known: map[string]bool{}, write: write, stamp: fnv.New128a()}
+func newSegmenter(out io.Writer, known []string, stamped bool, write func(node) error) *segmenter {
+	s := &segmenter{out: out, known: map[string]bool{}, write: write, stamped: stamped, stamp: fnv.New128a()}
 	for _, stamp := range known {
 		s.known[stamp] = true
 	}
@@ -61,7 +63,9 @@ func (s *segmenter) add(n node) error {
 	}
 	s.nodes = append(s.nodes, n)
 	s.weight += weight
-	fmt.Fprintf(s.stamp, "%q %s %q %d %d %d\n", n.Path, n.Kind, n.Target, n.stat.Ino, n.stat.Ctim.Nano(), n.Size)
+	fmt.Fprintf(s.stamp, "%q %s %q %v %d %d ", n.Path, n.Kind, n.Target, n.id(), n.stat.Ctim.Nano(), n.Size)
+	// These were read some time ago, perhaps just before another change in the same tick.
+	fmt.Fprintln(s.stamp, n.Mode, n.UID, n.GID, n.Seconds, n.Nanos)
 	s.tooNew = s.tooNew || n.Fault != nil || isTooNew(n.stat.Ctim)
 
 	isLast := s.weight >= minSegmentBytes && int64(crc32.ChecksumIEEE([]byte(n.Path)))%segmentBytes < weight
@@ -84,7 +88,7 @@ func (s *segmenter) endSegment() error {
 		return nil
 	}
 	nodes, opening := s.nodes, wire.Entry{Kind: wire.KindSegment}
-	if !s.tooNew {
+	if s.stamped && !s.tooNew {
 		opening.Text = hex.EncodeToString(s.stamp.Sum(nil))
 	}
 	s.nodes, s.weight, s.tooNew = s.nodes[:0], 0, false

@@ -54,10 +54,22 @@ type Process struct {
 	PID, Parent, Session, Threads int
 	Tag                           Tag
 	// CPU includes that of the children which it has waited for.
-	CPU      time.Duration
-	RSSBytes int64
+	CPU time.Duration
+	// childrenCPU is their part of it.
+	childrenCPU time.Duration
+	RSSBytes    int64
 	// Ended says that it has begun to exit, with all its threads.
 	Stopped, Ended bool
+}
+
+// ExactCPU is CPU with the process's own part in nanoseconds, where /proc counts whole ticks.
+func (p Process) ExactCPU() time.Duration {
+	const schedulerClock = 2 // as in the ids that clock_getcpuclockid makes
+	var own unix.Timespec
+	if unix.ClockGettime(int32(^p.PID<<3|schedulerClock), &own) != nil {
+		return p.CPU
+	}
+	return time.Duration(own.Nano()) + p.childrenCPU
 }
 
 // Proc is an open /proc.
@@ -125,6 +137,7 @@ func parse(pid int, stat string) (_ Process, ok bool) {
 	for field := firstTime; field <= lastTime; field++ {
 		process.CPU += time.Duration(number(field)) * tick
 	}
+	process.childrenCPU = time.Duration(number(lastTime-1)+number(lastTime)) * tick
 	return process, true
 }
 

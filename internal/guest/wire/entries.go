@@ -33,12 +33,14 @@ const (
 	KindDeleted Kind = "deleted"
 	// KindExtent is a stretch of data in the sparse file that came last.
 	KindExtent Kind = "extent"
-	// KindLayer opens a snapshot, with the format's version in V.
+	// KindLayer opens a snapshot, with the format's version in V. Its Text is empty unless the snapshot is of a folder.
 	KindLayer Kind = "layer"
 	// KindSegment comes before the entries of a segment, and has their stamp in Text if they have one.
 	// KindKnownSegment stands for a whole segment whose stamp the worker knows. Neither is stored.
 	KindSegment      Kind = "segment"
 	KindKnownSegment Kind = "known_segment"
+	// KindSpoiled takes back the stamp of the segment that it is in. It is not stored either.
+	KindSpoiled Kind = "spoiled"
 )
 
 // Entry describes one file. Trees travel as entries and not as tar, because

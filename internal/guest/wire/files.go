@@ -34,6 +34,8 @@ type FileCall struct {
 	// them to a fresh cell. Both act as root, and need no staged job.
 	Snapshot bool `json:"snapshot,omitempty"`
 	Restore  bool `json:"restore,omitempty"`
+	// Folder is for a guest whose cell is only a folder of the host. A Snapshot has all that is in it.
+	Folder string `json:"folder,omitempty"`
 	// Segments, unless nil, has a Snapshot divide its entries. A guest of the first release ignores it.
 	Segments *Segments `json:"segments,omitempty"`
 }

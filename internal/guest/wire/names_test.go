@@ -13,7 +13,7 @@ func TestNamesOnTheWireAreThoseThatOlderGuestsKnow(t *testing.T) {
 	for message, want := range map[any]string{
 		Request{}:     "v descriptors prepare enter stage run warm kill file session listen mount_namespace",
 		Reply{}:       "v fault ready done refusal program exit file_fault usage warmed",
-		SessionCall{}: "run start wait signal alone resize hand merged flush drain remove dial tend show",
+		SessionCall{}: "run start wait signal alone resize hand merged flush drain keep return remove dial tend show",
 		&Stage{}:      "cell restored user workdir own_workdir cwd files rules program",
 		&Start{}:      "process user cwd terminal resident pids",
 		&Run{}:        "id argv fallback env timeout unified nested stack_bytes warm",

@@ -26,7 +26,6 @@ func newSession(host *containerhost.Host, id string, record guestsession.Record,
 			Freezer:        group,
 			Resources:      resources{group, runs},
 			Remove:         func(ctx context.Context) error { return host.Remove(ctx, id) },
-			Snapshots:      true,
 			UnifiedCgroups: host.Cgroups().Unified(),
 		},
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/runner/cgroup"
 	"github.com/sandq/sandq/internal/runner/direct"
 	"github.com/sandq/sandq/internal/runner/guestclient"
+	"github.com/sandq/sandq/internal/runner/guestfiles"
 	"github.com/sandq/sandq/internal/runner/guestsession"
 )
 
@@ -30,6 +31,7 @@ func (r *Runtime) backend(id string, guest *guestclient.Pool, record guestsessio
 		Freezer:        asker,
 		Resources:      resources{Job: group, guard: guard},
 		Remove:         func(ctx context.Context) error { return r.host.Remove(ctx, id) },
+		Storage:        guestfiles.Storage{Upper: mountDir(r.host.MountDir(id)).disk(0) + "/upper"},
 		RelaysOutput:   r.isGVisor(),
 		UnifiedCgroups: r.host.Cgroups().Unified(),
 	}

@@ -111,6 +111,11 @@ func (e *environment) Disk() *disk.Disk {
 	return e.disks[len(e.disks)-1]
 }
 
+func (e *environment) Folder() string { return "" }
+
+// Dedicate has nothing to do, since paths are the same in every container.
+func (e *environment) Dedicate(context.Context, string) error { return nil }
+
 func (e *environment) Adapt(job *runner.Job) (*runner.Job, error) { return job, nil }
 
 // Limit sets the limits of the container's one cgroup. That also holds the guest and the runtime, so

@@ -24,6 +24,8 @@ func (m mountDir) guest() string { return string(m) + "/guest" }
 func (m mountDir) run() string   { return string(m) + "/run" }
 func (m mountDir) image() string { return string(m) + "/image" }
 
+func (m mountDir) disk(index int) string { return string(m) + "/disk" + strconv.Itoa(index) }
+
 // assemble mounts the guest program, the folder of its socket, the image and the disks. It returns the
 // container's root: an overlay of the last disk on the earlier ones, and on the image.
 func (m mountDir) assemble(guest, runDir string, image []mount.Mount, disks []*disk.Disk) (root mount.Mount, err error) {
@@ -49,14 +51,20 @@ func (m mountDir) assemble(guest, runDir string, image []mount.Mount, disks []*d
 		if top != "" {
 			lower = top + "/upper:" + lower
 		}
-		top = string(m) + "/disk" + strconv.Itoa(i)
+		top = m.disk(i)
 		if err := d.Attach(top); err != nil {
 			return root, err
 		}
 	}
 	upper, work := top+"/upper", top+"/work"
+	// A later step must be able to rename the first one's folders. A first step may become a session, whose
+	// upper folder must hold all that has changed, and so must never refer to the image.
+	redirects := "redirect_dir=off"
+	if len(disks) > 1 {
+		redirects = "redirect_dir=on"
+	}
 	root = mount.Mount{Type: "overlay", Source: "overlay", Options: []string{
-		"lowerdir=" + lower, "upperdir=" + upper, "workdir=" + work, "index=off", "redirect_dir=on", "volatile", "nodev",
+		"lowerdir=" + lower, "upperdir=" + upper, "workdir=" + work, "index=off", "metacopy=off", redirects, "volatile", "nodev",
 	}}
 	return root, errors.Join(os.Mkdir(upper, 0o755), os.Chmod(upper, 0o755), os.Chown(upper, hostids.Root, hostids.Root), os.Mkdir(work, 0o700))
 }

@@ -44,6 +44,10 @@ type Environment interface {
 	Fits(diskMB int64) bool
 	// Disk returns the present scratch disk, or nil if the environment has none.
 	Disk() *disk.Disk
+	// Folder returns the host's folder with the environment's files, or "" if it has a root of its own.
+	Folder() string
+	// Dedicate readies a fresh environment for the session with this name.
+	Dedicate(ctx context.Context, name string) error
 	// Adapt returns a job as the environment needs it, or refuses it with an *api.Error.
 	Adapt(job *runner.Job) (*runner.Job, error)
 	// Limit sets a job's limits, and returns the MemoryCeiling of its session.
@@ -142,9 +146,6 @@ func (s *Sandbox) Stage(ctx context.Context, job *runner.Job) error {
 	if s.broken != nil {
 		return s.broken
 	}
-	if job.Snapshot != nil {
-		return guestsession.Unsupported(s.runtime, "snapshots").At("snapshot")
-	}
 	if !s.env.Fits(job.Limits.DiskMB) {
 		s.diskMB = job.Limits.DiskMB
 		// A job that is called off meanwhile must not leave the sandbox in doubt.
@@ -160,6 +161,9 @@ func (s *Sandbox) Stage(ctx context.Context, job *runner.Job) error {
 	}
 	s.fresh = false
 	s.env.Disk().UseFor(job.Tenant)
+	if err := s.restoreSnapshot(ctx, job.Snapshot); err != nil {
+		return err
+	}
 	spec, contents := jobspec.Stage(job, &s.env.Image().Config)
 	conn := s.guest.Get()
 	programPath, err := conn.Stage(ctx, spec, contents)
@@ -170,6 +174,18 @@ func (s *Sandbox) Stage(ctx context.Context, job *runner.Job) error {
 	s.workdir = spec.Workdir
 	s.programName = jobspec.ProgramName(job, programPath)
 	return s.prepareRun(ctx, job, spec)
+}
+
+func (s *Sandbox) restoreSnapshot(ctx context.Context, snapshot *runner.File) error {
+	if snapshot == nil {
+		return nil
+	}
+	content, err := snapshot.Open(ctx)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return s.Files().Restore(ctx, content)
 }
 
 // Restage implements runner.Sandbox.
@@ -248,7 +264,9 @@ func (s *Sandbox) Run(ctx context.Context, streams runner.Streams) (runner.Outco
 
 // Files implements runner.Sandbox.
 func (s *Sandbox) Files() runner.Files {
-	return guestfiles.New(guestfiles.Cell{Socket: s.guest.Socket(), Workdir: s.workdir, DiskMB: s.diskMB})
+	return guestfiles.New(guestfiles.Cell{
+		Socket: s.guest.Socket(), Workdir: s.workdir, DiskMB: s.diskMB, Storage: guestfiles.Storage{Folder: s.env.Folder()},
+	})
 }
 
 // Listen implements runner.Sandbox.
@@ -259,7 +277,10 @@ func (s *Sandbox) Listen(ctx context.Context, port int) (net.Listener, error) {
 // Keep implements runner.Sandbox.
 func (s *Sandbox) Keep(ctx context.Context, name string, base *runner.Job) (runner.Session, error) {
 	defer s.release()
-	err := s.Stage(ctx, base)
+	err := s.env.Dedicate(ctx, name)
+	if err == nil {
+		err = s.Stage(ctx, base)
+	}
 	guest := guestclient.NewPool(s.guest.Socket())
 	if err != nil {
 		return guestsession.New(s.sessionConfig(guest, guestsession.Record{Runtime: s.runtime}, false)), err

@@ -41,10 +41,19 @@ type Cell struct {
 	Number  int
 	Workdir string
 	DiskMB  int64
+	Storage Storage
 	// Lasting, unless nil, is the disk of files that outlast a job. A change succeeds only once it is safe there.
 	Lasting *disk.Disk
 	// BeforeMove, unless nil, waits until a file may be moved. A snapshot could miss one that moves while it is taken.
 	BeforeMove func(context.Context) (done func(), err error)
+}
+
+// Storage says where on the host a cell's files are. It is empty for a cell that its guest has made.
+type Storage struct {
+	// Upper is the upper folder of the overlay that is a container's root.
+	Upper string
+	// Folder is all of a cell that has no root of its own.
+	Folder string
 }
 
 // Files implements runner.Files, where its methods are described. Each call has a connection of its own.
@@ -132,13 +141,21 @@ func (f Files) call(ctx context.Context, call *wire.FileCall, name string, send 
 	if err == nil && changes {
 		err = f.cell.Lasting.Confirm()
 	}
-	switch {
-	case err != nil || reply.FileFault == nil:
+	if err != nil {
 		return reply, err
-	case reply.FileFault.Problem == wire.Changed:
-		return reply, runner.ErrFilesChanged
 	}
-	return reply, fileError(name, reply.FileFault)
+	return reply, callError(name, reply.FileFault)
+}
+
+// callError returns nil for a call that has no fault.
+func callError(name string, fault *wire.FileFault) error {
+	switch {
+	case fault == nil:
+		return nil
+	case fault.Problem == wire.Changed:
+		return runner.ErrFilesChanged
+	}
+	return fileError(name, fault)
 }
 
 // requestBody takes no more once the guest has answered, so a refusal comes at once.

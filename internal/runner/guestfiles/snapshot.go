@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -14,19 +15,29 @@ import (
 	"github.com/sandq/sandq/internal/runner"
 )
 
-// segmentCost is what each segment counts against the bound of a snapshot, which so bounds their number too.
-const segmentCost = 8 << 10
+// These are what a segment, and the loss of its stamp, count against the bound of a snapshot, which so
+// bounds their number too.
+const (
+	segmentCost = 8 << 10
+	spoilCost   = 64
+)
 
 // Snapshot implements runner.Files.
 func (f Files) Snapshot(ctx context.Context, w runner.SnapshotWriter) error {
-	call := &wire.FileCall{Snapshot: true, Segments: &wire.Segments{Known: w.Known()}}
+	segments, storage := &wire.Segments{Known: w.Known()}, f.cell.Storage
 	// A disk's bytes, and as much again for the paths and attributes of its files.
 	out := &boundedWriter{to: w, left: 2*f.cell.DiskMB<<20 + maxListBytes}
+	if storage.Folder != "" { // no disk bounds it
+		out.left = math.MaxInt64
+	}
 	buffer := make([]byte, 128<<10)
-	return f.callForEntries(ctx, call, "the snapshot", nil, func(entry wire.Entry, content io.Reader) error {
+	use := func(entry wire.Entry, content io.Reader) error {
 		switch entry.Kind {
 		case wire.KindSegment:
 			return errors.Join(out.spend(segmentCost+int64(len(entry.Text))), w.Begin(entry.Text))
+		case wire.KindSpoiled:
+			w.Spoil()
+			return out.spend(spoilCost)
 		case wire.KindKnownSegment:
 			length, err := w.Reuse(entry.Text)
 			return errors.Join(err, out.spend(segmentCost+length))
@@ -36,7 +47,11 @@ func (f Files) Snapshot(ctx context.Context, w runner.SnapshotWriter) error {
 		}
 		_, err := io.CopyBuffer(out, content, buffer)
 		return err
-	})
+	}
+	if storage.Upper != "" {
+		return readUpper(ctx, storage.Upper, segments, use)
+	}
+	return f.callForEntries(ctx, &wire.FileCall{Snapshot: true, Folder: storage.Folder, Segments: segments}, "the snapshot", nil, use)
 }
 
 type boundedWriter struct {
@@ -66,7 +81,7 @@ func (f Files) Restore(ctx context.Context, r io.Reader) error {
 		return err
 	}
 	defer unpacker.Close()
-	reply, err := f.call(ctx, &wire.FileCall{Restore: true}, "the snapshot", copyFrom(unpacker), nil)
+	reply, err := f.call(ctx, &wire.FileCall{Restore: true, Folder: f.cell.Storage.Folder}, "the snapshot", copyFrom(unpacker), nil)
 	if reply.FileFault != nil && reply.FileFault.Problem == wire.DiskFull {
 		return api.NewError(api.CodeDiskFull, "the snapshot's files do not fit on a disk of %d MiB", f.cell.DiskMB).
 			At("limits.disk_mb").Suggest("Give a greater limits.disk_mb.")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/internal/runner"
+	"github.com/sandq/sandq/internal/runner/guestfiles"
 )
 
 // Backend is what a session needs from its runtime.
@@ -20,8 +21,8 @@ type Backend struct {
 	// Adapt, unless nil, returns a job as the runtime needs it, or refuses it with an *api.Error.
 	Adapt func(*runner.Job) (*runner.Job, error)
 
-	// Snapshots says that the guest can write the cell's files as a snapshot.
-	Snapshots bool
+	// Storage is where snapshots are read from.
+	Storage guestfiles.Storage
 	// RelaysOutput says that output passes through the guest, which must be asked to flush it.
 	RelaysOutput bool
 	// UnifiedCgroups says that the descriptors from Tracker.Open are of cgroup v2.

@@ -153,7 +153,8 @@ func (s *Session) KillLargest(ctx context.Context) bool { return s.backend.Resou
 // Files implements runner.Session.
 func (s *Session) Files() runner.Files {
 	return guestfiles.New(guestfiles.Cell{
-		Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB, Lasting: s.disk, BeforeMove: s.thawed.share,
+		Socket: s.guest.Socket(), Workdir: s.record.Workdir, DiskMB: s.record.DiskMB, Storage: s.backend.Storage,
+		Lasting: s.disk, BeforeMove: s.thawed.share,
 	})
 }
 
@@ -181,12 +182,10 @@ func (s *Session) Thaw(ctx context.Context) error {
 
 // Snapshot implements runner.Session.
 func (s *Session) Snapshot(ctx context.Context, w runner.SnapshotWriter, mode runner.SnapshotMode) error {
-	switch {
-	case !s.backend.Snapshots:
-		return Unsupported(s.record.Runtime, "snapshots")
-	case mode == runner.WhileRunning:
+	switch mode {
+	case runner.WhileRunning:
 		return s.Files().Snapshot(ctx, w)
-	case mode == runner.BetweenJobs:
+	case runner.BetweenJobs:
 		return s.turn.exclusively(ctx, func() error { return s.Snapshot(ctx, w, runner.WhileFrozen) })
 	}
 	freezer := s.backend.Freezer

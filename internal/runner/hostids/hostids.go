@@ -26,6 +26,8 @@ const (
 	ownerIDs   = 1 << 23
 )
 
+const nobody = 65534
+
 // Mappings has every user and group id of a sandbox.
 var Mappings = []specs.LinuxIDMapping{
 	{ContainerID: 0, HostID: Root, Size: lowIDs},
@@ -35,13 +37,22 @@ var Mappings = []specs.LinuxIDMapping{
 
 // ToHost returns the host's id for a sandbox's. An id that sandboxes do not have becomes their "nobody".
 func ToHost(id uint32) uint32 {
-	const nobody = 65534
 	for _, m := range Mappings {
 		if id >= m.ContainerID && id-m.ContainerID < m.Size {
 			return m.HostID + (id - m.ContainerID)
 		}
 	}
 	return Root + nobody
+}
+
+// FromHost undoes ToHost. An id that is no sandbox's becomes "nobody", as it does for a sandbox's processes.
+func FromHost(id uint32) uint32 {
+	for _, m := range Mappings {
+		if id >= m.HostID && id-m.HostID < m.Size {
+			return m.ContainerID + (id - m.HostID)
+		}
+	}
+	return nobody
 }
 
 // IsMapped reports whether ToHost can return an id.

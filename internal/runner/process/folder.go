@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/runner/direct"
 	"github.com/sandq/sandq/internal/runner/disk"
 	"github.com/sandq/sandq/internal/runner/guestclient"
+	"github.com/sandq/sandq/internal/runner/guestfiles"
 	"github.com/sandq/sandq/internal/runner/guestsession"
 	"github.com/sandq/sandq/internal/runner/jobspec"
 	"github.com/sandq/sandq/internal/runner/statedir"
@@ -33,7 +33,7 @@ type folder struct {
 	hasBase bool
 }
 
-func (f *folder) cellDir() string { return filepath.Join(f.dir.Sandbox(f.id), "cell") }
+func (f *folder) Folder() string { return cmp.Or(f.movedTo(), f.ownDir()) }
 
 func (f *folder) ID() string           { return f.id }
 func (f *folder) Image() *runner.Image { return f.image }
@@ -42,14 +42,14 @@ func (f *folder) Release()             {}
 
 // Renew keeps the guest, which has no process left below it.
 func (f *folder) Renew(ctx context.Context, _ int64, laterStep bool) error {
-	if err := renewFiles(f.cellDir(), laterStep, f.hasBase); err != nil {
+	if err := renewFiles(f.Folder(), laterStep, f.hasBase); err != nil {
 		return err
 	}
 	f.hasBase = laterStep
 	if f.image != nil {
 		return nil
 	}
-	f.image = hostImage(f.cellDir())
+	f.image = hostImage(f.Folder())
 	if err := startGuest(f.guest, f.dir.Sandbox(f.id), f.id); err != nil {
 		return err
 	}
@@ -68,13 +68,16 @@ func hostImage(cellDir string) *runner.Image {
 	}}
 }
 
-func (f *folder) Adapt(job *runner.Job) (*runner.Job, error) { return adapt(job, f.cellDir()) }
+func (f *folder) Adapt(job *runner.Job) (*runner.Job, error) { return adapt(job, f.Folder()) }
 
 func (f *folder) Limit(context.Context, *guestclient.Pool, api.Limits) (int64, error) { return 0, nil }
 
 func (f *folder) Backend(guest *guestclient.Pool, _ guestsession.Record, onlyJob bool) guestsession.Backend {
 	tracker := direct.NewTracker(guest, onlyJob, nil)
-	return guestsession.Backend{Tracker: tracker, Freezer: tracker, Resources: resources{tracker}, Remove: f.Remove, Adapt: f.Adapt}
+	return guestsession.Backend{
+		Tracker: tracker, Freezer: tracker, Resources: resources{tracker}, Remove: f.Remove, Adapt: f.Adapt,
+		Storage: guestfiles.Storage{Folder: f.Folder()},
+	}
 }
 
 func (f *folder) MeterMemory() func() int64 { return func() int64 { return 0 } }
@@ -89,6 +92,9 @@ func (f *folder) Remove(ctx context.Context) error {
 	}
 	if err := killSandbox(ctx, f.id); err != nil {
 		return fmt.Errorf("end the processes of sandbox %s: %w", f.id, err)
+	}
+	if err := f.moveBack(); err != nil {
+		return err
 	}
 	return removeTree(f.dir.Sandbox(f.id))
 }

@@ -6,6 +6,8 @@
 package statedir
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,6 +36,12 @@ func (d Dir) Socket(id string) string { return filepath.Join(d.Sandbox(id), wire
 
 // Session returns the folder of a sandbox that has become a session. The guest cannot reach it.
 func (d Dir) Session(id string) string { return filepath.Join(d.Path(), "sessions", id) }
+
+// NamedFolder returns where the runtime process keeps the files of the session with this name.
+func (d Dir) NamedFolder(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return filepath.Join(d.Path(), "folders", hex.EncodeToString(sum[:12]))
+}
 
 // IsSession reports whether a sandbox has become a session.
 func (d Dir) IsSession(id string) bool {

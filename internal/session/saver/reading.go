@@ -48,6 +48,8 @@ func (r *reading) Begin(stamp string) error {
 	return err
 }
 
+func (r *reading) Spoil() { r.stamp = "" }
+
 func (r *reading) note(stamp string, s segment) {
 	r.chunks = append(r.chunks, s.chunks...)
 	if stamp != "" {
