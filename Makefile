@@ -79,7 +79,7 @@ dist:
 
 chaos: setup-tests
 	go test -count=1 -timeout 0 -v -run '^TestPromisesHoldThroughChaos$$' ./test/chaos \
-		-seed $(SEED) -jobs $(JOBS) -faults $(FAULTS) -expiry 6s
+		-seed $(SEED) -jobs $(JOBS) -faults $(FAULTS) -expiry 6s -slow
 
 soak: setup-tests
 	go test -count=1 -timeout 0 -v ./test/soak -full

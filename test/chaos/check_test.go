@@ -20,6 +20,7 @@ const (
 // check returns every broken promise. Leaks are found as the fleet stops.
 func (r *run) check() (violations []string) {
 	f := r.fleet
+	violations = r.checkSessions()
 	f.Eventually("the outbox is empty", func() bool {
 		waiting, err := f.Ledger.Exists(f.Context(), "sandq:outbox").Result()
 		return err == nil && waiting == 0

@@ -81,6 +81,9 @@ func (d *director) beginFault() {
 	if d.taken.Load() < int64(e.afterJobs) || d.current[e.target] != nil {
 		return
 	}
+	if e.loses != nil && d.current[d.fleet.Containerd] != nil { // the removal of its sandboxes needs containerd
+		return
+	}
 	if d.due.IsZero() {
 		d.due = time.Now()
 	}

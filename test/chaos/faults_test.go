@@ -5,22 +5,29 @@ package chaos_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/sandq/sandq/internal/queue"
 	"github.com/sandq/sandq/test/fleet"
 )
 
 // The kinds of fault.
 const (
-	killed      = "SIGKILL"
-	frozen      = "SIGSTOP"
-	terminated  = "SIGTERM"
-	cut         = "connections refused"
-	stalled     = "silent partition"
-	dropped     = "dropped replies"
-	drained     = "drain"
-	drainedLate = "drain with late takes"
+	killed        = "SIGKILL"
+	frozen        = "SIGSTOP"
+	terminated    = "SIGTERM"
+	cut           = "connections refused"
+	stalled       = "silent partition"
+	dropped       = "dropped replies"
+	drained       = "drain"
+	drainedLate   = "drain with late takes"
+	drainedLong   = "drain that waits for quiet sessions"
+	drainedAtOnce = "drain with end_sessions"
+	stoppedLong   = "SIGTERM beyond the grace"
+	lost          = "lost machine"
+	lostLong      = "lost machine beyond the grace"
 )
 
 // fault is one thing that can be done to a process or a link.
@@ -34,6 +41,10 @@ type fault struct {
 	// worker is set if the fault silences it, and blinding if the fault can delay the news of a death.
 	worker   *fleet.Worker
 	blinding bool
+	// loses is the worker whose machine it destroys. No other fault may lose a session.
+	loses *fleet.Worker
+	// A slow fault needs the flag -slow. An essential one is in even a short run.
+	slow, essential bool
 }
 
 // event is a fault in the schedule.
@@ -64,6 +75,22 @@ func linkFaults(l *fleet.Link, longest time.Duration, blinding bool) []fault {
 // pastExpiry is long enough for a silent worker to be declared dead.
 func pastExpiry() time.Duration { return *expiry + 2*time.Second }
 
+// pastGrace is long enough for the sessions of a silent worker to be given up.
+func pastGrace() time.Duration { return pastExpiry() + queue.DefaultSessionGrace }
+
+// machineLoss brings the worker back without its sandboxes and its folder.
+func machineLoss(w *fleet.Worker) fault {
+	return fault{kind: lost, target: w.Process, begin: w.LoseMachine, longest: pastExpiry(), loses: w}
+}
+
+// absences keep a worker away until its sessions have gone on without it.
+func absences(stopped, destroyed *fleet.Worker) []fault {
+	return []fault{
+		{kind: stoppedLong, target: stopped.Process, begin: stopped.Terminate, shortest: pastGrace(), slow: true},
+		{kind: lostLong, target: destroyed.Process, begin: destroyed.LoseMachine, shortest: pastGrace(), loses: destroyed, slow: true},
+	}
+}
+
 // crashWhileBusy kills a worker just after it has started a job.
 func crashWhileBusy(w *fleet.Worker) fault {
 	return fault{kind: killed, target: w.Process, ripe: w.Busy, begin: w.Kill, longest: pastExpiry(), worker: w}
@@ -71,7 +98,7 @@ func crashWhileBusy(w *fleet.Worker) fault {
 
 func allFaults(t *testing.T, f *fleet.Fleet) (faults []fault) {
 	for _, w := range f.Workers {
-		faults = append(faults, crashWhileBusy(w), crashWhileBusy(w))
+		faults = append(faults, crashWhileBusy(w), crashWhileBusy(w), machineLoss(w))
 		faults = append(faults, processFaults(w.Process, pastExpiry(), false)...)
 		faults = append(faults, linkFaults(w.ToRedis, pastExpiry(), false)...)
 		faults = append(faults, linkFaults(w.ToNATS, *expiry, false)...)
@@ -87,18 +114,39 @@ func allFaults(t *testing.T, f *fleet.Fleet) (faults []fault) {
 		faults = append(faults, processFaults(f.Redis, pastExpiry(), true)...)
 		faults = append(faults, processFaults(f.NATS, *expiry, true)...)
 	}
-	return append(faults, processFaults(f.Containerd, *expiry, false)...)
+	faults = append(faults, processFaults(f.Containerd, *expiry, false)...)
+	faults = append(faults, absences(f.Workers[0], f.Workers[1])...)
+	// The first of each kind is a fault of the first worker, which gets sessions before the others.
+	for _, kind := range []string{killed, terminated, drainedAtOnce, lost} {
+		faults[slices.IndexFunc(faults, func(f fault) bool { return f.kind == kind })].essential = true
+	}
+	return slices.DeleteFunc(faults, func(f fault) bool { return f.slow && !*slow })
+}
+
+// shuffle returns the faults in a random order, with the essential ones among the first count.
+func shuffle(random *rand.Rand, faults []fault, count int) []fault {
+	var essential, others []fault
+	for _, i := range random.Perm(len(faults)) {
+		if faults[i].essential {
+			essential = append(essential, faults[i])
+		} else {
+			others = append(others, faults[i])
+		}
+	}
+	deck := slices.Concat(essential, others)
+	random.Shuffle(min(count, len(deck)), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
 }
 
 // schedule spreads faults over the jobs. It deals them like cards, so that a long
 // run has every one. A quarter come together with the one before.
 func schedule(random *rand.Rand, faults []fault, count, jobs int) (events []*event) {
-	var deck []int
+	var deck []fault
 	for i := range count {
 		if len(deck) == 0 {
-			deck = random.Perm(len(faults))
+			deck = shuffle(random, faults, count-i)
 		}
-		e := &event{fault: faults[deck[0]], afterJobs: (i + 1) * jobs / (count + 1)}
+		e := &event{fault: deck[0], afterJobs: (i + 1) * jobs / (count + 1)}
 		deck = deck[1:]
 		if together := random.IntN(4) == 0; together && i > 0 {
 			e.afterJobs = events[i-1].afterJobs

@@ -43,9 +43,15 @@ func (r *run) figures() string {
 		others["times that a worker learnt of its death"] += strings.Count(w.Log(), "has declared this worker dead: killing")
 		others["drains that a worker heard of"] += strings.Count(w.Log(), "takes_jobs=false")
 	}
+	sessions := map[string]int{}
+	for _, o := range r.owners {
+		for what, count := range o.counts {
+			sessions[what] += count
+		}
+	}
 	alone, overlapped := r.delays()
-	return fmt.Sprintf("%d jobs in %v: %s\n%d faults: %s\n%s\nfrom SIGKILL until the caller has lost: %s\nthe same during faults of a server or dispatcher: %s",
-		len(r.jobs), r.took.Round(time.Second), list(statuses), len(r.events), list(faults), list(others), spread(alone), spread(overlapped))
+	return fmt.Sprintf("%d jobs in %v: %s\n%d faults: %s\n%s\n%d owners of sessions: %s\nfrom SIGKILL until the caller has lost: %s\nthe same during faults of a server or dispatcher: %s",
+		len(r.jobs), r.took.Round(time.Second), list(statuses), len(r.events), list(faults), list(others), len(r.owners), list(sessions), spread(alone), spread(overlapped))
 }
 
 // delays returns the times from the kill of a worker that stayed down until the callers of its jobs knew.
@@ -94,7 +100,7 @@ func list(counts map[string]int) string {
 func (r *run) history() string {
 	var text strings.Builder
 	for _, e := range r.events {
-		fmt.Fprintf(&text, "%s for %4.1f s: %s, %s\n", e.began.UTC().Format("15:04:05.000"), e.ended.Sub(e.began).Seconds(), e.target, e.kind)
+		fmt.Fprintf(&text, "%s for %4.1f s: %s, %s\n", clock(e.began), e.ended.Sub(e.began).Seconds(), e.target, e.kind)
 	}
 	return text.String()
 }
