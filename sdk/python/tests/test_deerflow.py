@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from deerflow.config.paths import Paths
 from deerflow.sandbox.exceptions import SandboxError
+from loss import lose
 
 from sandq.adapters import deerflow
 from sandq.adapters.deerflow import SandqSandbox, SandqSandboxProvider
@@ -44,6 +45,32 @@ def test_each_user_and_thread_has_a_session_that_release_parks(provider: SandqSa
     assert acquire(provider, thread).read_file(f"{WORKSPACE}/note") == "kept"
     for sandbox in (first, other):
         sandbox.session.delete()
+
+
+def test_a_thread_keeps_its_files_through_hibernation_and_loss(provider: SandqSandboxProvider, paths: Paths) -> None:
+    thread = uuid.uuid4().hex
+    sandbox = acquire(provider, thread)
+    assert sandbox.session.info.hibernates_at, "it has a TTL"
+    sandbox.execute_command(f"echo work >{WORKSPACE}/f; echo early >outputs/report")
+    provider.release(sandbox.id)
+    sandbox.session.hibernate()
+    sandbox = acquire(provider, thread)
+    assert sandbox.execute_command(f"echo late >outputs/report; cat {WORKSPACE}/f").endswith("Files are kept.\nwork\n")
+
+    lose(sandbox.session)
+    assert sandbox.session.info.checkpoint
+    uploads = paths.sandbox_uploads_dir(thread, user_id="user-1")
+    uploads.mkdir(parents=True)
+    (uploads / "new").write_text("upload\n")
+    restored = acquire(provider, thread)
+    notice, *files = restored.execute_command(f"cat {WORKSPACE}/f outputs/report uploads/new").splitlines()
+    assert "restored with its files as of" in notice and files == ["work", "late", "upload"]
+    assert restored.execute_command("true") == "(no output)"
+
+    soon = restored.session.set_lifetime(ttl_s=3600).expires_at
+    renewed = acquire(provider, thread).session.info.expires_at
+    assert soon and renewed and (renewed - soon).days == 6
+    restored.session.delete()
 
 
 def test_outputs_reach_the_host_and_a_replacement_gets_them_back(provider: SandqSandboxProvider, paths: Paths) -> None:

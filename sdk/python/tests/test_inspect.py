@@ -49,6 +49,9 @@ async def test_exec(box: SandqSandboxEnvironment) -> None:
     assert (await box.exec(["missing"])).returncode == 127
     with pytest.raises(PermissionError):
         await box.exec(["/etc/passwd"])
+    await box.session.hibernate()
+    woken = await box.exec(["cat", "sub/f"])
+    assert woken.stdout == "a\r\n" and "processes and Python variables are gone" in woken.stderr
 
 
 async def test_a_command_line_above_the_apis_bound(box: SandqSandboxEnvironment) -> None:
@@ -82,8 +85,8 @@ async def test_errors_are_those_that_inspect_expects(box: SandqSandboxEnvironmen
         await box.exec(["true"])
 
 
-@pytest.mark.parametrize("box", ["background: true"], indirect=True)
-async def test_background_commands_overlap(box: SandqSandboxEnvironment) -> None:
+@pytest.mark.parametrize("box", ["", "background: true"], indirect=True)
+async def test_commands_overlap(box: SandqSandboxEnvironment) -> None:
     await box.exec(["mkfifo", "pipe"])
     async with anyio.create_task_group() as group:
         group.start_soon(box.exec, ["sh", "-c", "(cat; echo met) >pipe"])

@@ -38,6 +38,40 @@ def test_clocks_pauses_and_copies(client: sandq.Client, session: sandq.Session) 
         assert (fork.files.read_text("f"), session.files.read_text("f")) == ("original and more", "original")
 
 
+def test_a_hibernated_session_is_listed_and_wakes_with_its_files(client: sandq.Client) -> None:
+    key = uuid.uuid4().hex
+    session = client.session(key, labels={"chat": key}, idle_timeout_s=3600, on_idle="hibernate")
+    info = session.info
+    assert info.idles_at and info.hibernates_at and info.expires_at and info.idles_at < info.hibernates_at < info.expires_at
+    assert [found.id for found in client.list_sessions(label=f"chat={key}", worker=info.worker)] == [session.id]
+    first = session.run(shell="echo kept >f")
+    info = session.hibernate()
+    assert (info.state, info.worker, info.error) == ("hibernated", "", None) and info.saved_at
+    assert [found.id for found in client.list_sessions(key=key, state="hibernated")] == [session.id]
+    assert list(client.list_sessions(key=key, state="active")) == []
+    with pytest.raises(errors.InvalidRequest):
+        list(client.list_sessions(key=""))
+
+    before = client.results(session=session.id)
+    second = session.run(["cat", "f"], parallel=True)
+    assert (second.stdout, second.state_reset, second.parallel) == ("kept\n", True, True)
+    after = client.results(before.next, session=session.id, wait=30)
+    assert [[job.id for job in page.jobs] for page in (before, after)] == [[first.id], [second.id]]
+    assert after.jobs[0].stdout == "kept\n" and client.results(after.next, session=session.id).jobs == []
+    session.delete()
+
+
+def test_snapshots_have_names_and_lifetimes(client: sandq.Client, session: sandq.Session) -> None:
+    name = uuid.uuid4().hex
+    id = session.snapshot(name=name, ttl_s=0)
+    assert [(found.id, found.name, found.expires_at) for found in client.list_snapshots(session=session.id)] == [(id, name, None)]
+    assert client.update_snapshot(name, name=name + "-2", ttl_s=3600).expires_at
+    assert client.get_snapshot(name + "-2").id == id
+    client.delete_snapshot(id)
+    with pytest.raises(errors.SnapshotNotFound):
+        client.get_snapshot(id)
+
+
 def test_background_jobs(client: sandq.Client, session: sandq.Session) -> None:
     job = session.submit(["cat"], background=True)
     assert session.run(["cat"], background=True, stdin="").status == "succeeded"

@@ -1,5 +1,6 @@
 import base64
 
+import anyio
 import pytest
 
 import sandq
@@ -20,6 +21,11 @@ async def test_commands(aclient: sandq.AsyncClient) -> None:
         result = await env.run_command("echo before; tail /dev/zero")
         assert result.error_kind == "out_of_memory" and "before" in result.stderr
         assert (await env.run_command("\x00")).error_kind == "invalid_argument"
+        await env.session.hibernate()
+        assert "processes and Python variables are gone" in (await env.run_command("mkfifo pipe")).stderr
+        async with anyio.create_task_group() as group:
+            group.start_soon(env.run_command, "echo met >pipe")
+            assert (await env.run_command("cat pipe")).stdout == "met\n"
     assert (await aclient.get_session(id)).info.state == "ended"
     with pytest.raises(RuntimeError, match="not started"):
         await env.run_command("true")

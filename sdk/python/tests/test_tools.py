@@ -1,5 +1,6 @@
 import inspect
 import json
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, get_type_hints
 
 import pytest
@@ -22,6 +23,17 @@ def test_state_persists_over_a_session_and_not_over_a_client(client: sandq.Clien
         "stderr": "é\n",
     }
     assert "Nothing persists" in fresh.schemas[0]["description"] and "Nothing" not in tools.schemas[0]["description"]
+
+
+def test_commands_overlap_and_a_wake_is_told(session: sandq.Session) -> None:
+    tools = Tools(session)
+    tools.run_terminal("mkfifo pipe")
+    with ThreadPoolExecutor() as pool:
+        assert "met" in list(pool.map(tools.run_terminal, ["cat pipe >kept; rm pipe; cat kept", "echo met >pipe"]))[0]
+    session.hibernate()
+    woken = json.loads(tools.run_terminal("cat kept"))
+    assert woken["stdout"] == "met\n" and "processes and Python variables are gone. Files are kept" in woken["note"]
+    assert "note" not in json.loads(tools.run_terminal("true"))
 
 
 def test_the_functions_describe_themselves_as_their_schemas_do(client: sandq.Client) -> None:

@@ -12,7 +12,7 @@ def test_every_field_is_one_that_the_api_has() -> None:
         **{name: getattr(options, name).__annotations__ for name in ("JobRequest", "Limits", "File", "Case", "BatchDefaults")},
         **{
             name: getattr(models, name).__dataclass_fields__
-            for name in ("Job", "CaseResult", "Artifact", "Template", "FileInfo", "GrepMatch")
+            for name in ("Job", "CaseResult", "Artifact", "Template", "FileInfo", "GrepMatch", "Snapshot", "Results")
         },
         "SessionRequest": options.SessionOptions.__annotations__,
         "Session": models.SessionInfo.__dataclass_fields__,

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import _batch, _events, _jobs, _settings, errors
 from ._encode import given, upload_blob, with_json
-from ._session import SANDBOX_SLACK, Acquiring, AsyncSession
-from ._transport import Request, Transport, new_id, path_of
+from ._session import Acquiring, AsyncSession
+from ._transport import SANDBOX_SLACK, Request, Transport, new_id, path_of
 from ._wire import AsyncWire, BlockingWire
-from .models import Batch, Job, Output, Progress, Purged, SessionInfo, Status, Template, Usage, Verdict
+from .models import Batch, Job, Output, Progress, Purged, Results, SessionInfo, SessionState, Snapshot, Status, Template, Usage, Verdict
 from .options import BatchDefaults, Content, JobOptions, JobRequest, SessionOptions
 
 if TYPE_CHECKING:
@@ -28,6 +28,14 @@ def _blob_path(digest: str) -> str:
     if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
         raise errors.InvalidRequest(f"{digest!r} is not a digest", "Give sha256: and 64 hex digits. An output with an error has none.")
     return f"/v1/blobs/{digest}"
+
+
+def _filters(**filters: str | None) -> dict[str, str | None]:
+    """Refuses an empty filter, which the API would take for none, and answer with everything."""
+    for name, value in filters.items():
+        if value == "":
+            raise errors.InvalidRequest(f"{name} is empty", "Give a value, or None to select all.", details={"field": name})
+    return filters
 
 
 class AsyncClient:
@@ -95,6 +103,17 @@ class AsyncClient:
         """Deletes the output, case results and output files of a final job. The job keeps its id, status and verdict."""
         return await self._transport.fetch(Job, Request("DELETE", path_of("jobs", id)))
 
+    async def results(
+        self, cursor: str | None = None, *, session: str | None = None, limit: int | None = None, wait: float = 0, output: bool = True
+    ) -> Results:
+        """Returns a page of the final jobs outside batches that ended after `cursor`, or only those of one session.
+
+        Store its `next` once you have dealt with its jobs, and catch up from there after a restart. Without a cursor, it starts with
+        the oldest job that is kept. If no job has ended, it waits up to `wait` seconds for one.
+        """
+        query = {**_filters(session=session), "cursor": cursor or None, "limit": limit, "output": output}
+        return await self._transport.fetch(Results, Request("GET", "/v1/results", query, wait=wait))
+
     def stream(self, id: str) -> AsyncGenerator[Output, None]:
         """Yields a job's output from its start, in order and once each, until the job is final."""
         return _events.follow(self._transport, path_of("jobs", id))
@@ -159,15 +178,9 @@ class AsyncClient:
         """Returns a batch as it stands."""
         return await self._transport.fetch(Batch, Request("GET", path_of("batches", id)))
 
-    async def list_batches(self) -> AsyncGenerator[Batch, None]:
+    def list_batches(self) -> AsyncGenerator[Batch, None]:
         """Yields the tenant's batches, newest first."""
-        cursor = None
-        while True:
-            page = await self._transport.json(Request("GET", "/v1/batches", {"cursor": cursor}))
-            for batch in page["batches"]:
-                yield self._transport.parse(Batch, batch)
-            if not (cursor := page.get("next")):
-                return
+        return self._transport.each(Batch, "batches", {})
 
     async def cancel_batch(self, id: str) -> Batch:
         """Closes a batch, and cancels its jobs that are not final. It finishes once their processes are gone."""
@@ -208,6 +221,28 @@ class AsyncClient:
     async def get_session(self, id: str) -> AsyncSession:
         """Returns a session by its id. It wakes none."""
         return AsyncSession(self, await self._transport.fetch(SessionInfo, Request("GET", path_of("sessions", id))))
+
+    def list_sessions(
+        self, *, key: str | None = None, label: str | None = None, state: SessionState | None = None, worker: str | None = None
+    ) -> AsyncGenerator[SessionInfo, None]:
+        """Yields the tenant's sessions, newest first. It makes and wakes none. `label` is KEY or KEY=VALUE."""
+        return self._transport.each(SessionInfo, "sessions", _filters(key=key, label=label, state=state, worker=worker))
+
+    def list_snapshots(self, *, session: str | None = None) -> AsyncGenerator[Snapshot, None]:
+        """Yields the tenant's snapshots, or those of one session, newest first."""
+        return self._transport.each(Snapshot, "snapshots", _filters(session=session))
+
+    async def get_snapshot(self, id: str) -> Snapshot:
+        """Returns a snapshot by its id or name."""
+        return await self._transport.fetch(Snapshot, Request("GET", path_of("snapshots", id)))
+
+    async def update_snapshot(self, id: str, *, name: str | None = None, ttl_s: float | None = None) -> Snapshot:
+        """Names a snapshot, or sets its lifetime from now. A `ttl_s` of 0 keeps it until it is deleted."""
+        return await self._transport.fetch(Snapshot, with_json("PATCH", path_of("snapshots", id), {"name": name, "ttl_s": ttl_s}))
+
+    async def delete_snapshot(self, id: str) -> None:
+        """Deletes a snapshot. What has started from it is not touched."""
+        await self._transport.json(Request("DELETE", path_of("snapshots", id)))
 
     async def upload_blob(self, content: Content) -> str:
         """Stores content unless it is there already, and returns its digest."""

@@ -12,13 +12,13 @@ import httpx
 
 from . import _trees, errors
 from ._encode import opened, to_bytes
-from ._transport import Request, Transport
+from ._transport import SANDBOX_SLACK, Request, Transport
 from ._wire import Body
 from .models import FileFailure, FileInfo, FileList, GrepResult, Reply
 
 R = TypeVar("R", bound=Reply)
 MOST_RESULTS = 10_000
-_SLACK = 120.0  # a worker's time to wake a session, and to search or remove a large tree
+_SLACK = SANDBOX_SLACK + 120.0  # a worker's time to wake a session, and to search or remove a large tree
 _MOST_LINKS = 40
 
 

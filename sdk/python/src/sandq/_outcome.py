@@ -262,6 +262,7 @@ class Job(Step):
     template: str = ""
     session: str | None = None
     background: bool = False
+    parallel: bool = False
     batch: str | None = None
     line: int | None = None
     retry_of: str | None = None
@@ -287,6 +288,7 @@ class Job(Step):
     exception: PythonException | None = field(default=None, metadata=read_with(PythonException.from_json))
     figures: list[bytes] = field(default_factory=list, repr=False, metadata=read_each_with(_read_figure))
     state_reset: bool = False
+    """Earlier Python variables are gone. On the first job after a wake or a restore, earlier processes are gone too."""
     warm: bool = False
     runtime: str = ""
     isolation: str = ""

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from . import _jobs, errors
 from ._encode import with_json
 from ._files import AsyncFiles
-from ._transport import Request, Transport, new_id, path_of
-from .models import Job, SessionInfo
+from ._transport import SANDBOX_SLACK, Request, Transport, new_id, path_of
+from .models import Job, SessionInfo, Snapshot
 from .options import JobOptions, Lifetime
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-SANDBOX_SLACK = 600.0  # a worker's time to pull an image, or to copy a session's files
 
 
 class _Connected(Protocol):
@@ -52,7 +50,10 @@ class AsyncSession:
         await self._transport.clean_up(self._exit_request())
 
     async def run(self, argv: Sequence[str] | None = None, *, check: bool = False, **job: Unpack[JobOptions]) -> Job:
-        """Is the client's `run`, after the session's earlier jobs. Jobs with `code` share one Python interpreter."""
+        """Is the client's `run`, after the session's earlier jobs. Jobs with `code` share one Python interpreter.
+
+        With `parallel` it starts at once, and its `code` gets a process of its own. A hibernated session is woken first.
+        """
         return await _jobs.run(self._transport, {**job, "argv": argv, "session": self.id}, check)
 
     async def submit(self, argv: Sequence[str] | None = None, **job: Unpack[JobOptions]) -> Job:
@@ -68,23 +69,32 @@ class AsyncSession:
         return await self._call(with_json("PATCH", self._path, lifetime))
 
     async def release(self) -> SessionInfo:
-        """Parks it for the next acquire of its key. A parked session may be ended to make room for another."""
+        """Parks it for the next acquire of its key. A parked session may be hibernated to make room for another."""
         return await self._call(Request("POST", self._path + "/release"))
 
     async def pause(self) -> SessionInfo:
         """Freezes its processes, until it is resumed or used."""
         return await self._call(Request("POST", self._path + "/pause"))
 
+    async def hibernate(self) -> SessionInfo:
+        """Saves its files in the fleet's store, and ends its processes. Its next use wakes it, on any worker."""
+        return await self._call(Request("POST", self._path + "/hibernate", slack=SANDBOX_SLACK))
+
     async def resume(self) -> SessionInfo:
-        return await self._call(Request("POST", self._path + "/resume"))
+        """Wakes it, or ends its pause."""
+        return await self._call(Request("POST", self._path + "/resume", slack=SANDBOX_SLACK))
 
     async def delete(self) -> SessionInfo:
         """Ends it, with its jobs and files."""
         return await self._call(Request("DELETE", self._path))
 
-    async def snapshot(self) -> str:
-        """Stores a copy of its files, and returns the id to give a job or a new session as `snapshot`."""
-        return str((await self._transport.json(Request("POST", self._path + "/snapshot", slack=SANDBOX_SLACK)))["id"])
+    async def snapshot(self, *, name: str | None = None, ttl_s: float | None = None) -> str:
+        """Stores a copy of its files, and returns the id to give a job or a new session as `snapshot`.
+
+        A `name` works wherever the id does, and an earlier snapshot loses it. A `ttl_s` of 0 keeps the copy until it is deleted.
+        """
+        request = with_json("POST", self._path + "/snapshot", {"name": name, "ttl_s": ttl_s}, slack=SANDBOX_SLACK)
+        return (await self._transport.fetch(Snapshot, request)).id
 
     async def fork(
         self, count: int | None = None, *, keys: Sequence[str] | None = None, **lifetime: Unpack[Lifetime]

@@ -9,7 +9,7 @@ import re
 import secrets
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ log = logging.getLogger("sandq")
 
 LONG_POLL = 30.0  # below the idle timeout of common proxies
 LEAST_POLL = 0.2  # paces a wait that the dispatcher keeps ending early
+SANDBOX_SLACK = 600.0  # a worker's time to pull an image, or to copy a session's files
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
 _CLEAN_UP = 10.0
 _reached: set[str] = set()  # for all clients, since a framework may make one for each sample
@@ -38,7 +39,7 @@ def new_id() -> str:
 
 
 def path_of(kind: str, id: str) -> str:
-    """Returns the path of a job, a batch or a session."""
+    """Returns the path of a job, a batch, a session or a snapshot."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id):
         raise errors.InvalidRequest(f"id is {id!r}, but must be 1 to 64 of A-Z a-z 0-9 _ -", "Correct it.", details={"field": "id"})
     return f"/v1/{kind}/{id}"
@@ -123,6 +124,16 @@ class Transport:
 
     async def fetch(self, kind: type[R], request: Request) -> R:
         return self.parse(kind, await self.json(request))
+
+    async def each(self, kind: type[R], collection: str, query: Mapping[str, object]) -> AsyncGenerator[R, None]:
+        """Yields the items of a list such as "sessions", page by page."""
+        cursor = None
+        while True:
+            page = await self.json(Request("GET", f"/v1/{collection}", {**query, "cursor": cursor}))
+            for item in page[collection] or []:
+                yield self.parse(kind, item)
+            if not (cursor := page.get("next")):
+                return
 
     def parse(self, kind: type[R], data: Any) -> R:
         try:

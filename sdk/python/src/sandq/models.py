@@ -18,6 +18,8 @@ from ._outcome import Verdict as Verdict
 from ._reply import Reply as Reply
 from ._reply import parse_time, read_each_with, read_with
 
+SessionState = Literal["active", "parked", "paused", "hibernated", "ended", "lost"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Output(Reply):
@@ -73,17 +75,57 @@ class SessionInfo(Reply):
     """A session as it stood at the reply."""
 
     id: str
-    state: Literal["active", "parked", "paused", "ended", "lost"]
+    state: SessionState
     reason: str = ""
     key: str = ""
     created: bool = False
     replaced: str = ""
+    restored_from: datetime | None = field(default=None, metadata=read_with(parse_time))
+    """If it replaces a lost session: the time of the checkpoint that it started from."""
+    checkpoint: str = ""
+    """If it is lost: the id of the snapshot that has its last saved files."""
     template: str = ""
     workdir: str = ""
     worker: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     limits: dict[str, float] = field(default_factory=dict)
+    saved_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    """The time up to which its files are in the fleet's store."""
+    error: SandqError | None = field(default=None, metadata=read_with(error_from_json))
+    """Why its last save or wake failed."""
+    idle_timeout_s: float = 0
+    on_idle: Literal["pause", "hibernate", "kill"] = "pause"
+    created_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    idles_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    hibernates_at: datetime | None = field(default=None, metadata=read_with(parse_time))
     expires_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    """When its files are destroyed. Without a `ttl_s`, each use moves this on."""
+    ended_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    subject: str = ""
+    results_subject: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(Reply):
+    """A copy of a session's files. Its name works wherever its id does."""
+
+    id: str
+    name: str = ""
+    session: str = ""
+    template: str = ""
+    size: int = 0
+    created_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    expires_at: datetime | None = field(default=None, metadata=read_with(parse_time))
+    """When it is deleted. None is never."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results(Reply):
+    """A page of final jobs, in the order in which they ended."""
+
+    jobs: list[Job] = field(default_factory=list, metadata=read_each_with(Job.from_json))
+    next: str
+    """The cursor after these jobs. It also serves for results that are still to come."""
 
 
 @dataclass(frozen=True, kw_only=True)

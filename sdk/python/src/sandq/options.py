@@ -109,6 +109,8 @@ class JobOptions(BatchDefaults, total=False):
     start_within_s: float | None
     retention_s: float | None
     background: bool
+    parallel: bool
+    """In a session: starts at once, beside its other jobs. Python code then has none of the session's variables."""
 
 
 class JobRequest(JobOptions, total=False):
@@ -120,7 +122,7 @@ class JobRequest(JobOptions, total=False):
 class Lifetime(TypedDict, total=False):
     ttl_s: float | None
     idle_timeout_s: float | None
-    on_idle: Literal["pause", "kill"] | None
+    on_idle: Literal["pause", "hibernate", "kill"] | None
 
 
 class SessionOptions(Lifetime, total=False):

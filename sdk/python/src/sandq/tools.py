@@ -8,6 +8,7 @@ from typing import Any
 
 from . import errors
 from ._client import AsyncClient
+from ._notices import Notices
 from ._session import AsyncSession
 from ._sync import Client, Session
 from ._wire import blocking
@@ -26,6 +27,7 @@ class AsyncTools:
     """The tools over a session, where files and Python variables persist, or over a client, where each call has a fresh sandbox.
 
     Each returns compact JSON for a model. So does a refusal that the model can act on, while a failure of sandq's is raised.
+    Over a session, commands that overlap run side by side, while Python code runs in order.
     A text of more than `max_chars` keeps its head and tail. `template` is for a client: a session has its own.
     """
 
@@ -33,6 +35,7 @@ class AsyncTools:
         if max_chars < 2:
             raise ValueError(f"max_chars is {max_chars}, but must be 2 or more")
         self._target, self._template, self._max_chars = target, template, max_chars
+        self._notices = Notices(target.info) if isinstance(target, AsyncSession) else None
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
@@ -75,7 +78,7 @@ class AsyncTools:
         Returns:
             JSON with the status, the exit code and the output.
         """
-        return await self._run({"shell": command}, timeout_s)
+        return await self._run({"shell": command, "parallel": isinstance(self._target, AsyncSession)}, timeout_s)
 
     async def call(self, name: str, arguments: str | Mapping[str, Any]) -> str:
         """Runs the tool that a model asked for. Its arguments may be JSON text, and a mistake in them is told to the model."""
@@ -96,17 +99,17 @@ class AsyncTools:
         limits: Limits = {} if timeout_s is None else {"timeout_s": timeout_s}
         job.update({"template": self._template, "keep": "ends", "limits": limits})
         try:
-            return _dumps(self._summary(await self._target.run(**job)))
+            return _dumps(self._summary(await self._target.run(**job), "code" in job))
         except errors.OutputLost as lost:
-            return _dumps(self._summary(lost.job))
+            return _dumps(self._summary(lost.job, "code" in job))
         except (errors.RequestError, errors.ForbiddenError) as refusal:
             if isinstance(refusal, (errors.UnknownTemplate, errors.ScopeMissing)):
                 raise  # no model can mend these
             return _dumps({"error": refusal.message, "advice": refusal.suggestion})
 
-    def _summary(self, job: Job) -> dict[str, Any]:
+    def _summary(self, job: Job, python: bool) -> dict[str, Any]:
         notes = [
-            job.state_reset and "The Python interpreter restarted, so earlier variables are gone.",
+            self._notices and self._notices.about(job, python=python),
             job.figures and f"{len(job.figures)} figures are not shown. Save them to files.",
             job.output_lost and "The sandbox lost some of the output.",
         ]
@@ -114,7 +117,7 @@ class AsyncTools:
             "stdout": self._cut(job.stdout, job.stdout_truncated),
             "stderr": self._cut(job.stderr, job.stderr_truncated),
             "value": self._cut(job.value or "", False),
-            "note": " ".join(note for note in notes if isinstance(note, str)),
+            "note": " ".join(note for note in notes if note and isinstance(note, str)),
         }
         return {"status": job.status, "exit_code": job.exit_code} | {name: text for name, text in extras.items() if text}
 

@@ -13,6 +13,7 @@ from deerflow.sandbox.search import IGNORE_PATTERNS, GrepMatch, truncate_line
 
 from .. import errors
 from .._files import MOST_RESULTS
+from .._notices import Notices
 from .._sync import Session
 from ._shared import Ceilings, absolute, inside
 
@@ -30,6 +31,7 @@ class SandqSandbox(Sandbox):
         self.session = session
         self.gone = False
         self._ceilings, self._timeout, self._workdir = ceilings, timeout, session.info.workdir
+        self._notices = Notices(session.info)
         self._mention = re.compile(rf"(?<![\w./~-]){re.escape(self._workdir)}(?![\w-]|\.\w)")
 
     def execute_command(self, command: str, env: dict[str, str] | None = None, timeout: float | None = None) -> str:
@@ -39,7 +41,7 @@ class SandqSandbox(Sandbox):
         limits = self._ceilings.limits(timeout or self._timeout, _OUTPUT_BYTES)
         with self._translated():
             try:
-                job = self.session.run(shell=command, env=env, merge_stderr=True, keep="ends", limits=limits)
+                job = self.session.run(shell=command, env=env, parallel=True, merge_stderr=True, keep="ends", limits=limits)
             except errors.OutputLost as lost:
                 job = lost.job
         note = {
@@ -51,7 +53,7 @@ class SandqSandbox(Sandbox):
         # A program that resolves links prints the working folder, which deer-flow's other tools would refuse.
         output = job.stdout if self._workdir == "/" else self._mention.sub(PREFIX, job.stdout)
         gaps = "The middle of the output was cut." * job.stdout_truncated, "The sandbox lost some of the output." * job.output_lost
-        return "\n".join(part for part in (output, *gaps, note) if part) or "(no output)"
+        return "\n".join(part for part in (self._notices.about(job), output, *gaps, note) if part) or "(no output)"
 
     def read_file(self, path: str, start_line: int | None = None, end_line: int | None = None) -> str:
         first = max(start_line or 1, 1)

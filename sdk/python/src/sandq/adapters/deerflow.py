@@ -30,7 +30,7 @@ __all__ = ["SandqSandbox", "SandqSandboxProvider"]
 
 _FOLDERS = ("uploads", "outputs", "workspace")
 _MOST_OUTPUT_BYTES = 1 << 30
-_DEFAULT_TTL = 4 * 3600
+_RENEWED_TTL = 7 * 24 * 3600
 _LINK = '[ "$1" -ef "$2" ] || { mkdir -p "${2%/*}"; [ ! -d "$2" ] || rmdir "$2" && ln -sn "$1" "$2"; [ "$1" -ef "$2" ]; }'
 
 
@@ -60,8 +60,9 @@ class SandqSandboxProvider(SandboxProvider):
             "user": setting("user"),
             "env": setting("environment"),
             "limits": setting("limits"),
-            "ttl_s": _DEFAULT_TTL if setting("ttl_s") is None else setting("ttl_s"),
+            "ttl_s": setting("ttl_s"),
             "idle_timeout_s": setting("idle_timeout"),
+            "on_idle": setting("on_idle"),
         }
         self._held: dict[str, _Held] = {}
 
@@ -74,16 +75,18 @@ class SandqSandboxProvider(SandboxProvider):
         try:
             templates = self._client.templates()
             session = self._client.session(key, **self._options)
+            is_empty = session.info.created and not session.info.restored_from
             try:
                 if any(template.name == session.info.template and template.isolation == "none" for template in templates):
                     raise SandboxError(f"the template has no sandbox, so its threads would share {PREFIX}. Use one that has.")
-                _prepare(session)
-                if not session.info.created:
-                    session.set_lifetime(ttl_s=self._options["ttl_s"])
-                elif thread_id:
+                _prepare(session, is_empty)
+                if thread_id and session.info.created:
                     _restore(session, thread_id, user)
+                elif self._options["ttl_s"] is None and session.info.expires_at and not session.info.hibernates_at:
+                    # It has a TTL from earlier settings, which must not run out under a thread that is in use.
+                    session.set_lifetime(ttl_s=_RENEWED_TTL)
             except BaseException:
-                (session.delete if session.info.created else session.release)()
+                (session.delete if is_empty else session.release)()
                 raise
         except errors.SandqError as error:
             raise SandboxError(str(error)) from error
@@ -118,9 +121,9 @@ class SandqSandboxProvider(SandboxProvider):
         self.shutdown()
 
 
-def _prepare(session: Session) -> None:
+def _prepare(session: Session, is_empty: bool) -> None:
     """Makes the prefix a real path, so that it works in any command or script, and the folders that deer-flow expects."""
-    if not session.info.created and session.files.exists(_FOLDERS[-1]):
+    if not is_empty and session.files.exists(_FOLDERS[-1]):
         return
     if session.info.workdir != PREFIX:
         try:
@@ -135,10 +138,22 @@ def _prepare(session: Session) -> None:
 
 
 def _restore(session: Session, thread_id: str, user: str) -> None:
-    """Gives a new session the uploads and outputs that deer-flow has kept of its thread."""
+    """Gives a new session the uploads and outputs that deer-flow has kept of its thread.
+
+    One that starts from a checkpoint gets only those that it lacks, or that have changed since.
+    """
+    checkpoint = session.info.restored_from
     for name, folder in (("uploads", get_paths().sandbox_uploads_dir), ("outputs", get_paths().sandbox_outputs_dir)):
-        if (local := folder(thread_id, user_id=user)).is_dir():
+        if not (local := folder(thread_id, user_id=user)).is_dir():
+            continue
+        if checkpoint is None:
             session.files.upload(local, name)
+            continue
+        for file in local.rglob("*"):
+            path = f"{name}/{file.relative_to(local).as_posix()}"
+            is_regular = file.is_file() and not file.is_symlink()
+            if is_regular and (file.stat().st_mtime > checkpoint.timestamp() or not session.files.exists(path)):
+                session.files.upload(file, path)
 
 
 def _collect(session: Session, destination: Path) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, overload
 
 from .. import errors
 from .._client import AsyncClient
+from .._notices import Notices
 from .._session import AsyncSession
 from .._transport import new_id
 from ..models import Job
@@ -38,7 +39,7 @@ class SandqConfig(BaseModel, frozen=True, extra="forbid"):
     limits: dict[str, int | float] = {}
     ttl_s: float | None = None
     background: bool = False
-    """Runs each command as a background job, so that a sample's commands can overlap."""
+    """Runs each command as a background job, and not as a parallel one. Commands overlap either way."""
 
     def __hash__(self) -> int:
         return hash((self.template, self.image, self.snapshot))
@@ -50,6 +51,7 @@ class SandqSandboxEnvironment(SandboxEnvironment):
         super().__init__()
         self.session = session
         self._client, self._ceilings, self._background = client, ceilings, background
+        self._notices = Notices(session.info)
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -100,6 +102,7 @@ class SandqSandboxEnvironment(SandboxEnvironment):
             "user": user,
             "keep": "ends",
             "background": self._background,
+            "parallel": not self._background,
             "limits": self._ceilings.limits(timeout, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE),
         }
         try:
@@ -109,17 +112,19 @@ class SandqSandboxEnvironment(SandboxEnvironment):
             return ExecResult(success=False, returncode=126, stdout="", stderr=f"{error.message}\n")
         except errors.OutputLost as lost:  # a scorer must not take what is left for the model's answer
             raise RuntimeError(f"sandq lost some of the output of job {lost.job.id}") from None
+        notice = self._notices.about(job)
+        stderr = f"sandq: {notice}\n{job.stderr}" if notice else job.stderr
         if job.status == "timed_out":
             late = TimeoutError(f"the command timed out after {self._ceilings.timeout(timeout):g} seconds")
-            vars(late)["truncated_output"] = job.stdout + job.stderr  # Inspect shows it to the model
+            vars(late)["truncated_output"] = job.stdout + stderr  # Inspect shows it to the model
             raise late
         if job.exit_code is None or not job.has_verdict:
             raise RuntimeError(f"the sandq job {job.id} was {job.status}")
         if job.exit_code == 126 and job.stderr.startswith("sandq: cannot run") and "permission denied" in job.stderr:
-            raise PermissionError(errno.EACCES, job.stderr.strip(), cmd[0])
+            raise PermissionError(errno.EACCES, stderr.strip(), cmd[0])
         if job.stdout_truncated or job.stderr_truncated:
-            raise OutputLimitExceededError(f"{max(job.stdout_bytes, job.stderr_bytes)} bytes", job.stdout + job.stderr)
-        return ExecResult(success=job.status == "succeeded", returncode=job.exit_code, stdout=job.stdout, stderr=job.stderr)
+            raise OutputLimitExceededError(f"{max(job.stdout_bytes, job.stderr_bytes)} bytes", job.stdout + stderr)
+        return ExecResult(success=job.status == "succeeded", returncode=job.exit_code, stdout=job.stdout, stderr=stderr)
 
     async def _run(self, cmd: list[str], options: JobOptions) -> Job:
         try:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import errors
 from .._client import AsyncClient
+from .._notices import Notices
 from .._session import AsyncSession
 from ..options import SessionOptions
 from ._shared import Ceilings, absolute, inside, needs, walk
@@ -55,6 +56,7 @@ class SandqCodeExecToolProvider(CodeExecToolProvider):
             await self.__aexit__(None, None, None)
             raise
         self._ceilings = Ceilings(templates, self._session.info.template)
+        self._notices = Notices(self._session.info)
         return self.get_code_exec_tool()
 
     async def __aexit__(self, exc_type: type[BaseException] | None, exc_val: BaseException | None, exc_tb: object) -> None:
@@ -71,7 +73,7 @@ class SandqCodeExecToolProvider(CodeExecToolProvider):
             return rejection
         limits = self._ceilings.limits(timeout or self._shell_timeout, _OUTPUT_BYTES)
         try:
-            job = await session.run(argv, shell=cmd if argv is None else None, keep="ends", limits=limits)
+            job = await session.run(argv, shell=cmd if argv is None else None, parallel=True, keep="ends", limits=limits)
         except errors.OutputLost as lost:
             job = lost.job
         except (errors.ForbiddenError, errors.RequestError) as refusal:
@@ -87,6 +89,8 @@ class SandqCodeExecToolProvider(CodeExecToolProvider):
             result.stderr = job.stdout + job.stderr
         if job.output_lost:
             result.stderr += "\nThe sandbox lost some of the output."
+        if notice := self._notices.about(job):
+            result.stderr = f"{notice}\n{result.stderr}"
         return result
 
     async def read_file_bytes(self, path: str) -> bytes:
