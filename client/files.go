@@ -13,7 +13,7 @@ import (
 )
 
 // fileSlack is a worker's time to wake a session, and to search or remove a large tree.
-const fileSlack = 2 * time.Minute
+const fileSlack = sandboxSlack + 2*time.Minute
 
 // Files reaches the files of a session, as its user. A relative path starts at
 // the working folder. Each call wakes a paused session.

@@ -29,11 +29,12 @@ func (c *Client) Worker(ctx context.Context, id string) (*api.Worker, error) {
 
 // DrainOptions says how to drain a worker.
 type DrainOptions struct {
-	// EndSessions ends its sessions now. Else it serves them until they end.
+	// EndSessions cancels the running jobs of its sessions, and hibernates those at once.
+	// Otherwise each hibernates when it is quiet. Either way their files are kept.
 	EndSessions bool
 }
 
-// DrainWorker has a worker finish its jobs and take no more, and returns at once.
+// DrainWorker has a worker finish its jobs, hibernate its sessions and take no more, and returns at once.
 // The drain lasts until ResumeWorker, even if the worker restarts.
 func (c *Client) DrainWorker(ctx context.Context, id string, options DrainOptions) (*api.Worker, error) {
 	r := request{method: http.MethodPost, path: "/drain"}

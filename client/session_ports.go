@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -28,7 +29,7 @@ func (c *Client) DialPort(ctx context.Context, id string, port int) (*PortConn, 
 	}
 	var socket *websocket.Conn
 	err = c.retry(ctx, func(func()) (err error) {
-		socket, err = c.dialSocket(ctx, path+"/tcp/"+strconv.Itoa(port))
+		socket, err = c.dialSocket(ctx, path+"/tcp/"+strconv.Itoa(port), sandboxSlack)
 		if failure, ok := errors.AsType[*transient](err); ok && failure.cause.Code == api.CodePortClosed {
 			return failure.cause
 		}
@@ -88,9 +89,9 @@ func portBroke(err error) error {
 	return api.NewError(api.CodeCallInterrupted, "the connection to the port broke: %v", err)
 }
 
-// dialSocket makes one try to open a WebSocket.
-func (c *Client) dialSocket(ctx context.Context, path string) (*websocket.Conn, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, c.config.StallTimeout, errStalled)
+// dialSocket makes one try to open a WebSocket. slack is more time that the dispatcher may need before it replies.
+func (c *Client) dialSocket(ctx context.Context, path string, slack time.Duration) (*websocket.Conn, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.config.StallTimeout+slack, errStalled)
 	defer cancel()
 	bare, err := c.build(ctx, request{method: http.MethodGet}, nil)
 	if err != nil {

@@ -63,7 +63,7 @@ type terminal struct {
 
 // join serves one connection, up to the exit.
 func (t *terminal) join(ctx context.Context, progress func()) error {
-	socket, err := t.client.dialSocket(ctx, t.path+strconv.FormatInt(t.offset, 10))
+	socket, err := t.client.dialSocket(ctx, t.path+strconv.FormatInt(t.offset, 10), 0)
 	if err != nil {
 		return err
 	}
