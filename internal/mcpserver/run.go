@@ -26,12 +26,13 @@ type pythonInput struct {
 }
 
 func (s *Server) addRunTools() {
-	addTool(s, &mcp.Tool{Name: "run_command", Description: "Run a shell command in the sandbox, and get its exit code and output."},
+	addTool(s, &mcp.Tool{Name: "run_command", Description: "Run a shell command in the sandbox, and get its exit code and output. Several can run at once."},
 		func(ctx context.Context, box sandbox, in commandInput) (reply, error) {
-			return box.run(ctx, api.JobRequest{Shell: &in.Command, Stdin: in.Stdin, Cwd: in.Cwd, Limits: api.Limits{TimeoutS: in.TimeoutS}})
+			return box.run(ctx, api.JobRequest{Shell: &in.Command, Parallel: true, Stdin: in.Stdin, Cwd: in.Cwd, Limits: api.Limits{TimeoutS: in.TimeoutS}})
 		})
 	addTool(s, &mcp.Tool{Name: "run_python", Description: "Run Python in the sandbox. Variables and imports last between calls, and matplotlib figures come back as images."},
 		func(ctx context.Context, box sandbox, in pythonInput) (reply, error) {
+			// Parallel code would not have the session's variables.
 			return box.run(ctx, api.JobRequest{Code: &in.Code, Limits: api.Limits{TimeoutS: in.TimeoutS}})
 		})
 }
@@ -42,7 +43,11 @@ func (b sandbox) run(ctx context.Context, request api.JobRequest) (reply, error)
 	if ctx.Err() != nil {
 		canceling, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
-		_, _ = b.client.Cancel(canceling, request.ID) // it may never have been accepted
+		job, _ = b.client.Cancel(canceling, request.ID) // it may never have been accepted
+		err = ctx.Err()
+	}
+	if job != nil && job.StateReset {
+		b.notices.add(resetNotice(&request))
 	}
 	if err != nil {
 		return reply{}, err
@@ -74,9 +79,6 @@ func (b sandbox) describe(job *api.Job) string {
 		out.WriteString(string(job.Status))
 	default:
 		fmt.Fprintf(&out, "exit code %d", *job.ExitCode)
-	}
-	if job.StateReset {
-		out.WriteString("\nPython was restarted, so its earlier variables are gone.")
 	}
 	if job.OutputLost {
 		out.WriteString("\nSome of the output was lost.")

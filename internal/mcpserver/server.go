@@ -86,7 +86,7 @@ func (s *Server) workspace(request *mcp.CallToolRequest) *workspace {
 	if w := s.workspaces[connection]; w != nil {
 		return w
 	}
-	w := &workspace{client: s.cfg.Client, request: s.cfg.Session, maxOutput: s.cfg.MaxOutput}
+	w := newWorkspace(s.cfg)
 	if request.Extra != nil && request.Extra.TokenInfo != nil {
 		w.client = request.Extra.TokenInfo.Extra[callersClient].(*client.Client)
 	}
@@ -101,7 +101,7 @@ func (s *Server) workspace(request *mcp.CallToolRequest) *workspace {
 			return
 		}
 		if err := w.close(); err != nil {
-			s.cfg.Log.Warn("a sandbox stays until its TTL", "error", err)
+			s.cfg.Log.Warn("a sandbox stays until its lifetime ends", "error", err)
 		}
 	})
 	return w
@@ -124,7 +124,7 @@ func addTool[Input any](s *Server, tool *mcp.Tool, use func(context.Context, san
 		defer cancel()
 		defer context.AfterFunc(s.serving, cancel)()
 		w := s.workspace(request)
-		box, notice, err := w.open(ctx)
+		box, err := w.open(ctx)
 		var r reply
 		if err == nil {
 			r, err = use(ctx, box, input)
@@ -133,8 +133,8 @@ func addTool[Input any](s *Server, tool *mcp.Tool, use func(context.Context, san
 			r = text("%s", w.explain(box, err))
 			r.failed = true
 		}
-		if notice != "" {
-			r.content = append(text("%s", notice).content, r.content...)
+		if ctx.Err() == nil { // nobody reads the reply to a call that was given up
+			r.content = append(w.notices.take(), r.content...)
 		}
 		return &mcp.CallToolResult{Content: r.content, IsError: r.failed}, nil, nil
 	})

@@ -19,10 +19,25 @@ type workspace struct {
 	client    *client.Client
 	request   api.SessionRequest
 	maxOutput int
+	// temporary says that the session ends with the connection.
+	temporary bool
+	notices   notices
 
 	// mu makes calls wait while one acquires.
 	mu sync.Mutex
 	id string
+	// gone is the id of a session that has ended or was lost, until another replaces it.
+	gone string
+}
+
+// newWorkspace gives even a temporary session a key, since only a key restores the files of one that is lost.
+// It sets no lifetime, which could end under a connection that is still open.
+func newWorkspace(cfg Config) *workspace {
+	w := &workspace{client: cfg.Client, request: cfg.Session, maxOutput: cfg.MaxOutput, temporary: cfg.Session.Key == ""}
+	if w.temporary {
+		w.request.Key = "mcp-" + api.NewID()
+	}
+	return w
 }
 
 // sandbox is what a tool needs.
@@ -30,12 +45,12 @@ type sandbox struct {
 	client    *client.Client
 	id        string
 	maxOutput int
+	notices   *notices
 }
 
 func (b sandbox) files() client.Files { return b.client.Files(b.id) }
 
-// open also returns what the model must know before it reads the reply.
-func (w *workspace) open(ctx context.Context) (box sandbox, notice string, err error) {
+func (w *workspace) open(ctx context.Context) (box sandbox, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.id == "" {
@@ -47,14 +62,14 @@ func (w *workspace) open(ctx context.Context) (box sandbox, notice string, err e
 			w.request.ID = ""
 		}
 		if err != nil {
-			return box, "", err
+			return box, err
 		}
-		w.id = session.ID
-		if session.Created && session.Replaced != "" {
-			notice = "This sandbox is new: the files and variables of the earlier one are gone."
+		if session.Replaced != "" || w.gone != "" {
+			w.notices.add(replacementNotice(session))
 		}
+		w.id, w.gone = session.ID, ""
 	}
-	return sandbox{w.client, w.id, w.maxOutput}, notice, nil
+	return sandbox{w.client, w.id, w.maxOutput, &w.notices}, nil
 }
 
 func (w *workspace) session() string {
@@ -74,26 +89,34 @@ func (w *workspace) explain(box sandbox, err error) string {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.id == box.id {
-			w.id = ""
+			w.id, w.gone = "", box.id
 		}
 		remedy = "Its files, processes and variables are gone. The next call gets a new sandbox."
+		if refusal.Code == api.CodeSessionLost {
+			remedy = "Its processes and variables are gone. The next call gets a new sandbox, and says which files could be restored."
+		}
 	}
 	return fmt.Sprintf("%s: %s. %s", refusal.Code, refusal.Message, remedy)
 }
 
-// close deletes the session, or parks one that has a key.
+// close deletes a temporary session, and parks any other.
 func (w *workspace) close() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 	defer cancel()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.id != "" && w.request.Key != "":
-		_, err = w.client.ReleaseSession(ctx, w.id)
-	case w.id != "":
+	case w.id != "" && w.temporary:
 		_, err = w.client.DeleteSession(ctx, w.id)
-	case w.request.ID != "" && w.request.Key == "":
-		_, _ = w.client.DeleteSession(ctx, w.request.ID) // it may never have been made
+	case w.id != "":
+		_, err = w.client.ReleaseSession(ctx, w.id)
+	case w.temporary:
+		// The first may never have been made. The second may have left a checkpoint.
+		for _, id := range []string{w.request.ID, w.gone} {
+			if id != "" {
+				_, _ = w.client.DeleteSession(ctx, id)
+			}
+		}
 	}
 	return err
 }

@@ -1,7 +1,9 @@
 // Drives "sandq mcp" with the protocol's own TypeScript client. "make test-mcp" runs it inside "sandq dev".
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { readdirSync, readFileSync } from "node:fs";
 import { request } from "node:http";
 import { after, test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
@@ -143,10 +145,47 @@ test("a call that is given up is killed, and a sandbox that is gone is replaced"
 
   execFileSync(sandq, ["session", "delete", id]);
   assert.match(await refused("run_command", { command: "true" }), /^session_ended: .*next call gets a new sandbox/);
-  assert.equal(await ok("list_files", {}), "[empty]");
+  assert.match(await ok("list_files", {}), /^This sandbox is new.*\n\[empty\]$/);
   const second = await sessionOver("stdio");
   await client.close();
   await eventually(async () => (await get(`/v1/sessions/${second.id}`)).state === "ended");
+});
+
+// killSandboxOf kills the first process of the sandbox in which a command line has this argument.
+async function killSandboxOf(argument) {
+  const read = (pid, file) => {
+    try {
+      return readFileSync(`/proc/${pid}/${file}`, "utf8");
+    } catch {
+      return ""; // it has ended, or is no process
+    }
+  };
+  const status = (pid, field) => read(pid, "status").match(new RegExp(`^${field}:\t(.*)`, "m"))[1].split("\t").map(Number);
+  let pid;
+  await eventually(() => (pid = readdirSync("/proc").find((name) => read(name, "cmdline").split("\0").includes(argument))));
+  while (status(pid, "NSpid").at(-1) !== 1) [pid] = status(pid, "PPid");
+  assert.ok(status(pid, "NSpid").length > status("self", "NSpid").length, "the process is in no sandbox");
+  process.kill(Number(pid), "SIGKILL");
+}
+
+test("commands overlap, and the model hears of a wake and of a restore", async (t) => {
+  const { ok, refused } = await overStdio(t, "--label", "over=wake");
+  const run = (command) => ok("run_command", { command });
+  await run("mkfifo pipe");
+  await Promise.all([run("cat pipe >kept; rm pipe"), run("echo met >pipe")]);
+  const { id, hibernates_at } = await sessionOver("wake");
+  assert.ok(hibernates_at, "the session has a TTL");
+
+  execFileSync(sandq, ["session", "hibernate", id]);
+  assert.match(await run("cat kept"), /processes and Python variables are gone\. Files are kept\.\nexit code 0\nstdout:\nmet$/);
+  const marker = randomUUID();
+  assert.equal(await run(`sh -c 'sleep 999; true' ${marker} &`), "exit code 0");
+  assert.equal(await run("true"), "exit code 0");
+
+  await killSandboxOf(marker);
+  await eventually(async () => (await get(`/v1/sessions/${id}`)).state === "lost");
+  assert.match(await refused("read_file", { path: "kept" }), /^session_lost: .*which files could be restored/);
+  assert.match(await ok("read_file", { path: "kept" }), /^The sandbox was lost, and has been restored with its files as of .*\nmet\n$/);
 });
 
 test("a signal ends the server and its sandbox during a call, but a broken pipe does not", async (t) => {
