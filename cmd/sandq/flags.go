@@ -42,7 +42,8 @@ func (f *jobFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&job.Image, "image", "", "an `IMAGE` in place of the template's, where it allows that")
 	flags.StringVarP(&job.Session, "session", "s", "", "run in the session with this `ID`")
 	flags.BoolVar(&job.Background, "background", false, "let the session's later jobs start meanwhile; implies --detach")
-	flags.StringVar(&job.Snapshot, "snapshot", "", "start with the files of the snapshot with this `ID`")
+	flags.BoolVar(&job.Parallel, "parallel", false, "start at once, beside the session's other jobs; Python code then has none of its variables")
+	flags.StringVar(&job.Snapshot, "snapshot", "", "start with the files of the snapshot with this `ID` or name")
 
 	registerEnv(cmd, &f.env)
 	flags.StringVarP(&job.Cwd, "cwd", "w", "", "the `FOLDER` to start in")

@@ -16,7 +16,8 @@ const listPage = 100
 
 func jobCommand() *cobra.Command {
 	return group("job", "Inspect, follow, feed, signal, cancel, delete and list jobs",
-		jobGetCommand(), jobWhyCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobDeleteCommand(), jobListCommand(), jobStdinCommand(), jobSignalCommand())
+		jobGetCommand(), jobWhyCommand(), jobLogsCommand(), jobOutputsCommand(), jobCancelCommand(), jobDeleteCommand(), jobListCommand(),
+		jobResultsCommand(), jobStdinCommand(), jobSignalCommand())
 }
 
 // withClient makes the body of a command that talks to a dispatcher.
@@ -31,7 +32,7 @@ func withClient(body func(*cobra.Command, []string, *client.Client, *console) er
 	}
 }
 
-// oneID takes the id of a job, a batch or a session as the only argument.
+// oneID takes the id of a job, a batch, a session or a snapshot as the only argument.
 func oneID(kind string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
@@ -93,6 +94,7 @@ func jobLogsCommand() *cobra.Command {
 			job, err := follow(cmd.Context(), c, out, args[0])
 			if err == nil {
 				out.noteResult(job)
+				out.noteReset(job, resetOfAnyJob)
 			}
 			return err
 		}
@@ -103,6 +105,7 @@ func jobLogsCommand() *cobra.Command {
 		if !job.Status.Final() {
 			return fmt.Errorf("job %s is still %s. Add --follow to see its output so far, and the rest as it comes", job.ID, job.Status)
 		}
+		defer out.noteReset(&job.JobInfo, resetOfAnyJob)
 		defer out.noteResult(&job.JobInfo)
 		return errors.Join(out.write(api.Stdout, job.RawStdout()), out.write(api.Stderr, job.RawStderr()))
 	})

@@ -42,7 +42,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), batchCommand(), jobCommand(), cpCommand(), sessionCommand(), shellCommand(), templatesCommand())
+	root.AddCommand(runCommand(), batchCommand(), jobCommand(), cpCommand(), sessionCommand(), snapshotCommand(), shellCommand(), templatesCommand())
 	root.AddCommand(mcpCommand(), imageCommand(), tokenCommand(), statusCommand(), workersCommand(), usageCommand(), purgeCommand(), blobCommand())
 	root.AddCommand(hostCommands()...)
 	daemon.RefuseOctal(root)

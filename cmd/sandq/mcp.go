@@ -16,7 +16,8 @@ import (
 func mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "mcp", Short: "Offer a sandbox to a model, over the Model Context Protocol", Args: cobra.NoArgs,
-		Long: "Serves MCP on stdin and stdout, or with --listen over streamable HTTP. Each connection gets a session.",
+		Long: "Serves MCP on stdin and stdout, or with --listen over streamable HTTP. Each connection gets a session,\n" +
+			"which is deleted at its end unless you give --key.",
 	}
 	var flags sessionFlags
 	cmd.Flags().SortFlags = false

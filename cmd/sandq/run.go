@@ -114,6 +114,7 @@ func (r *jobRun) run(ctx context.Context) error {
 	}
 	if !r.asJSON {
 		r.out.noteResult(info)
+		r.out.noteReset(info, resetOf(&r.job))
 	}
 	if len(r.job.Outputs) > 0 && info.Attempts > 0 {
 		if err := saveOutputs(ctx, r.client, r.out, info.Outputs, r.outputDir); err != nil {

@@ -15,7 +15,8 @@ func sessionCommand() *cobra.Command {
 		sessionCreateCommand(), sessionGetCommand(), sessionListCommand(), sessionSetCommand(),
 		sessionStateCommand("release", "Park a session for the next create with its key", (*client.Client).ReleaseSession),
 		sessionStateCommand("pause", "Freeze a session's processes", (*client.Client).PauseSession),
-		sessionStateCommand("resume", "Let a paused session's processes run again", (*client.Client).ResumeSession),
+		sessionStateCommand("hibernate", "Save a session's files, and end its processes until its next use", (*client.Client).HibernateSession),
+		sessionStateCommand("resume", "Wake a hibernated session, or let a paused one's processes run again", (*client.Client).ResumeSession),
 		sessionStateCommand("delete", "End a session, with its jobs and files", (*client.Client).DeleteSession),
 		sessionSnapshotCommand(), sessionForkCommand(), sessionJobsCommand(), sessionForwardCommand())
 }
@@ -55,9 +56,7 @@ func sessionCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if session.Replaced != "" {
-			out.note("session %s had this key and is gone, with its files; this one is new", session.Replaced)
-		}
+		out.noteReplacement(session)
 		return out.result(*asJSON, session, session.ID)
 	})
 	return cmd
@@ -109,19 +108,6 @@ func sessionStateCommand(name, short string, call sessionCall) *cobra.Command {
 			return err
 		}
 		return out.result(*asJSON, session, string(session.State))
-	})
-	return cmd
-}
-
-func sessionSnapshotCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "snapshot ID", Short: "Store a copy of a session's files, and print its id", Args: oneID("session")}
-	asJSON := cmd.Flags().Bool("json", false, "print the snapshot as JSON")
-	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
-		snapshot, err := c.SnapshotSession(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		return out.result(*asJSON, snapshot, snapshot.ID)
 	})
 	return cmd
 }

@@ -20,7 +20,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 	flags, session := cmd.Flags(), &f.session
 	flags.StringVarP(&session.Template, "template", "t", "", "the `TEMPLATE` to run in (default \"default\")")
 	flags.StringVar(&session.Image, "image", "", "an `IMAGE` in place of the template's, where it allows that")
-	flags.StringVar(&session.Snapshot, "snapshot", "", "start with the files of the snapshot with this `ID`")
+	flags.StringVar(&session.Snapshot, "snapshot", "", "start with the files of the snapshot with this `ID` or name")
 	registerEnv(cmd, &f.env)
 	flags.StringVarP(&session.User, "user", "u", "", "act as `USER[:GROUP]`, by name or number")
 	flags.StringArrayVarP(&f.labels, "label", "l", nil, "attach `KEY=VALUE` to the session (repeatable)")
@@ -73,12 +73,12 @@ func parseLabels(cmd *cobra.Command, pairs []string) (map[string]string, error) 
 
 func registerLifetime(cmd *cobra.Command, lifetime *api.Lifetime) {
 	flags := cmd.Flags()
-	flags.Func("ttl", "destroy the session after `TIME` from now; 0 is never (4h for a new one)", clock(&lifetime.TTLS))
+	flags.Func("ttl", "destroy the session after `TIME` from now; 0 is never (default: it hibernates when unused, and is deleted days later)", clock(&lifetime.TTLS))
 	flags.Func("idle-timeout", "apply --on-idle after `TIME` without a job; 0 is never", clock(&lifetime.IdleTimeoutS))
-	flags.StringVar((*string)(&lifetime.OnIdle), "on-idle", "", "the `ACTION`: pause (for a new session) or kill")
+	flags.StringVar((*string)(&lifetime.OnIdle), "on-idle", "", "the `ACTION`: pause (for a new session), hibernate or kill")
 }
 
-// clock reads seconds, which may be 0.
+// clock reads a time, which may be 0 or in days.
 func clock(into **float64) func(string) error {
 	return func(text string) error {
 		*into = new(float64)
@@ -88,6 +88,6 @@ func clock(into **float64) func(string) error {
 		if d, err := time.ParseDuration(text); err == nil && d == 0 {
 			return nil
 		}
-		return (*seconds)(*into).Set(text)
+		return (*lifespan)(*into).Set(text)
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"maps"
 	"slices"
@@ -27,11 +28,18 @@ func sessionListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List sessions, newest first"}
 	asJSON := cmd.Flags().Bool("json", false, "print each session as one line of JSON")
 	limit := cmd.Flags().IntP("limit", "n", 20, "list at most `N` sessions")
-	state := cmd.Flags().String("state", "", "list only sessions in this `STATE`")
-	cmd.Args = func(cmd *cobra.Command, args []string) error { return listArgs(cmd, args, *limit) }
+	var options client.SessionListOptions
+	cmd.Flags().StringVar((*string)(&options.State), "state", "", "list only sessions in this `STATE`: active, parked, paused, hibernated, ended or lost")
+	cmd.Flags().StringVarP(&options.Key, "key", "k", "", "list only sessions that have, or had, this `KEY`")
+	cmd.Flags().StringVarP(&options.Label, "label", "l", "", "list only sessions with the label `KEY[=VALUE]`")
+	cmd.Flags().StringVar(&options.Worker, "worker", "", "list only sessions on the worker with this `ID`")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		return cmp.Or(listArgs(cmd, args, *limit), refuseEmpty(cmd, "key", "label", "worker"))
+	}
 	cmd.RunE = withClient(func(cmd *cobra.Command, _ []string, c *client.Client, out *console) error {
 		sessions, err := gather(*limit, func(limit int, cursor string) ([]api.Session, string, error) {
-			page, err := c.ListSessions(cmd.Context(), client.SessionListOptions{State: api.SessionState(*state), Limit: limit, Cursor: cursor})
+			options.Limit, options.Cursor = limit, cursor
+			page, err := c.ListSessions(cmd.Context(), options)
 			if err != nil {
 				return nil, "", err
 			}
@@ -90,6 +98,14 @@ func printSession(w io.Writer, s *api.Session) error {
 	add("worker", s.Worker)
 	add("workdir", s.Workdir)
 	add("created", localTime(s.CreatedAt))
+	rows.addTime("restored from", s.RestoredFrom)
+	rows.addTime("files saved", s.SavedAt)
+	add("checkpoint", s.Checkpoint)
+	if s.Error != nil {
+		add("last save or wake", "failed: "+s.Error.Error())
+	}
+	rows.addTime("idles", s.IdlesAt)
+	rows.addTime("hibernates", s.HibernatesAt)
 	switch {
 	case s.EndedAt != nil:
 		add("ended", localTime(*s.EndedAt))

@@ -154,6 +154,7 @@ func (s *shell) attach(ctx context.Context, id string) error {
 	case err == nil:
 		job.StdoutTruncated = false // only its record is
 		s.out.noteResult(job)
+		s.out.noteReset(job, resetByWake)
 		return exitCodeOf(job)
 	case !errors.Is(context.Cause(ctx), errDetached):
 		return err

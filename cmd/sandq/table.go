@@ -49,6 +49,13 @@ func (f *fields) add(name, value string) {
 	}
 }
 
+// addTime leaves an absent time out.
+func (f *fields) addTime(name string, t *time.Time) {
+	if t != nil {
+		f.add(name, localTime(*t))
+	}
+}
+
 // printJob prints the fields that a job has so far, one a line.
 func printJob(w io.Writer, job *api.JobInfo) error {
 	var rows fields
@@ -80,6 +87,10 @@ func printJob(w io.Writer, job *api.JobInfo) error {
 	}
 	if job.Error != nil {
 		add("error", job.Error.Error())
+	}
+	add("session", job.Session)
+	if job.StateReset {
+		add("state reset", resetOfAnyJob)
 	}
 	add("template", job.Template)
 	add("image", job.ImageDigest)

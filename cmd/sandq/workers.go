@@ -66,13 +66,13 @@ func oneWorker(cmd *cobra.Command, args []string) error {
 }
 
 func workersDrainCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "drain ID", Short: "Have a worker finish its jobs, and take no more until it is resumed"}
+	cmd := &cobra.Command{Use: "drain ID", Short: "Have a worker finish its jobs, hibernate its sessions, and take no more until it is resumed"}
 	var options client.DrainOptions
 	var timeout seconds
 	asJSON := cmd.Flags().Bool("json", false, "print the worker as JSON")
 	wait := cmd.Flags().Bool("wait", false, "return only once it has no job or session left")
 	cmd.Flags().Var(&timeout, "timeout", "wait, and exit with 124 if it is still draining after this long")
-	cmd.Flags().BoolVar(&options.EndSessions, "end-sessions", false, "end its sessions now, instead of serving them until they end")
+	cmd.Flags().BoolVar(&options.EndSessions, "end-sessions", false, "cancel the running jobs of its sessions, and hibernate them at once; their files are kept")
 	cmd.Args = oneWorker
 	cmd.RunE = withClient(func(cmd *cobra.Command, args []string, c *client.Client, out *console) error {
 		worker, err := c.DrainWorker(cmd.Context(), args[0], options)
