@@ -41,6 +41,8 @@ type Job struct {
 	Python               *Python
 	// HadPython is for Sandbox.Keep. It says that the session had Python variables before it came here.
 	HadPython bool
+	// SessionRef is for Sandbox.Keep too. Unlike the name, it stays the same after each wake. It may be empty.
+	SessionRef string
 }
 
 // File is an input file.

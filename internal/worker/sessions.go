@@ -59,7 +59,7 @@ func (m *sessionMaker) make(ctx context.Context, record *queue.SessionRecord) (r
 	if err != nil {
 		return nil, err
 	}
-	base.HadPython = record.HadPython
+	base.HadPython, base.SessionRef = record.HadPython, record.Ref.String()
 	if record.Files.Digest != "" {
 		var release func()
 		base.Snapshot, release, err = m.savedFiles(ctx, record)

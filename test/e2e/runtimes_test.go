@@ -41,6 +41,9 @@ func TestGVisorRunsJobsAndSessionsAndSaysWhatItLacks(t *testing.T) {
 	c := converse(t, `{"template": "gvisor"}`)
 	c.prints(python("x = 41"), "")
 	c.prints(python("print(x + 1)"), "42\n")
+	c.prints(shell("echo kept > file; rm /etc/issue"), "")
+	c.becomes("POST /hibernate", "", api.SessionHibernated)
+	c.prints(shell("cat file; test ! -e /etc/issue"), "kept\n")
 	for _, call := range []string{"snapshot", "fork"} {
 		s.call(t, "POST /v1/sessions/"+c.id+"/"+call, "{}").refusal(t, api.CodeUnsupportedByRuntime)
 	}
@@ -89,7 +92,8 @@ func TestDevWithTheProcessBackEndNeedsNoRootAndSaysSo(t *testing.T) {
 	}
 
 	got := dev("", `echo 'int main() { return 7; }' | sandq run --template polyglot --language c --code -
-[ $? = 7 ] && sandq run --json -- sh -c 'id -u; echo ${SANDQ_TOKEN-unset}'`)
+[ $? = 7 ] && sandq run -s "$(sandq session create -k mine)" -- sh -c 'echo kept > ~/file; ln -s ~/file link' &&
+sandq run --json -- sh -c 'id -u; echo ${SANDQ_TOKEN-unset}'`)
 	var job api.Job
 	if err := json.Unmarshal([]byte(got.stdout), &job); err != nil || !strings.Contains(got.stderr, "NO ISOLATION") {
 		t.Fatalf("got %+v", got)
@@ -97,6 +101,11 @@ func TestDevWithTheProcessBackEndNeedsNoRootAndSaysSo(t *testing.T) {
 	expect(t, &job, api.StatusSucceeded, "65534\nunset\n")
 	if job.Isolation != api.IsolationNone || job.Runtime != api.RuntimeProcess || job.ImageDigest != "" {
 		t.Errorf("got %+v", job)
+	}
+
+	// The link has the whole path of the session's folder, which must be the same after the restart.
+	if got = dev("", `sandq run -s "$(sandq session create -k mine)" -- cat link`); got.stdout != "kept\n" {
+		t.Errorf("got %+v", got)
 	}
 
 	// A template that expects isolation is refused at the start, or by the worker if it is sent there.

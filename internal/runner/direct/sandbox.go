@@ -46,8 +46,8 @@ type Environment interface {
 	Disk() *disk.Disk
 	// Folder returns the host's folder with the environment's files, or "" if it has a root of its own.
 	Folder() string
-	// Dedicate readies a fresh environment for the session with this name.
-	Dedicate(ctx context.Context, name string) error
+	// Dedicate readies a fresh environment for a session, whose ref is the same after each wake.
+	Dedicate(ctx context.Context, ref string) error
 	// Adapt returns a job as the environment needs it, or refuses it with an *api.Error.
 	Adapt(job *runner.Job) (*runner.Job, error)
 	// Limit sets a job's limits, and returns the MemoryCeiling of its session.
@@ -277,7 +277,7 @@ func (s *Sandbox) Listen(ctx context.Context, port int) (net.Listener, error) {
 // Keep implements runner.Sandbox.
 func (s *Sandbox) Keep(ctx context.Context, name string, base *runner.Job) (runner.Session, error) {
 	defer s.release()
-	err := s.env.Dedicate(ctx, name)
+	err := s.env.Dedicate(ctx, cmp.Or(base.SessionRef, name))
 	if err == nil {
 		err = s.Stage(ctx, base)
 	}

@@ -16,7 +16,7 @@ import (
 // predecessorWait is how long a session that wakes waits for its last sandbox to go.
 const predecessorWait = 5 * time.Second
 
-// A session's files have a path that comes from its name, and so is the same after each wake. Otherwise
+// A session's files have a path that comes from its tenant and id, and so is the same after each wake. Otherwise
 // all that has the path in it, such as a Python virtual environment, would break.
 //
 // They belong to the sandbox that has a link to them, and no folder of its own. One rename passes them
@@ -35,8 +35,8 @@ func (f *folder) movedTo() string {
 }
 
 // Dedicate leaves the files where they are if the session's last sandbox does not go in time.
-func (f *folder) Dedicate(ctx context.Context, name string) error {
-	named := f.dir.NamedFolder(name)
+func (f *folder) Dedicate(ctx context.Context, ref string) error {
+	named := f.dir.NamedFolder(ref)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(named), 0o700), os.Symlink(named, f.link())); err != nil {
 		return err
 	}

@@ -37,9 +37,9 @@ func (d Dir) Socket(id string) string { return filepath.Join(d.Sandbox(id), wire
 // Session returns the folder of a sandbox that has become a session. The guest cannot reach it.
 func (d Dir) Session(id string) string { return filepath.Join(d.Path(), "sessions", id) }
 
-// NamedFolder returns where the runtime process keeps the files of the session with this name.
-func (d Dir) NamedFolder(name string) string {
-	sum := sha256.Sum256([]byte(name))
+// NamedFolder returns where the runtime process keeps the files of a session, whichever sandbox has it.
+func (d Dir) NamedFolder(ref string) string {
+	sum := sha256.Sum256([]byte(ref))
 	return filepath.Join(d.Path(), "folders", hex.EncodeToString(sum[:12]))
 }
 
