@@ -54,6 +54,7 @@ func snapshot(ctx context.Context, from source, segments *wire.Segments, out io.
 	if err != nil {
 		return err
 	}
+	top.budget = from.budget
 	w := &layerWriter{from: from, out: out, linked: map[fileID]string{}, buffer: make([]byte, maxXattrBytes)}
 	add, finish := w.write, func() error { return nil }
 	if segments != nil {
@@ -89,8 +90,10 @@ func (w *layerWriter) classify(n node) node {
 		if first, seen := w.linked[n.id()]; seen {
 			// It keeps the owner and mode, which an image's layer needs with each name.
 			n.Kind, n.Target, n.Size = wire.KindHardLink, first, 0
-		} else {
+		} else if n.budget.spend(n.Path) {
 			w.linked[n.id()] = n.Path
+		} else {
+			n.Fault = errTooManyNames
 		}
 	}
 	return n

@@ -51,3 +51,15 @@ func TestSnapshotOfARootIsNotRestoredToAFolder(t *testing.T) {
 	}
 	f.has()
 }
+
+func TestSnapshotFailsOnceItsNamesOutgrowTheirBudget(t *testing.T) {
+	f := newFolder(t, "a/1=", "a/2=", "b/1=", "b/2=")
+	take := func() error {
+		return snapshot(t.Context(), source{root: f.dir, budget: &nameBudget{left: 4 * nameCost("a")}}, &wire.Segments{}, io.Discard)
+	}
+	must(t, take()) // the names in a are let go before b is read
+	must(t, os.WriteFile(f.at("b/3"), nil, 0o644))
+	if err := take(); err == nil || fault(err).Problem != wire.TooLarge {
+		t.Errorf("want too_large, got %v", err)
+	}
+}

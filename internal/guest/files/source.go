@@ -21,7 +21,12 @@ type source struct {
 	overlayPrefix string
 	// mountPoints are the runtime's folders at the top, which are no part of the snapshot.
 	mountPoints []string
+	// budget is nil in a guest, which has a limit of memory or no need of one.
+	budget *nameBudget
 }
+
+// maxNameBytes bounds the memory that a container's files can make a worker hold for their names.
+const maxNameBytes = 128 << 20
 
 func sourceOf(call *wire.FileCall) source {
 	if call.Folder != "" {
@@ -33,7 +38,10 @@ func sourceOf(call *wire.FileCall) source {
 // SnapshotUpper is a Snapshot call for a container whose guest cannot see the overlay's upper folder. That
 // folder is the calling thread's root, and the host's root has mounted the overlay. Ids are the host's.
 func SnapshotUpper(ctx context.Context, segments *wire.Segments, body io.Writer) *wire.FileFault {
-	upper := source{root: "/", overlayPrefix: "trusted.overlay.", mountPoints: []string{"dev", "proc", "sys", strings.TrimPrefix(wire.Home, "/")}}
+	upper := source{
+		root: "/", overlayPrefix: "trusted.overlay.", budget: &nameBudget{left: maxNameBytes},
+		mountPoints: []string{"dev", "proc", "sys", strings.TrimPrefix(wire.Home, "/")},
+	}
 	out := bufio.NewWriterSize(body, 32<<10)
 	if err := cmp.Or(snapshot(ctx, upper, segments, out), out.Flush()); err != nil {
 		return fault(err)

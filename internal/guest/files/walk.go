@@ -5,6 +5,7 @@ package files
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -28,6 +29,30 @@ type node struct {
 	stat unix.Stat_t
 	// guard hides files below it.
 	guard guard
+	// budget bounds a walk below it.
+	budget *nameBudget
+}
+
+// nameBudget is how many more bytes a walk may hold for names. A nil one has no bound.
+type nameBudget struct{ left int }
+
+var errTooManyNames = &wire.FileFault{Problem: wire.TooLarge, Reason: "there are too many files in one folder, or too many with several names"}
+
+// nameCost includes what is needed to find the name again.
+func nameCost(name string) int { return len(name) + 48 }
+
+// spend reports whether there was room.
+func (b *nameBudget) spend(names ...string) bool {
+	for i := 0; b != nil && i < len(names); i++ {
+		b.left -= nameCost(names[i])
+	}
+	return b == nil || b.left >= 0
+}
+
+func (b *nameBudget) refund(names []string) {
+	for i := 0; b != nil && i < len(names); i++ {
+		b.left += nameCost(names[i])
+	}
 }
 
 func (n *node) describe() {
@@ -57,23 +82,37 @@ func lookUp(full, name string, follow bool) (n node, err error) {
 }
 
 // names returns what a folder has, in order.
-func names(dir string) ([]string, error) {
+func names(dir string) ([]string, error) { return namesWithin(dir, nil) }
+
+// namesWithin spends the budget on all the names that it returns, also with an error.
+func namesWithin(dir string, budget *nameBudget) (found []string, _ error) {
 	// Without the flag, a pipe in the folder's place would block for ever.
 	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	found, err := file.Readdirnames(-1)
+	for err == nil {
+		var more []string
+		more, err = file.Readdirnames(1024)
+		more = slices.DeleteFunc(more, isUnfinished)
+		found = append(found, more...)
+		if !budget.spend(more...) {
+			err = errTooManyNames
+		}
+	}
 	slices.Sort(found)
-	return slices.DeleteFunc(found, isUnfinished), err
+	if errors.Is(err, io.EOF) {
+		return found, nil
+	}
+	return found, err
 }
 
 // child looks at a name in a folder. It reports false for one that has gone since
 // the folder was read or that the rules hide, and puts any other failure in the entry.
 func (n *node) child(name string) (child node, there bool) {
 	child, err := n.guard.lookUp(path.Join(n.full, name), false)
-	child.Path = path.Join(n.Path, name)
+	child.Path, child.budget = path.Join(n.Path, name), n.budget
 	if err != nil {
 		child.Fault = fault(err)
 	}
@@ -90,7 +129,8 @@ func walk(ctx context.Context, top node, visit func(node) error) error {
 	var content []string
 	if top.Kind == wire.KindDir {
 		var err error
-		content, err = names(top.full)
+		content, err = namesWithin(top.full, top.budget)
+		defer top.budget.refund(content)
 		if err != nil && !errors.Is(err, unix.ENOENT) {
 			top.Fault = fault(err)
 		}
