@@ -12,6 +12,29 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 )
 
+// auditBlobs checks that each blob has the pins that inPlace counts, and that a sweep will find any that has none.
+func (r *rig) auditBlobs(got, inPlace dump) {
+	r.t.Helper()
+	for key := range inPlace {
+		if strings.HasPrefix(key, "sandq:blob:") {
+			r.same(key+" is pinned, and so exists", got[key]["object"] != "", true)
+		}
+	}
+	for key, fields := range got {
+		name, is := strings.CutPrefix(key, "sandq:blob:")
+		if !is {
+			continue
+		}
+		r.same("the pins of "+key, fields["pins"], cmp.Or(inPlace[key]["pins"], "0"))
+		if fields["pins"] == "0" {
+			r.same(key+" has a retention", got["sandq:blobs"][name], 1)
+		}
+		if fields["pins"] == "0" && fields["kind"] == "temporary" {
+			r.same(key+" goes soon", got["sandq:temporary-blobs"][name], 1)
+		}
+	}
+}
+
 // auditStorage checks that each tenant is charged for exactly its objects and records, and that no object is adrift.
 func (r *rig) auditStorage(got dump) {
 	r.t.Helper()

@@ -67,6 +67,8 @@ type storedJob struct {
 	Ticket     int64      `json:"ticket"`
 	Session    string     `json:"session"`
 	Background bool       `json:"background"`
+	Parallel   bool       `json:"parallel"`
+	Worker     string     `json:"worker"`
 	Batch      string     `json:"batch"`
 	Line       int64      `json:"line"`
 	Retry      int        `json:"retry"`
@@ -82,9 +84,10 @@ func (r *rig) decode(meta string) (job storedJob) {
 	return job
 }
 
-// derived matches the keys whose content follows from the jobs, batches and workers.
-var derived = regexp.MustCompile(`^sandq:((backlog|ticketed|held|cancels|count|jobs|batches):.*|turns:.*:.*|batch:.*:.*:.*|` +
-	`session:.*:.*:.*|(hosted|parked|sessions):.*|sessions-ended|session-timers|snapshots|` +
+// derived matches the keys whose content follows from the jobs, batches, workers, sessions and snapshots.
+var derived = regexp.MustCompile(`^sandq:((backlog|ticketed|held|cancels|count|jobs|ended-jobs|batches):.*|turns:.*:.*|batch:.*:.*:.*|` +
+	`session:.*:.*:.*|(hosted|parked|sessions|live-sessions|session-counts):.*|sessions-ended|session-timers|waking|` +
+	`(snapshots|snapshot-names):.*|snapshots|snapshot-expiries|` +
 	`active|delayed|deadlines|finished|slots|batch-starts|batch-rests)$`)
 
 // audit checks that every index and counter agrees with the jobs themselves.
@@ -103,20 +106,21 @@ func (r *rig) audit() dump {
 	}
 	for key, fields := range got {
 		if name, is := strings.CutPrefix(key, "sandq:session:"); is && strings.Count(name, ":") == 1 {
-			r.deriveSession(want, inPlace, name, fields)
+			r.deriveSession(got, want, inPlace, name)
 		}
 		if name, is := strings.CutPrefix(key, "sandq:snapshot:"); is {
-			want.add("sandq:snapshots", name, 1)
-			inPlace.add("sandq:blob:"+queue.ParseRef(name).Tenant+":"+fields["blob"], "pins", 1)
+			deriveSnapshot(want, inPlace, queue.ParseRef(name), fields)
+			r.same("the checkpoint "+name+" has no session", fields["spec"] != "" && got["sandq:session:"+name] == nil, false)
+		}
+		if name, is := strings.CutPrefix(key, "sandq:blob:"); is {
+			for part := range strings.FieldsSeq(fields["parts"]) {
+				inPlace.add("sandq:blob:"+queue.ParseRef(name).Tenant+":"+part, "pins", 1)
+			}
 		}
 	}
 	for key, fields := range got {
 		if name, is := strings.CutPrefix(key, "sandq:batch:"); is && strings.Count(name, ":") == 1 && fields["expired"] == "" {
 			r.deriveBatch(want, name, fields, inPlace[key])
-		}
-		if strings.HasPrefix(key, "sandq:blob:") {
-			inPlace.add(key, "pins", 0)
-			r.same("the pins of "+key, fields["pins"], inPlace[key]["pins"])
 		}
 		if lane, is := strings.CutPrefix(key, "sandq:turns:"); is && !strings.Contains(lane, ":") {
 			for tenant := range fields {
@@ -127,6 +131,7 @@ func (r *rig) audit() dump {
 	for ref := range got["sandq:outbox"] {
 		r.same(ref+" of the outbox is final", r.decode(got["sandq:job:"+ref]["meta"]).Status.Final(), true)
 	}
+	r.auditBlobs(got, inPlace)
 	r.auditStorage(got)
 	r.auditTime(got)
 	for key := range got {
@@ -147,9 +152,7 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 	job, name := r.decode(fields["meta"]), ref.String()
 	want.add("sandq:jobs:"+ref.Tenant, ref.ID, 1)
 	for digest := range strings.FieldsSeq(fields["blobs"] + " " + fields["kept"]) {
-		key := "sandq:blob:" + ref.Tenant + ":" + digest
-		r.same(key+" exists", got[key]["object"] != "", true)
-		inPlace.add(key, "pins", 1)
+		inPlace.add("sandq:blob:"+ref.Tenant+":"+digest, "pins", 1)
 	}
 	switch job.Place {
 	case "backlog":
@@ -173,6 +176,7 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 	}
 	if job.Session != "" {
 		deriveSessionJob(want, ref.ID, job)
+		r.auditSessionJob(got, name, job)
 	} else if job.Place == "ticketed" || job.Place == "held" {
 		want.add("sandq:active", ref.Tenant, 1)
 	}
@@ -190,6 +194,7 @@ func (r *rig) deriveJob(got, want, inPlace dump, ref queue.Ref, fields map[strin
 		needsSpec = deriveRow(got, want, inPlace, ref, job) || needsSpec
 	} else if job.Status.Final() {
 		want.add("sandq:finished", name, 1)
+		want.add("sandq:ended-jobs:"+ref.Tenant, ref.ID, 1)
 	}
 	if (fields["spec"] != "") != needsSpec {
 		r.t.Fatalf("%s is %s, and has the spec %q", name, job.Status, fields["spec"])

@@ -23,9 +23,20 @@ func TestImageIsKeptForJustAsLongAsSomethingMayStartFromIt(t *testing.T) {
 			r.finish(r.start("w"), api.StatusLost)
 			return func() { r.must(r.Batches.Cancel(ctx, ref)) }
 		},
+		"hibernated session": func(r *rig) func() {
+			ref := r.session("a:k", lifetime(0, 0, ""))
+			r.hibernate(ref, "files")
+			return func() { r.must(errorOf(r.Sessions.Delete(ctx, ref))) }
+		},
+		"checkpoint of a lost session": func(r *rig) func() {
+			ref := r.session("a:k", lifetime(0, 0, ""))
+			r.save(ref, queue.SaveCheckpoint, "files")
+			r.fail(ref, queue.SandboxFailed)
+			return func() { r.must(errorOf(r.Sessions.Delete(ctx, ref))) }
+		},
 		"session": func(r *rig) func() {
 			ref := r.session("a:k", lifetime(0, 0, ""))
-			return func() { r.must(errorOf(r.Sessions.End(ctx, ref, api.ReasonDeleted, nil))) }
+			return func() { r.must(errorOf(r.Sessions.Delete(ctx, ref))) }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -18,7 +18,7 @@ func lifetime(ttl, idle float64, onIdle api.OnIdle) api.Lifetime {
 
 func (r *rig) tick(d time.Duration) {
 	r.pass(d)
-	r.must(r.Sessions.FireTimers(ctx))
+	r.must(r.Sessions.FireTimers(ctx, noNudge))
 }
 
 // firesAfter checks that a session keeps its state until just that much time has passed.
@@ -31,7 +31,26 @@ func (r *rig) firesAfter(d time.Duration, ref queue.Ref, state api.SessionState,
 	r.dirty()
 	r.tick(time.Microsecond)
 	r.expectSession(ref, state, reason)
-	r.same("what the worker is told of", r.dirty(), []queue.Ref{ref})
+	if before.Hibernated() {
+		r.same("what the worker is told of", r.dirty(), []queue.Ref{})
+	} else {
+		r.same("what the worker is told of", r.dirty(), []queue.Ref{ref})
+	}
+	r.audit()
+}
+
+// leavesAfter checks that a session's worker is asked to hibernate it once just that much time has passed.
+func (r *rig) leavesAfter(d time.Duration, ref queue.Ref, reason api.SessionReason) {
+	r.t.Helper()
+	r.tick(d - time.Microsecond)
+	r.same("why it leaves early", r.record(ref).Leaving, "")
+	r.dirty()
+	r.pass(time.Microsecond)
+	var nudged []string
+	r.wire.twice = false // only the first run has news
+	r.must(r.Sessions.FireTimers(ctx, func(incarnation string) { nudged = append(nudged, incarnation) }))
+	r.wire.twice = true
+	r.same("why it leaves, and who is told of what", []any{r.record(ref).Leaving, nudged, r.dirty()}, []any{reason, []string{"w"}, []queue.Ref{ref}})
 	r.audit()
 }
 
@@ -40,11 +59,6 @@ func sessionRig(t *testing.T, l api.Lifetime) (*rig, queue.Ref) {
 	r.wire.twice = true
 	r.host("w", 100)
 	return r, r.session("a:k", l)
-}
-
-func TestByDefaultASessionLivesFourHoursAndNeverIdles(t *testing.T) {
-	r, ref := sessionRig(t, api.Lifetime{})
-	r.firesAfter(4*time.Hour, ref, api.SessionEnded, api.ReasonTTL)
 }
 
 func TestTTLDestroysASessionThatIsPausedOrBusy(t *testing.T) {
@@ -73,14 +87,16 @@ func TestIdleClockRunsOnlyWithoutAJobAndStartsAnewAfterEach(t *testing.T) {
 	session, err := r.Sessions.Acquire(ctx, wanted("a:k", lifetime(0, 10, api.OnIdleKill)))
 	r.must(err)
 	r.tick(time.Minute) // a slow start
-	r.must(errorOf(r.Sessions.MarkReady(ctx, session.Ref, "/work")))
+	r.ready(session.Ref)
 	for i, kind := range []option{idempotent, background} {
 		r.tick(9 * time.Second)
 		r.submit(fmt.Sprint("a:job", i), in(session.Ref), kind)
 		r.tick(time.Minute)
 		hold := r.start("w")
 		r.tick(time.Minute)
-		r.fails(errorOf(r.Sessions.Pause(ctx, session.Ref)), queue.ErrSessionBusy)
+		if i == 0 {
+			r.fails(errorOf(r.Sessions.Pause(ctx, session.Ref)), queue.ErrSessionBusy)
+		}
 		r.finish(hold, api.StatusSucceeded)
 	}
 	r.firesAfter(10*time.Second, session.Ref, api.SessionEnded, api.ReasonIdle)
@@ -89,11 +105,11 @@ func TestIdleClockRunsOnlyWithoutAJobAndStartsAnewAfterEach(t *testing.T) {
 func TestEveryResumeArmsTheIdleClockButAFileCallAloneDoesNot(t *testing.T) {
 	r, ref := sessionRig(t, lifetime(0, 10, api.OnIdlePause))
 	r.tick(6 * time.Second)
-	r.must(errorOf(r.Sessions.Wake(ctx, ref)))
+	r.must(errorOf(r.Sessions.Wake(ctx, ref, api.ReasonUsed)))
 	r.firesAfter(4*time.Second, ref, api.SessionPaused, api.ReasonIdle)
 	for reason, resume := range map[api.SessionReason]func(){
-		api.ReasonUsed:      func() { r.must(errorOf(r.Sessions.Wake(ctx, ref))) },
-		api.ReasonRequested: func() { r.must(errorOf(r.Sessions.Resume(ctx, ref))) },
+		api.ReasonUsed:      func() { r.must(errorOf(r.Sessions.Wake(ctx, ref, api.ReasonUsed))) },
+		api.ReasonRequested: func() { r.must(errorOf(r.Sessions.Wake(ctx, ref, api.ReasonRequested))) },
 		api.ReasonAcquired:  func() { r.session("a:k", api.Lifetime{}) },
 	} {
 		r.tick(time.Hour)
@@ -117,7 +133,7 @@ func TestReplacedTimerNeverFiresAndAbsentFieldsStay(t *testing.T) {
 	set(api.Lifetime{OnIdle: api.OnIdleKill})
 	info := r.expectSession(ref, api.SessionActive, api.ReasonCreated)
 	r.same("the clocks", []any{info.ExpiresAt.Sub(r.now), info.IdleTimeoutS}, []any{95 * time.Second, 20})
-	r.firesAfter(15*time.Second, ref, api.SessionEnded, api.ReasonIdle)
+	r.firesAfter(20*time.Second, ref, api.SessionEnded, api.ReasonIdle)
 }
 
 func TestSessionThatTurnsBusyAsItsTimerFiresIsLeftAlone(t *testing.T) {
@@ -136,7 +152,7 @@ func TestSessionThatTurnsBusyAsItsTimerFiresIsLeftAlone(t *testing.T) {
 			if side == i%2 {
 				failures[0] = errorOf(r.Jobs.Submit(ctx, job))
 			} else {
-				failures[1] = r.Sessions.FireTimers(ctx)
+				failures[1] = r.Sessions.FireTimers(ctx, noNudge)
 			}
 		})
 		if errors.Is(failures[0], queue.ErrSessionOver) {

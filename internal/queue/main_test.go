@@ -179,9 +179,9 @@ func (r *rig) emptyTrash() (count int) {
 }
 
 // tickets returns those that are out, the high ones first, and else oldest first.
-// Of the tickets in sessions it has those of the worker "w".
+// Of the tickets in sessions it has those of the workers "w" and "v".
 func (r *rig) tickets() (tickets []queue.Ticket) {
-	for _, lane := range []string{group + ".high", group + ".normal", "@w"} {
+	for _, lane := range []string{group + ".high", group + ".normal", "@w", "@v"} {
 		from := len(tickets)
 		for _, name := range r.redis.ZRange(ctx, "sandq:ticketed:"+lane, 0, -1).Val() {
 			job := r.decode(r.redis.HGet(ctx, "sandq:job:"+name, "meta").Val())

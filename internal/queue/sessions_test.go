@@ -33,15 +33,21 @@ func (r *rig) session(name string, lifetime api.Lifetime) queue.Ref {
 	r.t.Helper()
 	session, err := r.Sessions.Acquire(ctx, wanted(name, lifetime))
 	r.must(err)
-	r.must(errorOf(r.Sessions.MarkReady(ctx, session.Ref, "/work")))
+	r.ready(session.Ref)
 	return session.Ref
+}
+
+// record returns a session. Unlike Get, it fires no timer.
+func (r *rig) record(ref queue.Ref) *queue.SessionRecord {
+	r.t.Helper()
+	sessions, _, err := r.Sessions.List(ctx, ref.Tenant, 0, 500)
+	r.must(err)
+	return sessions[slices.IndexFunc(sessions, func(s *queue.SessionRecord) bool { return s.Ref == ref })]
 }
 
 func (r *rig) expectSession(ref queue.Ref, state api.SessionState, reason api.SessionReason) api.Session {
 	r.t.Helper()
-	sessions, _, err := r.Sessions.List(ctx, ref.Tenant, 0, 500) // which, unlike Session, fires no timer
-	r.must(err)
-	info := sessions[slices.IndexFunc(sessions, func(s *queue.SessionRecord) bool { return s.Ref == ref })].Info()
+	info := r.record(ref).Info()
 	r.same("the session", []any{info.State, info.Reason}, []any{state, reason})
 	return info
 }
@@ -49,6 +55,19 @@ func (r *rig) expectSession(ref queue.Ref, state api.SessionState, reason api.Se
 func in(session queue.Ref) option { return func(job *queue.NewJob) { job.Session = session.ID } }
 
 func background(job *queue.NewJob) { job.Background = true }
+
+func parallel(job *queue.NewJob) { job.Parallel = true }
+
+// expectTickets checks which jobs have tickets.
+func (r *rig) expectTickets(want ...queue.Ref) {
+	r.t.Helper()
+	var got []queue.Ref
+	for _, ticket := range r.tickets() {
+		got = append(got, ticket.Ref)
+	}
+	r.same("the jobs with tickets", got, want)
+	r.audit()
+}
 
 // events returns those that were not announced before.
 func (r *rig) events(caller string) (words []string) {
@@ -65,7 +84,7 @@ func (r *rig) dirty() []queue.Ref {
 	news, err := r.Workers.Heartbeat(ctx, "w", queue.Condition{})
 	r.must(err)
 	for _, ref := range news.Sessions {
-		r.must(errorOf(r.Sessions.Sync(ctx, ref)))
+		r.must(errorOf(r.Hosting.Sync(ctx, ref, "w")))
 	}
 	return news.Sessions
 }
@@ -88,7 +107,7 @@ func TestConcurrentAcquiresOfAKeyThroughTwoLedgersShareOneSession(t *testing.T) 
 	for _, other := range []string{key + " ", "b" + key[1:], "a:", "a:"} {
 		got = append(got, r.session(other, api.Lifetime{}))
 	}
-	hosted, err := r.Sessions.OnWorker(ctx, "w")
+	hosted, err := r.Hosting.List(ctx, "w")
 	r.must(err)
 	r.same("sessions of other keys and tenants, and of none", len(hosted), 5)
 }
@@ -112,39 +131,13 @@ func TestAcquireRefusesWhatWasNotAskedForAndSaysWhatItReplaces(t *testing.T) {
 			r.fails(errorOf(r.Sessions.Acquire(ctx, s)), want)
 		}
 	}
-	r.must(errorOf(r.Sessions.End(ctx, first, api.ReasonSandboxLost, nil)))
-	r.must(errorOf(r.Sessions.End(ctx, first, api.ReasonDeleted, nil)))
+	r.fail(first, queue.SandboxFailed)
+	r.must(errorOf(r.Sessions.Delete(ctx, first)))
 	r.expectSession(first, api.SessionLost, api.ReasonSandboxLost)
 	second := r.session("a:k", api.Lifetime{})
 	r.same("replaced", r.expectSession(second, api.SessionActive, api.ReasonCreated).Replaced, first.ID)
 	r.reapOld(retention)
 	r.same("the key's session once the first is forgotten", r.session("a:k", api.Lifetime{}), second)
-}
-
-func TestAtCapacityTheOldestParkedSessionGoesAndAnActiveOneNever(t *testing.T) {
-	r := newRig(t)
-	r.wire.twice = true
-	r.host("w1", 2)
-	r.host("w2", 2)
-	var refs []queue.Ref
-	for i := range 4 {
-		refs = append(refs, r.session(fmt.Sprint("a:", i), api.Lifetime{}))
-	}
-	r.fails(errorOf(r.Sessions.Acquire(ctx, wanted("b:new", api.Lifetime{}))), queue.ErrSessionsFull)
-	for _, i := range []int{3, 0, 2, 1, 2} {
-		r.pass(time.Second)
-		r.must(errorOf(r.Sessions.Release(ctx, refs[i])))
-	}
-	r.must(errorOf(r.Sessions.Pause(ctx, refs[2])))
-	r.same("acquired again", r.session("a:3", api.Lifetime{}), refs[3])
-	r.submit("a:job", in(refs[0]))
-	for _, i := range []int{2, 1} {
-		session, err := r.Sessions.Acquire(ctx, wanted(fmt.Sprint("b:", i), api.Lifetime{}))
-		r.must(err)
-		evicted, _ := session.Evicted()
-		r.same("evicted", []any{evicted, session.Worker}, []any{refs[i], r.expectSession(refs[i], api.SessionEnded, api.ReasonEvicted).Worker})
-	}
-	r.fails(errorOf(r.Sessions.Acquire(ctx, wanted("b:new", api.Lifetime{}))), queue.ErrSessionsFull)
 }
 
 func TestWorkerThatDrainsOrIsOutOfMemoryGetsNoNewSession(t *testing.T) {
@@ -168,31 +161,22 @@ func TestSessionJobsTakeTurnsInOrderAndBackgroundOnesStepAside(t *testing.T) {
 	ref := session.Ref
 	first, server := r.submit("a:first", in(ref), priority(api.PriorityLow)), r.submit("a:server", in(ref), background)
 	skipped, last := r.submit("a:skipped", in(ref)), r.submit("a:last", in(ref), priority(api.PriorityHigh))
-	turn := func(want ...queue.Ref) {
-		t.Helper()
-		var got []queue.Ref
-		for _, ticket := range r.tickets() {
-			got = append(got, ticket.Ref)
-		}
-		r.same("the turn", got, want)
-		r.audit()
-	}
-	turn()
-	r.must(errorOf(r.Sessions.MarkReady(ctx, ref, "/work")))
-	turn(first)
+	r.expectTickets()
+	r.ready(ref)
+	r.expectTickets(first)
 	r.must(errorOf(r.Holds.Release(ctx, r.take("w"))))
-	turn(first)
+	r.expectTickets(first)
 	hold := r.start("w")
-	turn()
+	r.expectTickets()
 	r.finish(hold, api.StatusFailed)
-	turn(server)
+	r.expectTickets(server)
 	hold = r.take("w")
-	turn()
+	r.expectTickets()
 	r.must(errorOf(r.Holds.Claim(ctx, hold, 1)))
-	turn(skipped)
+	r.expectTickets(skipped)
 	_, _, err = r.Jobs.Cancel(ctx, skipped)
 	r.must(err)
-	turn(last)
+	r.expectTickets(last)
 	unfinished, _, err := r.Jobs.ListInSession(ctx, ref, true, 0, 10)
 	r.must(err)
 	r.same("unfinished", []any{len(unfinished), unfinished[1].Info().Background, unfinished[1].Info().Session}, []any{2, true, ref.ID})
@@ -205,7 +189,10 @@ func TestSessionJobsTakeTurnsInOrderAndBackgroundOnesStepAside(t *testing.T) {
 }
 
 func TestEndOfASessionEndsItsWaitingJobsAndNoneRunsAgain(t *testing.T) {
-	for reason, code := range map[api.SessionReason]api.Code{api.ReasonDeleted: api.CodeSessionEnded, api.ReasonSandboxLost: api.CodeSessionLost} {
+	for code, end := range map[api.Code]func(*rig, queue.Ref){
+		api.CodeSessionEnded: func(r *rig, ref queue.Ref) { r.must(errorOf(r.Sessions.Delete(ctx, ref))) },
+		api.CodeSessionLost:  func(r *rig, ref queue.Ref) { r.fail(ref, queue.SandboxFailed) },
+	} {
 		r := newRig(t)
 		r.host("w", 1)
 		ref := r.session("a:k", api.Lifetime{})
@@ -214,7 +201,7 @@ func TestEndOfASessionEndsItsWaitingJobsAndNoneRunsAgain(t *testing.T) {
 		r.submitMany("a:waiting", queue.MaxSessionJobs-1, in(ref))
 		r.fails(errorOf(r.Jobs.Submit(ctx, newJob("a:surplus", in(ref)))), queue.ErrSessionBusy)
 		held := r.take("w")
-		r.must(errorOf(r.Sessions.End(ctx, ref, reason, nil)))
+		end(r, ref)
 		r.fails(errorOf(r.Holds.Claim(ctx, held, 1)), queue.ErrNotHeld)
 		r.fails(errorOf(r.Jobs.Submit(ctx, newJob("a:late", in(ref)))), queue.ErrSessionOver)
 		r.same("the error", r.expect(r.submit("a:waiting200", in(ref)), api.StatusError, 0).Error.Code, code)
@@ -263,36 +250,85 @@ func TestEventsComeInOrderFromOneDispatcherAtATime(t *testing.T) {
 	outage := errors.New("NATS is away")
 	r.fails(r.Sessions.PublishEvents(ctx, "first", func(context.Context, []queue.SessionEvent) error { return outage }), outage)
 	r.submit("a:job", in(ref))
-	r.must(errorOf(r.Sessions.End(ctx, ref, api.ReasonDeleted, nil)))
+	r.must(errorOf(r.Sessions.Delete(ctx, ref)))
 	r.same("events while the first has them", r.events("second"), []string{})
 	r.pass(5 * time.Second)
 	r.same("events", strings.Join(r.events("second"), " "), "active/created parked/released active/acquired paused/requested active/used ended/deleted")
 	r.same("events again", r.events("first"), []string{})
 }
 
-func TestSnapshotPinsItsBlobUntilItsLastUseIsOld(t *testing.T) {
+func TestEventsCarryTheSessionsKeyAndLabels(t *testing.T) {
 	r := newRig(t)
-	r.wire.twice = true
 	r.host("w", 1)
-	ref, snapshot := queue.ParseRef("a:s"), queue.Snapshot{Template: "default", Spec: queue.SessionSpec{Snapshot: "files", User: "7"}}
-	r.fails(errorOf(r.Snapshots.Save(ctx, ref, snapshot)), queue.ErrNotFound)
-	r.blob("a", "files")
-	r.must(errorOf(r.Snapshots.Save(ctx, ref, snapshot)))
+	request := wanted("a:k", api.Lifetime{})
+	request.Head.Labels = map[string]string{"user": "7"}
+	r.must(errorOf(r.Sessions.Acquire(ctx, request)))
+	r.ready(request.Ref)
+	var got []queue.SessionEvent
+	r.must(r.Sessions.PublishEvents(ctx, "d", func(_ context.Context, events []queue.SessionEvent) error {
+		got = append(got, events...)
+		return nil
+	}))
+	r.same("events", got, []queue.SessionEvent{{Ref: request.Ref, State: api.SessionActive, Reason: api.ReasonCreated, Key: "k", Labels: request.Head.Labels}})
+}
+
+func TestParallelJobsNeitherWaitForTheTurnNorHoldIt(t *testing.T) {
+	r, ref := sessionRig(t, api.Lifetime{})
+	r.submit("a:first", in(ref))
+	first := r.start("w")
+	second, one, other := r.submit("a:second", in(ref)), r.submit("a:p1", in(ref), parallel), r.submit("a:p2", in(ref), parallel)
+	r.expectTickets(one, other)
+	running := r.start("w")
+	r.must(errorOf(r.Holds.Release(ctx, r.take("w"))))
+	r.finish(first, api.StatusSucceeded)
+	r.expectTickets(other, second)
+	r.finish(r.start("w"), api.StatusSucceeded)
+	r.finish(r.start("w"), api.StatusSucceeded)
+	r.fails(errorOf(r.Sessions.Pause(ctx, ref)), queue.ErrSessionBusy)
+	r.fails(errorOf(r.Sessions.Hibernate(ctx, ref)), queue.ErrSessionBusy)
+	r.finish(running, api.StatusSucceeded)
+
+	r.submit("a:server", in(ref), parallel, background)
+	r.fails(errorOf(r.Sessions.Pause(ctx, ref)), queue.ErrSessionBusy)
+	r.start("w")
+	r.must(errorOf(r.Sessions.Pause(ctx, ref)))
+	r.expectSession(ref, api.SessionPaused, api.ReasonRequested)
+}
+
+func TestResultsAreListedFromACursorInTheOrderOfTheirEnd(t *testing.T) {
+	r, ref := sessionRig(t, api.Lifetime{})
+	for _, name := range []string{"a:1", "a:2", "a:open"} {
+		r.submit(name, in(ref), parallel)
+	}
+	early, late := r.start("w"), r.start("w")
+	r.finish(late, api.StatusFailed)
+	r.pass(time.Second)
+	for _, name := range []string{"a:alone", "b:other"} {
+		_, _, err := r.Jobs.Cancel(ctx, r.submit(name))
+		r.must(err)
+	}
+	r.must(r.Batches.Cancel(ctx, r.batch("a:rows", 1)))
+	r.must(r.Batches.CompletePendingWork(ctx, noNudge))
+	r.finish(early, api.StatusSucceeded)
+
+	follow := func(session string, cursor int64) (ids []string, cursors []int64) {
+		for {
+			page, err := r.Jobs.EndedAfter(ctx, "a", session, cursor, 1)
+			if r.must(err); len(page) == 0 {
+				return ids, cursors
+			}
+			r.same("the size of a page", len(page), 1)
+			cursor = page[0].Number
+			ids, cursors = append(ids, page[0].Ref.ID), append(cursors, cursor)
+		}
+	}
+	ids, cursors := follow("", 0)
+	r.same("the tenant's results", ids, "[2 alone 1]")
+	ids, _ = follow(ref.ID, 0)
+	r.same("the session's results", ids, "[2 1]")
 	r.reapOld(retention - time.Second)
-	used, err := r.Snapshots.Use(ctx, ref)
-	r.must(err)
-	r.same("the snapshot", []any{used.Spec, used.UsedAt}, []any{snapshot.Spec, r.now})
-	r.reapOld(retention - time.Second)
-	r.must(errorOf(r.Snapshots.Get(ctx, ref)))
-	fork := wanted("a:fork", api.Lifetime{})
-	fork.Spec = used.Spec
-	r.must(errorOf(r.Sessions.Acquire(ctx, fork)))
-	r.audit()
-	r.reapOld(time.Second)
-	r.fails(errorOf(r.Snapshots.Get(ctx, ref)), queue.ErrNotFound)
-	r.same("the blob is kept for the session", r.audit()["sandq:blob:a:files"]["pins"], 1)
-	r.must(errorOf(r.Sessions.End(ctx, fork.Ref, api.ReasonDeleted, nil)))
-	r.must(r.Workers.Deregister(ctx, "w"))
-	r.events("d")
-	r.expectEmpty()
+	ids, _ = follow("", cursors[0])
+	r.same("the results after one that is forgotten", ids, "[alone 1]")
+	ids, _ = follow(ref.ID, cursors[1])
+	r.same("the session's results after another's", ids, "[1]")
 }

@@ -71,7 +71,7 @@ func TestJobOfASessionWaitsForItsStartItsTurnAndItsWorker(t *testing.T) {
 	r.must(err)
 	first, second := r.submit("a:1", in(session.Ref)), r.submit("a:2", in(session.Ref))
 	r.waits(first, api.WaitSessionStart, 0)
-	r.must(errorOf(r.Sessions.MarkReady(ctx, session.Ref, "/work")))
+	r.ready(session.Ref)
 	r.must(errorOf(r.Workers.SetDrain(ctx, "w", true))) // which is nothing to a session's jobs
 	r.waits(first, api.WaitStarting, 0)
 	r.waits(second, api.WaitSessionTurn, 1)

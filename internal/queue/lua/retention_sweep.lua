@@ -79,14 +79,15 @@ local function main(retention_us)
   local batches = due_members(keys.IdleBatches, cutoff)
   for _, batch in ipairs(batches) do expire_batch(batch) end
 
-  local sessions = due_members(keys.EndedSessions, cutoff)
-  for _, ref in ipairs(sessions) do forget_session(ref) end
-
   local snapshots = due_members(keys.SnapshotUses, cutoff)
   for _, ref in ipairs(snapshots) do forget_snapshot(ref) end
 
   local expired = due_members(keys.SnapshotExpiries, now)
   for _, ref in ipairs(expired) do forget_snapshot(ref) end
+
+  -- A lost session outlasts its checkpoint, so none is forgotten while more checkpoints may be due.
+  local sessions = #expired < STEP and due_members(keys.EndedSessions, cutoff) or {}
+  for _, ref in ipairs(sessions) do forget_session(ref) end
 
   local blobs = forget_blobs(due_members(keys.BlobUses, cutoff), forget_blob_if_unused)
   local temporary = forget_blobs(due_members(keys.TemporaryBlobs, now), forget_blob_if_temporary)

@@ -52,7 +52,7 @@ local function main(ref, meta, clocks, head, spec, exclusive, restores, freed_on
     local old = current_session(old_ref)
     local suits = is_same_kind(new, old) and exclusive ~= '1'
     if not old.ended then return suits and reuse_session(old_ref, old, clocks) or {'key'} end
-    if suits and old.checkpoint and call('EXISTS', keys.Snapshot(old_ref)) == 1 then checkpoint = old_ref end
+    if suits and old.checkpoint then checkpoint = old_ref end
     if checkpoint and restores ~= new.replaced then return {'restore', new.replaced} end
   end
 
@@ -68,6 +68,7 @@ local function main(ref, meta, clocks, head, spec, exclusive, restores, freed_on
     new.state_reset = true
   end
   store_session(ref, new, head, spec, worker)
-  if checkpoint then forget_snapshot(checkpoint) end
+  -- A checkpoint that its owner has named, or given a lifetime, stays as a snapshot.
+  if checkpoint and call('HEXISTS', keys.Snapshot(checkpoint), 'updated') == 0 then forget_snapshot(checkpoint) end
   return session_reply(ref, new)
 end

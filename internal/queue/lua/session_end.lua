@@ -4,7 +4,7 @@ local function main(ref)
   if not session then return {'unknown'} end
   if not session.ended then
     end_session(ref, session, 'deleted')
-  elseif session.checkpoint and call('EXISTS', keys.Snapshot(ref)) == 1 then
+  elseif session.checkpoint then
     forget_snapshot(ref)
   end
   return session_reply(ref, session)

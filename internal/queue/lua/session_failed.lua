@@ -22,7 +22,8 @@ end
 local function main(ref, worker, wakes, what, cause, job_result)
   local session = current_session(ref)
   if not session then return {'unknown'} end
-  if not is_sandbox_of(session, worker, wakes) then return session_reply(ref, session) end
+  local is_late = not is_sandbox_of(session, worker, wakes) or what == 'start' and not session.starting
+  if is_late then return session_reply(ref, session) end
 
   if what == 'sandbox' then
     lose_session(ref, session, 'sandbox_lost')

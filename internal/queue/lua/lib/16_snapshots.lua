@@ -1,5 +1,10 @@
 -- A snapshot is a hash that pins its blob. If it has the field "expires", it is kept until then, or
 -- for ever if that is 0. Otherwise it is kept for the retention after its last use.
+--
+-- One that has the field "spec" is the checkpoint of a lost session. That session has the same id, and
+-- its retention starts when the checkpoint goes. The field "updated" says that the owner has changed it.
+
+local function is_checkpoint(ref) return call('HEXISTS', keys.Snapshot(ref), 'spec') == 1 end
 
 -- index_snapshot lists a snapshot by its creation. Scores are cursors, so no two are equal.
 local function index_snapshot(ref, created)
@@ -24,7 +29,9 @@ end
 local function set_snapshot_expiry(ref, expires)
   call('HSET', keys.Snapshot(ref), 'expires', format_int(expires))
   call('ZREM', keys.SnapshotUses, ref)
-  call('ZADD', keys.SnapshotExpiries, expires == 0 and '+inf' or format_int(expires), ref)
+  local score = expires == 0 and '+inf' or format_int(expires)
+  call('ZADD', keys.SnapshotExpiries, score, ref)
+  if is_checkpoint(ref) then call('ZADD', keys.EndedSessions, score, ref) end
 end
 
 local function drop_snapshot_name(ref)
@@ -60,10 +67,19 @@ local function snapshot_reply(ref)
   return {ref, format_int(tonumber(call('ZSCORE', keys.SnapshotUses, ref)) or 0), unpack(fields)}
 end
 
+-- drop_checkpoint_of tells a lost session that its checkpoint is gone.
+local function drop_checkpoint_of(ref)
+  local session = cmsgpack.unpack(call('HGET', keys.Session(ref), 'meta'))
+  session.checkpoint = nil
+  call('HSET', keys.Session(ref), 'meta', cmsgpack.pack(session))
+  call('ZADD', keys.EndedSessions, now, ref)
+end
+
 local function forget_snapshot(ref)
   local tenant, id = split_ref(ref)
   local key = keys.Snapshot(ref)
-  local digest, revision, of_lost_session = unpack(call('HMGET', key, 'blob', 'revision', 'spec'))
+  local digest, revision = unpack(call('HMGET', key, 'blob', 'revision'))
+  if is_checkpoint(ref) then drop_checkpoint_of(ref) end
   drop_snapshot_name(ref)
   call('ZREM', keys.SnapshotUses, ref)
   call('ZREM', keys.SnapshotExpiries, ref)
@@ -74,6 +90,4 @@ local function forget_snapshot(ref)
   refund_record(tenant, key)
   count_revision_user(revision, -1)
   call('DEL', key)
-  -- That session has the same id, and was kept for as long as this snapshot.
-  if of_lost_session then call('ZADD', keys.EndedSessions, 'XX', now, ref) end
 end

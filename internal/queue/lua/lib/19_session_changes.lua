@@ -35,7 +35,7 @@ local function wake_session(ref, session, reason)
 end
 
 -- keep_checkpoint makes a snapshot of the last saved files of a session that has died. The snapshot has
--- the session's id, and the session's key will start from it. It returns when the snapshot expires.
+-- the session's id, and the session's key will start from it.
 local function keep_checkpoint(ref, session)
   local _, id = split_ref(ref)
   if call('EXISTS', keys.Snapshot(ref)) == 1 then forget_snapshot(ref) end
@@ -45,7 +45,6 @@ local function keep_checkpoint(ref, session)
   local expires = not session.hibernate_after and session.expires or now + (session.keep or DEFAULT_KEEP)
   set_snapshot_expiry(ref, expires)
   session.checkpoint = true
-  return expires
 end
 
 -- end_session ends and saves a session. It returns the number of its open jobs, which
@@ -53,13 +52,13 @@ end
 local function end_session(ref, session, reason)
   local lost = reason == 'worker_lost' or reason == 'sandbox_lost'
   local keeps_files = session.blob and (lost or reason == 'start_failed' and session.restored)
-  local retention_starts = keeps_files and keep_checkpoint(ref, session) or now
+  call('ZADD', keys.EndedSessions, now, ref)
+  if keeps_files then keep_checkpoint(ref, session) end
   if session.worker then leave_worker(ref, session) end
   session.ended = lost and 'lost' or 'ended'
   session.finished = now
   session.parked, session.hibernated, session.idles, session.clean = nil, nil, nil, nil
   call('ZREM', keys.WakingSessions, ref)
-  call('ZADD', keys.EndedSessions, format_int(retention_starts), ref)
   release_blobs(tenant_of(ref), session.blob)
   count_revision_user(session.revision, -1)
   notify_worker(ref, session)
