@@ -83,6 +83,22 @@ func TestJobPageSaysWhyItWaitsFollowsOutputThroughAnOutageAndCancels(t *testing.
 	p.look("sessions")
 	p.click("tbody a", "agent-7")
 	p.sees("tbody", "pytest -q")
+	p.sees("dl", "Hibernates")
+
+	p.click("main button", "Hibernate")
+	p.click("dialog button", "Hibernate")
+	p.sees(".notice", "Its files are kept")
+	p.look("session")
+	p.visit("sessions?state=active&key=agent-7")
+	p.sees("main", "No session matches")
+	p.visit("sessions?state=hibernated")
+	p.sees("tbody", "agent-7", "hibernated")
+	p.enter("[name=key]", "agent-7")
+	p.await("the address has both filters", func() bool { return p.eval("location.hash") == "#/sessions?key=agent-7&state=hibernated" })
+	p.click("tbody button", "Wake")
+	p.sees("main", "No session matches")
+	p.visit("jobs/" + submit(t, "test -e go", api.JobRequest{Session: session.ID}))
+	p.sees("main", "succeeded", "State reset")
 }
 
 func TestUsersTextStaysTextAndCanBeSearchedFor(t *testing.T) {

@@ -1,6 +1,9 @@
 // The dispatcher's HTTP API. The token stays in this tab, and leaves it only in a header.
 
 const KEY = 'sandq-token';
+const REPLY_MS = 15_000;
+// A worker's time to copy a session's files.
+const SANDBOX_MS = 600_000;
 
 export const token = {
   get: () => sessionStorage.getItem(KEY),
@@ -34,13 +37,14 @@ async function send(path, { method, query = {}, headers, signal }) {
   throw body?.error ? new Refusal(reply.status, body.error) : unreachable(0);
 }
 
-async function json(path, options) {
-  const reply = await send(path, { ...options, signal: AbortSignal.timeout(15_000) });
+async function json(path, options, timeout = REPLY_MS) {
+  const reply = await send(path, { ...options, signal: AbortSignal.timeout(timeout) });
   return reply.json().catch(() => Promise.reject(unreachable(0)));
 }
 
 export const get = (path, query) => json(path, { query });
 export const post = (path, query) => json(path, { method: 'POST', query });
+export const changeSession = (id, verb) => json(`sessions/${id}/${verb}`, { method: 'POST' }, SANDBOX_MS);
 
 // events yields server-sent events. EventSource cannot, because it sends no token.
 export async function* events(path, lastID, signal) {

@@ -2,7 +2,7 @@ import { get, post } from './api.js';
 import { el, show } from './dom.js';
 import { bytes, duration, moment, relative, sentence } from './format.js';
 import { Output } from './output.js';
-import { action, address, badge, bar, card, code, heading, labels, notice } from './parts.js';
+import { action, address, badge, bar, card, code, facts, heading, labels, notice } from './parts.js';
 
 export function job(page) {
   const summary = el('div', { class: 'stack' }), output = new Output(page);
@@ -27,13 +27,12 @@ const notices = (info, waiting) => [
   waiting && waiting.reason !== 'none'
     && notice('wait', 'Why it waits', sentence(waiting.message), waiting.retry_at && ` It goes on ${relative(waiting.retry_at)}.`),
   info.error && notice('bad', info.error.code, `${sentence(info.error.message)} ${info.error.suggestion}`),
+  info.state_reset && notice('warn', 'State reset',
+    'Earlier Python variables are gone, and so are earlier processes if the session was just woken or restored. Its saved files are kept.'),
   (info.stdout_truncated || info.stderr_truncated) && notice('warn', 'Truncated', 'The program wrote more than its limit of output_bytes.'),
   info.output_deleted && notice('warn', 'Output deleted', 'It was deleted on request, or after its retention_s.'),
   info.output_lost && !info.output_deleted && notice('bad', 'Output lost', 'sandq failed to keep some of the output.'),
 ];
-
-// facts leaves out those that have no value.
-const facts = (pairs) => el('dl', {}, pairs.filter(([, value]) => value || value === 0).map(([name, value]) => [el('dt', {}, name), el('dd', {}, value)]));
 
 function timing(info) {
   const age = Math.max(Date.now() - new Date(info.created_at), 0), measured = info.exit_code !== null;

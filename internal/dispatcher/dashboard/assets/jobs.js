@@ -1,7 +1,7 @@
 import { get } from './api.js';
 import { el, show } from './dom.js';
-import { duration, words } from './format.js';
-import { OUTCOMES, address, badge, card, code, empty, faint, heading, labels, named, pager, table, when } from './parts.js';
+import { duration } from './format.js';
+import { LABEL_FIELD, OUTCOMES, address, badge, card, code, empty, faint, heading, labels, named, pager, searchForm, table, when } from './parts.js';
 
 const STATUSES = ['queued', 'running', ...OUTCOMES.flatMap((outcome) => outcome.statuses)];
 
@@ -19,7 +19,8 @@ export const jobTable = (list) => table([
 export function jobs(page) {
   const { search, label, status, batch, cursor } = page.query, results = el('div', { class: 'stack' });
   const filtered = search || label || status || batch;
-  page.root.append(heading('Jobs', batch && faint(['of batch ', code(batch)])), form(page.query), results);
+  const form = searchForm(page, [['search', 'Id or name'], LABEL_FIELD], ['status', 'Status', STATUSES], { batch });
+  page.root.append(heading('Jobs', batch && faint(['of batch ', code(batch)])), form, results);
   page.poll(async () => {
     // The dispatcher looks at 20 times the limit, and an id is found however old it is.
     const [list, exact] = await Promise.all([
@@ -35,20 +36,4 @@ export function jobs(page) {
 function nothing(filtered, more) {
   if (!filtered) return empty('No jobs yet', 'Run one with ', code('sandq run -- echo hello'), '.');
   return more ? empty('No match among these jobs', 'Choose Older to search further back.') : empty('No job matches', 'A job is forgotten some time after its result.');
-}
-
-function form({ search, label, status, batch }) {
-  const node = el('form', { role: 'search', onsubmit: submit },
-    el('input', { type: 'search', name: 'search', value: search, placeholder: 'Id or name', 'aria-label': 'Id or name' }),
-    el('input', { type: 'search', name: 'label', value: label, placeholder: 'Label, as key or key=value', 'aria-label': 'Label' }),
-    el('select', { name: 'status', 'aria-label': 'Status', onchange: submit }, el('option', { value: '' }, 'Any status'),
-      STATUSES.map((name) => el('option', { value: name, selected: name === status }, words(name)))),
-    el('button', { class: 'primary' }, 'Search'));
-  function submit(event) {
-    event.preventDefault();
-    const next = address('jobs', { ...Object.fromEntries([...new FormData(node)].map(([name, value]) => [name, value.trim()])), batch });
-    if (next === location.hash) dispatchEvent(new Event('hashchange'));
-    else location.hash = next;
-  }
-  return node;
 }

@@ -16,7 +16,7 @@ export const total = (counts, statuses) => sum(statuses, (status) => counts[stat
 const TONES = {
   ...Object.fromEntries(OUTCOMES.flatMap(({ tone, statuses }) => statuses.map((status) => [status, tone]))),
   queued: 'wait', running: 'busy', open: 'busy', closed: 'busy', finished: 'good',
-  active: 'good', parked: 'wait', paused: 'wait', draining: 'warn', faulty: 'bad',
+  active: 'good', parked: 'wait', paused: 'wait', hibernated: 'wait', draining: 'warn', faulty: 'bad',
 };
 
 export const badge = (state, text = words(state)) => el('span', { class: `badge ${TONES[state] ?? 'plain'}` }, text);
@@ -33,8 +33,9 @@ export function address(path, query = {}) {
 // named is a link that shows a name over an id, or the id alone.
 export const named = (href, name, id) => el('a', { href, class: 'named', title: name }, name ? [el('span', {}, name), code(id)] : code(id));
 
-export const labels = (pairs) => el('span', { class: 'labels' }, Object.entries(pairs ?? {}).map(([key, value]) =>
-  el('a', { class: 'label', href: address('jobs', { label: `${key}=${value}` }) }, `${key}=${value}`)));
+// labels link to a search of a list.
+export const labels = (pairs, list = 'jobs') => el('span', { class: 'labels' }, Object.entries(pairs ?? {}).map(([key, value]) =>
+  el('a', { class: 'label', href: address(list, { label: `${key}=${value}` }) }, `${key}=${value}`)));
 
 export const heading = (title, ...aside) => el('div', { class: 'heading' }, el('h1', {}, title), aside);
 export const card = (title, ...content) => el('section', { class: 'card' }, title && el('h2', {}, title), content);
@@ -42,6 +43,28 @@ export const stat = (name, value, note) => el('div', { class: 'card stat' }, el(
 export const notice = (tone, title, ...text) => el('div', { class: `notice ${tone}` }, el('strong', {}, title), el('span', {}, text));
 export const empty = (title, ...hint) => el('div', { class: 'empty' }, el('strong', {}, title), el('p', {}, hint));
 export const failure = (error) => card('', empty(sentence(error.message), error.suggestion));
+
+// facts leaves out those that have no value.
+export const facts = (pairs) => el('dl', {}, pairs.filter(([, value]) => value || value === 0).map(([name, value]) => [el('dt', {}, name), el('dd', {}, value)]));
+
+// searchForm filters a page's list by its address. It takes text fields as [name, title, hint], and one
+// choice as [name, title, values]. kept is what the address has besides.
+export function searchForm(page, fields, [choice, title, values], kept = {}) {
+  const node = el('form', { role: 'search', onsubmit: submit },
+    fields.map(([name, label, hint = label]) => el('input', { type: 'search', name, value: page.query[name], placeholder: hint, 'aria-label': label })),
+    el('select', { name: choice, 'aria-label': title, onchange: submit }, el('option', { value: '' }, `Any ${choice}`),
+      values.map((value) => el('option', { value, selected: value === page.query[choice] }, words(value)))),
+    el('button', { class: 'primary' }, 'Search'));
+  function submit(event) {
+    event.preventDefault();
+    const next = address(page.path, { ...Object.fromEntries([...new FormData(node)].map(([name, value]) => [name, value.trim()])), ...kept });
+    if (next === location.hash) dispatchEvent(new Event('hashchange'));
+    else location.hash = next;
+  }
+  return node;
+}
+
+export const LABEL_FIELD = ['label', 'Label', 'Label, as key or key=value'];
 
 // table takes columns as [title, cell, class].
 export const table = (columns, items) => el('div', { class: 'scroll' }, el('table', {},

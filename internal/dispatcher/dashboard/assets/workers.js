@@ -26,5 +26,5 @@ export function workers(page) {
 
 function control(page, { id, draining }) {
   if (draining) return action(page, 'Resume', '', () => post(`workers/${id}/resume`));
-  return action(page, 'Drain', `Drain ${id}? It finishes its jobs and serves its sessions, and takes no others until it is resumed.`, () => post(`workers/${id}/drain`));
+  return action(page, 'Drain', `Drain ${id}? It finishes its jobs, hibernates its sessions with their files, and takes no others until it is resumed.`, () => post(`workers/${id}/drain`));
 }
