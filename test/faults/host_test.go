@@ -136,7 +136,7 @@ func TestSandboxWhoseContainerIsReplacedIsNoLeak(t *testing.T) {
 func TestHostHoldsMoreSessionsThanAUserMayHaveKeyrings(t *testing.T) {
 	const sessions = 300
 	f := start(t, fleet.Config{Workers: 1, WorkerFlags: []string{
-		"--sessions-on-stop=end", fmt.Sprint("--max-sessions=", 2*sessions), "--session-memory-mb=100000",
+		fmt.Sprint("--max-sessions=", 2*sessions), "--session-memory-mb=100000",
 	}})
 	var starts errgroup.Group
 	starts.SetLimit(4)

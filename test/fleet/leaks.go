@@ -17,6 +17,7 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/api"
 	"github.com/sandq/sandq/client"
@@ -207,15 +208,20 @@ func (f *Fleet) checkLeaks() {
 func (f *Fleet) deleteSessions() {
 	f.t.Helper()
 	c := f.NewClient(client.Config{Patience: patience})
+	var deletions errgroup.Group
+	deletions.SetLimit(8)
 	for options := (client.SessionListOptions{Limit: 500}); ; {
 		page, err := c.ListSessions(f.Context(), options)
 		f.must(err)
 		for _, session := range page.Sessions {
 			if session.State != api.SessionEnded {
-				_, err := c.DeleteSession(f.Context(), session.ID)
-				f.must(err)
+				deletions.Go(func() error {
+					_, err := c.DeleteSession(f.Context(), session.ID)
+					return err
+				})
 			}
 		}
+		f.must(deletions.Wait())
 		if options.Cursor = page.Next; page.Next == "" {
 			return
 		}

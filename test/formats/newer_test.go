@@ -81,7 +81,7 @@ func TestNewerFormatsAreRefusedByName(t *testing.T) {
 			}
 		}
 	}
-	changed(d[slices.IndexFunc(d, func(words []string) bool { return slices.Contains(words, "sandq:format") })], 3, "3", exits("has format version 3, and this release reads 1 to 2: upgrade sandq", dispatcher.Process, worker.Process))
+	changed(d[slices.IndexFunc(d, func(words []string) bool { return slices.Contains(words, "sandq:format") })], 3, "4", exits("has format version 4, and this release reads 1 to 3: upgrade sandq", dispatcher.Process, worker.Process))
 	for _, name := range streamNames {
 		stream := d.find("stream", `{"name":"`+name)
 		changed(stream, 1, strings.Replace(stream[1], `"sandq_format":"1"`, `"sandq_format":"2"`, 1), exits(refusal, dispatcher.Process))
