@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/internal/queue"
 )
 
-// evicts checks that a request must wait for this session to hibernate, and notes its worker in the request.
+// evicts checks that a request must wait for this session to hibernate, and notes that in the request.
 func (r *rig) evicts(request *queue.NewSession, want queue.Ref) {
 	r.t.Helper()
 	_, err := r.Sessions.Acquire(ctx, request)
@@ -22,7 +22,7 @@ func (r *rig) evicts(request *queue.NewSession, want queue.Ref) {
 	}
 	leaving := r.record(want)
 	r.same("the eviction", []any{evicting.Session, evicting.Worker, leaving.Leaving}, []any{want, leaving.Worker, api.ReasonEvicted})
-	request.FreedOn = evicting.Worker
+	request.Evicted = *evicting
 }
 
 func (r *rig) parked(name string) queue.Ref {
@@ -58,7 +58,7 @@ func TestAtCapacityTheOldestParkedSessionHibernatesAndAnActiveOneNever(t *testin
 		r.expectSession(refs[i], api.SessionHibernated, api.ReasonEvicted)
 		session, err := r.Sessions.Acquire(ctx, request)
 		r.must(err)
-		r.same("the newcomer's worker", session.Worker, request.FreedOn)
+		r.same("the newcomer's worker", session.Worker, request.Evicted.Worker)
 	}
 	r.fails(errorOf(r.Sessions.Acquire(ctx, wanted("b:new", api.Lifetime{}))), queue.ErrSessionsFull)
 	r.fails(errorOf(r.Sessions.Wake(ctx, refs[1], api.ReasonUsed)), queue.ErrSessionsFull)
@@ -82,6 +82,46 @@ func TestAnEvictionThatDoesNotComeOffKeepsTheSessionAndRefusesTheNewcomer(t *tes
 	r.save(ref, queue.SaveToHibernate, "files")
 	r.expectSession(ref, api.SessionActive, api.ReasonAcquired)
 	r.fails(errorOf(r.Sessions.Acquire(ctx, request)), queue.ErrSessionsFull)
+}
+
+func TestATenantAtItsShareGetsAPlaceOnlyOnceItsOwnSessionHasLeft(t *testing.T) {
+	r := newRig(t)
+	r.host("w", 10)
+	sleeper := r.session("a:sleeper", api.Lifetime{})
+	r.hibernate(sleeper, "files")
+	parked, request := r.parked("a:parked"), wanted("a:new", api.Lifetime{})
+	r.beat("w", queue.Condition{FullFor: []string{"a"}})
+
+	r.evicts(request, parked)
+	r.same("the refusal of a wake", errorOf(r.Sessions.Wake(ctx, sleeper, api.ReasonUsed)), &request.Evicted)
+	r.fail(parked, queue.HibernationFailed)
+	r.fails(errorOf(r.Sessions.Acquire(ctx, request)), queue.ErrSessionsFull)
+	r.fails(errorOf(r.Sessions.Wake(ctx, sleeper, api.ReasonUsed)), queue.ErrSessionsFull)
+
+	r.pass(time.Minute)
+	r.evicts(request, parked)
+	r.save(parked, queue.SaveToHibernate, "files")
+	r.must(errorOf(r.Sessions.Acquire(ctx, request)))
+}
+
+func TestSessionsThatWakeTogetherLeavePlacesForOtherTenants(t *testing.T) {
+	r := newRig(t)
+	r.host("w", 100)
+	var refs []queue.Ref
+	for i := range 5 {
+		refs = append(refs, r.session("a:", api.Lifetime{}))
+		r.hibernate(refs[i], "files")
+	}
+	r.loseWorker("w")
+	for _, ref := range refs {
+		r.submit("a:job-"+ref.ID, in(ref))
+	}
+	r.host("v", 5)
+	r.tick(time.Second)
+	hosted, err := r.Hosting.List(ctx, "v")
+	r.must(err)
+	r.same("the sessions that woke", len(hosted), 4)
+	r.session("b:", api.Lifetime{})
 }
 
 func TestAJobOfAHibernatedSessionEvictsOneOtherAndWaitsForItsPlace(t *testing.T) {

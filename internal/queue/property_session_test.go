@@ -28,8 +28,8 @@ func TestSessionsKeepTheirInvariants(t *testing.T) {
 		m.host("w", 1)
 		m.host("v", 1)
 		m.acquire(t)
-		m.check()
 		m.ready(m.sessions[0].ref)
+		m.check()
 		// Calls that are listed more often are made more often.
 		calls := []func(*rapid.T){
 			m.serve, m.submit, m.start, m.change, m.serve, m.finish, m.acquire, m.wait, m.leave, m.serve, m.submit,

@@ -92,8 +92,8 @@ type NewSession struct {
 	// FilesSize is that of the spec's snapshot. Restores is its id, if it is the checkpoint of the key's last session.
 	FilesSize int64
 	Restores  string
-	// FreedOn is the worker of an earlier try's EvictingError.
-	FreedOn string
+	// Evicted is the refusal of an earlier try, if that had a session make room.
+	Evicted EvictingError
 }
 
 // Bytes returns about how much of the session is the caller's own.
@@ -164,7 +164,8 @@ func (s *Sessions) acquire(ctx context.Context, request *NewSession, spec []byte
 		"spec":      spec,
 		"exclusive": request.Exclusive,
 		"restores":  request.Restores,
-		"freed_on":  request.FreedOn,
+		"evicted":   request.Evicted.Session.String(),
+		"freed_on":  request.Evicted.Worker,
 	})
 }
 

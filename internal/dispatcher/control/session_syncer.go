@@ -115,16 +115,16 @@ func (s *sessionSyncer) awaitLeaving(ctx context.Context, session *queue.Session
 }
 
 // makingRoom repeats a request for a place on a worker for as long as that evicts other sessions, and waits
-// for each of those. It tells the request on which worker it last did.
-func (s *sessionSyncer) makingRoom(ctx context.Context, request func(freedOn string) (*queue.SessionRecord, error)) (*queue.SessionRecord, error) {
-	freedOn := ""
+// for each of those. It tells the request which it last evicted.
+func (s *sessionSyncer) makingRoom(ctx context.Context, request func(last queue.EvictingError) (*queue.SessionRecord, error)) (*queue.SessionRecord, error) {
+	var last queue.EvictingError
 	for range maxEvictions {
-		session, err := request(freedOn)
+		session, err := request(last)
 		evicting, must := errors.AsType[*queue.EvictingError](err)
 		if !must {
 			return session, err
 		}
-		freedOn = evicting.Worker
+		last = *evicting
 		evicted, err := s.ledger.Sessions.Get(ctx, evicting.Session)
 		if err == nil {
 			_, err = s.awaitLeaving(ctx, evicted)
@@ -143,7 +143,9 @@ func (s *sessionSyncer) makingRoom(ctx context.Context, request func(freedOn str
 func (s *sessionSyncer) wake(ctx context.Context, ref queue.Ref, reason api.SessionReason) (*queue.SessionRecord, error) {
 	defer s.publisher.SessionEventsDue()
 	for range maxMoves {
-		session, err := s.makingRoom(ctx, func(string) (*queue.SessionRecord, error) { return s.ledger.Sessions.Wake(ctx, ref, reason) })
+		session, err := s.makingRoom(ctx, func(queue.EvictingError) (*queue.SessionRecord, error) {
+			return s.ledger.Sessions.Wake(ctx, ref, reason)
+		})
 		if err != nil || session.State().Final() {
 			return session, explainNoPlace(err)
 		}
@@ -192,8 +194,8 @@ func (s *sessionSyncer) prompt(ctx context.Context, ref queue.Ref) {
 // acquire is that of the ledger, but makes room if it must. It then has the worker make,
 // wake or check the session, which may turn out dead.
 func (s *sessionSyncer) acquire(ctx context.Context, wanted *queue.NewSession) (*queue.SessionRecord, error) {
-	session, err := s.makingRoom(ctx, func(freedOn string) (*queue.SessionRecord, error) {
-		wanted.FreedOn = freedOn
+	session, err := s.makingRoom(ctx, func(last queue.EvictingError) (*queue.SessionRecord, error) {
+		wanted.Evicted = last
 		return s.ledger.Sessions.Acquire(ctx, wanted)
 	})
 	if err != nil {

@@ -33,8 +33,8 @@ local function store_session(ref, new, head, spec, worker)
   save_session(ref, new)
 end
 
--- restores is the id of the checkpoint that the spec is from, if any. freed_on is that of find_place, or empty.
-local function main(ref, meta, clocks, head, spec, exclusive, restores, freed_on)
+-- restores is the id of the checkpoint that the spec is from, if any. evicted and freed_on are those of find_place, or empty.
+local function main(ref, meta, clocks, head, spec, exclusive, restores, evicted, freed_on)
   local tenant = split_ref(ref)
   local new = cmsgpack.unpack(meta)
   clocks = cmsgpack.unpack(clocks)
@@ -59,7 +59,7 @@ local function main(ref, meta, clocks, head, spec, exclusive, restores, freed_on
   if spec == '' then return {'unknown'} end
   if restores ~= '' and not checkpoint then return {'restore', ''} end
   if missing_blob(tenant, new.blob or '') then return {'missing', new.blob} end
-  local worker, refusal = find_place(tenant, new, freed_on)
+  local worker, refusal = find_place(tenant, new, evicted, freed_on)
   if not worker then return refusal end
 
   set_clocks(ref, new, clocks)

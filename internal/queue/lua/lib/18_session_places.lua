@@ -65,9 +65,9 @@ local function evict_one(parked, is_useful_worker)
   return under_way
 end
 
--- find_place returns a worker for a session, or nil and a refusal. freed_on, unless nil, is a worker on
--- which a session was evicted for this one. That place is this session's, whatever its tenant's share.
-local function find_place(tenant, session, freed_on)
+-- find_place returns a worker for a session, or nil and a refusal. evicted and freed_on, unless nil, are a session that
+-- was asked to make room for this one, and its worker. If it has left, its place is this session's, whatever its tenant's share.
+local function find_place(tenant, session, evicted, freed_on)
   local quota = share_of(tenant).max_sessions
   if quota and call('ZCARD', keys.LiveSessions(tenant)) >= quota then
     return nil, evict_one(parked_sessions_of(tenant), incarnation_of) or quota_refusal(tenant, 'max_sessions')
@@ -77,7 +77,8 @@ local function find_place(tenant, session, freed_on)
   local own = tonumber(call('HGET', keys.SessionsByTenant(session.group), tenant)) or 0
   if own < SESSION_RATIO * all_free then return best_host(hosts, session.failed_on) end
   local freed = freed_on and hosts[freed_on]
-  if freed and not freed.faulty and freed.hosted < freed.places then return freed_on end
+  local has_left = freed and call('SISMEMBER', keys.HostedSessions(freed_on), evicted) == 0
+  if has_left and not freed.faulty and freed.hosted < freed.places then return freed_on end
 
   -- While there is room for others, a tenant that has its share evicts only its own sessions.
   local parked = all_free > 0 and parked_sessions_of(tenant) or call('ZRANGE', keys.ParkedSessions(session.group), 0, STEP - 1)
@@ -88,6 +89,11 @@ local function find_place(tenant, session, freed_on)
   return nil, {next(hosts) and 'full' or 'unserved'}
 end
 
+-- count_session is not deferred, because one script may find places for several sessions.
+local function count_session(group, tenant, change)
+  if call('HINCRBY', keys.SessionsByTenant(group), tenant, change) == 0 then call('HDEL', keys.SessionsByTenant(group), tenant) end
+end
+
 -- occupy_place puts a session on a worker, which then makes its sandbox. The caller saves the session.
 local function occupy_place(ref, session, worker)
   local tenant = split_ref(ref)
@@ -95,7 +101,7 @@ local function occupy_place(ref, session, worker)
   session.starting = true
   session.idles = nil
   session.counted = true
-  increment_later(keys.SessionsByTenant(session.group), tenant, 1)
+  count_session(session.group, tenant, 1)
   add_session_time(tenant)
   call('SADD', keys.HostedSessions(worker), ref)
   call('SADD', keys.Lanes, session_lane(worker))
@@ -112,7 +118,7 @@ local function leave_worker(ref, session)
   call('ZREM', keys.LiveSessions(tenant), ref)
   if call('EXISTS', keys.LiveSessions(tenant)) == 0 then call('HDEL', keys.SessionTimeCounted, tenant) end
   -- Sessions of format 1 were not counted.
-  if session.counted then increment_later(keys.SessionsByTenant(session.group), tenant, -1) end
+  if session.counted then count_session(session.group, tenant, -1) end
   call('ZREM', keys.ParkedSessions(session.group), ref)
   call('SREM', keys.ChangedSessions(worker), ref)
   call('SREM', keys.HostedSessions(worker), ref)

@@ -19,7 +19,7 @@ local function wake_session(ref, session, reason)
   local evicted = session.evicts and load_session(session.evicts)
   if evicted and evicted.leaving and incarnation_of(evicted.worker) then return {'evicting', session.evicts, evicted.worker} end
 
-  local worker, refusal = find_place(tenant_of(ref), session, session.making_room)
+  local worker, refusal = find_place(tenant_of(ref), session, session.evicts, session.making_room)
   session.evicts, session.making_room = nil, nil
   if not worker then
     if refusal[1] == 'evicting' then session.evicts, session.making_room = refusal[2], refusal[3] end
