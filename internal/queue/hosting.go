@@ -83,9 +83,17 @@ type Save struct {
 	// Number is above that of every earlier try to record a save of the session.
 	Number int64
 	Files  SavedFiles
-	// Age is how long ago the session had these files.
+	// Age is how long ago the session had these files. It counts back from AsOf, which is what Clock
+	// said before Age was measured. Without AsOf, a call that is delayed makes the files look newer than they are.
 	Age       time.Duration
+	AsOf      time.Time
 	HasPython bool
+}
+
+// Clock returns a time that the ledger's clock has reached.
+func (h *Hosting) Clock(ctx context.Context) (time.Time, error) {
+	now, err := redisOf(h.client).Time(ctx).Result()
+	return now, classify(err)
 }
 
 // RecordSave makes stored files the session's. The error is a *MissingBlobError if they have gone meanwhile.
@@ -96,6 +104,7 @@ func (h *Hosting) RecordSave(ctx context.Context, at Placement, save Save) (*Ses
 		"digest":     save.Files.Digest,
 		"size":       save.Files.Size,
 		"age_us":     save.Age.Microseconds(),
+		"as_of":      max(save.AsOf.UnixMicro(), 0),
 		"has_python": save.HasPython,
 	})
 }

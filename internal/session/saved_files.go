@@ -37,6 +37,8 @@ type savedFiles struct {
 	number int64
 	// saved is the session's activity before its last save. It is nil if there may be changes that no save has.
 	saved *activity
+	// madeBlank says that this process has made the cell, from its image alone.
+	madeBlank bool
 	// changedAt is when unsaved changes were first noticed, and no checkpoint starts before restUntil.
 	changedAt, restUntil time.Time
 	failures             int
@@ -53,12 +55,15 @@ func (f *savedFiles) activity() activity {
 	return activity{users: users, cpu: f.session.Cell().CPUTime()}
 }
 
-// markRestored is for a cell that has just been given the session's saved files.
-func (f *savedFiles) markRestored() {
+// markMade is for a new cell. If it is restored, it has just been given the session's saved files.
+func (f *savedFiles) markMade(restored bool) {
 	now := f.activity()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.saved = &now
+	if restored {
+		f.saved = &now
+	}
+	f.madeBlank = !restored
 }
 
 // isUntouched reports whether nobody has been in the session since it was made from its saved files.
@@ -95,7 +100,10 @@ func (f *savedFiles) record(kind queue.SaveKind, result saver.Result) (*queue.Se
 	save := queue.Save{Kind: kind, Number: f.number, Files: result.Files}
 	f.mu.Unlock()
 	save.HasPython = s.Cell().HasPython()
-	return s.askLedger(func(ctx context.Context) (*queue.SessionRecord, error) {
+	return s.askLedger(func(ctx context.Context) (_ *queue.SessionRecord, err error) {
+		if save.AsOf, err = s.keeper.Ledger.Hosting.Clock(ctx); err != nil {
+			return nil, err
+		}
 		save.Age = time.Since(result.At)
 		return s.keeper.Ledger.Hosting.RecordSave(ctx, s.placement(), save)
 	})
@@ -106,7 +114,7 @@ func (f *savedFiles) checkpointIsDue(interval time.Duration) bool {
 	now := f.activity()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.saved != nil && *f.saved == now {
+	if f.saved != nil && *f.saved == now || f.madeBlank && now.users == 0 {
 		return false
 	}
 	if f.changedAt.IsZero() {

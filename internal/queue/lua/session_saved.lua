@@ -4,7 +4,7 @@
 --   checkpoint  the session goes on
 --   stop        its worker confirms nothing more until it calls session_ready.lua again
 --   hibernate   it hibernates now, unless that has been called off
-local function main(ref, worker, wakes, number, kind, digest, size, age_us, has_python)
+local function main(ref, worker, wakes, number, kind, digest, size, age_us, as_of, has_python)
   local tenant = split_ref(ref)
   local session = current_session(ref)
   if not session then return {'unknown'} end
@@ -16,7 +16,7 @@ local function main(ref, worker, wakes, number, kind, digest, size, age_us, has_
   release_inputs(tenant, session.blob)
   call('HDEL', keys.Session(ref), 'failure')
   session.blob, session.size, session.saves = digest, tonumber(size), tonumber(number)
-  session.saved = now - tonumber(age_us)
+  session.saved = (as_of == '0' and now or tonumber(as_of)) - tonumber(age_us)
   session.has_python = has_python == '1' or nil
   session.retry_at = nil
   if kind == 'stop' then session.clean = true end
