@@ -78,7 +78,7 @@ func (d *director) beginFault() {
 		return
 	}
 	e := d.events[d.next]
-	if d.taken.Load() < int64(e.afterJobs) || d.current[e.target] != nil {
+	if d.taken.Load() < int64(e.afterJobs) || d.current[e.target] != nil || e.beginsAlone && len(d.current) > 0 {
 		return
 	}
 	if e.loses != nil && d.current[d.fleet.Containerd] != nil { // the removal of its sandboxes needs containerd

@@ -45,6 +45,8 @@ type fault struct {
 	loses *fleet.Worker
 	// A slow fault needs the flag -slow. An essential one is in even a short run.
 	slow, essential bool
+	// beginsAlone makes it wait until all earlier faults have ended.
+	beginsAlone bool
 }
 
 // event is a fault in the schedule.
@@ -85,8 +87,14 @@ func machineLoss(w *fleet.Worker) fault {
 
 // absences keep a worker away until its sessions have gone on without it.
 func absences(stopped, destroyed *fleet.Worker) []fault {
+	// A worker that other faults keep from saving, and that then stays away, counts as a lost machine.
+	stop := func() {
+		stopped.AwaitReady()
+		stopped.Terminate()
+		stopped.AwaitEnd()
+	}
 	return []fault{
-		{kind: stoppedLong, target: stopped.Process, begin: stopped.Terminate, shortest: pastGrace(), slow: true},
+		{kind: stoppedLong, target: stopped.Process, begin: stop, beginsAlone: true, shortest: pastGrace(), slow: true},
 		{kind: lostLong, target: destroyed.Process, begin: destroyed.LoseMachine, shortest: pastGrace(), loses: destroyed, slow: true},
 	}
 }
