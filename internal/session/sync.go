@@ -171,9 +171,7 @@ func (s *Kept) provision(ctx context.Context, record *queue.SessionRecord) (err 
 			return err
 		}
 		s.cell.Store(&cell)
-		if record.Files.Digest != "" {
-			s.files.markRestored()
-		}
+		s.files.markMade(record.Files.Digest != "")
 	}
 	if s.disconnect == nil { // an adopted cell needs no image for that
 		s.disconnect, err = s.keeper.Connect(ctx, record, s.Cell())
