@@ -23,6 +23,9 @@ const (
 	checkpointRest = 20
 	// maxCheckpointRest bounds that wait, and the one after failures, which doubles with each.
 	maxCheckpointRest = 10 * time.Minute
+	// longJob is how long a checkpoint waits for foreground jobs before it freezes them. Their timeouts run on
+	// during a freeze, which could cost a brief job its verdict.
+	longJob = 20 * time.Second
 )
 
 // savedFiles keeps a copy of one session's files in the fleet's store.
@@ -42,6 +45,18 @@ type savedFiles struct {
 	// changedAt is when unsaved changes were first noticed, and no checkpoint starts before restUntil.
 	changedAt, restUntil time.Time
 	failures             int
+}
+
+// cellToSave implements saver.Cell.
+type cellToSave struct {
+	runner.Session
+	users *users
+}
+
+func (c cellToSave) HoldJobs(ctx context.Context) (release func()) {
+	ctx, cancel := context.WithTimeout(ctx, longJob)
+	defer cancel()
+	return c.users.holdJobs(ctx)
 }
 
 // activity changes whenever a session's files may have.
@@ -80,7 +95,7 @@ func (f *savedFiles) save(ctx context.Context, method saver.Method, kind queue.S
 	if method == saver.Final && f.isUntouched() {
 		return f.record(kind, saver.Result{Files: s.record.Load().Files, At: time.Now()})
 	}
-	err = f.saver.Save(ctx, s.Cell(), method, urgency, func(result saver.Result) (err error) {
+	err = f.saver.Save(ctx, cellToSave{Session: s.Cell(), users: s.users}, method, urgency, func(result saver.Result) (err error) {
 		record, err = f.record(kind, result)
 		return err
 	})

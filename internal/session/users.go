@@ -33,6 +33,8 @@ type users struct {
 	// held makes newcomers wait, and refusal turns them away.
 	held    bool
 	refusal *api.Error
+	// jobsHeld makes new foreground jobs wait.
+	jobsHeld bool
 }
 
 func newUsers() *users { return &users{changed: make(chan struct{}), changedAt: time.Now()} }
@@ -76,10 +78,11 @@ func (u *users) enter(ctx context.Context, kind use) (leave func(), err error) {
 	var refusal *api.Error
 	err = u.await(ctx, func() bool {
 		refusal = u.refusal
-		if refusal == nil && !u.held {
+		mustWait := u.held || u.jobsHeld && kind == foregroundJob
+		if refusal == nil && !mustWait {
 			count(1)
 		}
-		return refusal != nil || !u.held
+		return refusal != nil || !mustWait
 	})
 	if refusal != nil {
 		return nil, refusal
@@ -100,6 +103,19 @@ func (u *users) holdOnceQuiet(ctx context.Context) (release func(), err error) {
 		return u.held
 	})
 	return func() { u.update(func() { u.held = false }) }, err
+}
+
+// holdJobs makes new foreground jobs wait until release is called, from the first moment at which none
+// is running. If ctx ends before such a moment, it does so from then.
+func (u *users) holdJobs(ctx context.Context) (release func()) {
+	err := u.await(ctx, func() bool {
+		u.jobsHeld = u.counts[foregroundJob] == 0
+		return u.jobsHeld
+	})
+	if err != nil {
+		u.update(func() { u.jobsHeld = true })
+	}
+	return func() { u.update(func() { u.jobsHeld = false }) }
 }
 
 func (u *users) awaitNone(ctx context.Context) error {

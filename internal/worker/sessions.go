@@ -111,7 +111,7 @@ func (m *sessionMaker) holdImage(ctx context.Context, record *queue.SessionRecor
 	return image.Release, err
 }
 
-// load waits for its turn among those who need images, since a session cannot go to another worker.
+// load waits for its turn among those who need images, since the ledger has already given the session to this worker.
 func (m *sessionMaker) load(ctx context.Context, record *queue.SessionRecord) (revision *template.Revision, image templatecache.HeldImage, err error) {
 	passing := func(err error) bool { return backend.Temporary(err) || errors.Is(err, imagecache.ErrCrowded) }
 	err = retry.While(ctx, passing, func() (err error) {

@@ -123,7 +123,7 @@ func (w *Worker) cpuShares() *cpushare.Config {
 		return nil
 	}
 	weights := &jobWeights{sandboxes: w.pool.IDs, setWeight: w.machine.SetWeight}
-	return &cpushare.Config{Slots: w.cfg.Slots, Jobs: w.slots.Demand, Withhold: w.slots.Withhold, SetJobWeight: weights.set}
+	return &cpushare.Config{Slots: w.cfg.Slots, Jobs: w.slots.Demand, WidestJob: w.slots.Widest, Withhold: w.slots.Withhold, SetJobWeight: weights.set}
 }
 
 func (w *Worker) openTemplates(ctx context.Context) error {

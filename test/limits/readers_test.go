@@ -49,7 +49,7 @@ type crowd struct {
 }
 
 func TestManyReaders(t *testing.T) {
-	f := crowd{Fleet: fleet.Start(t, fleet.Config{Workers: 1, WorkerFlags: []string{"--sessions-on-stop=end"}})}
+	f := crowd{Fleet: fleet.Start(t, fleet.Config{Workers: 1})}
 	f.dispatcher = f.Dispatchers[0]
 	f.dispatcher.Flags = append(f.dispatcher.Flags, "--nats-url="+f.NATSURL())
 	ctx, content := t.Context(), []byte(fleet.Count(lines))
@@ -168,6 +168,10 @@ func fileIn(t *testing.T, c *client.Client, content []byte) string {
 	testenv.Must(t, err)
 	_, err = c.Files(session.ID).WriteFile(t.Context(), "data", content, client.WriteOptions{})
 	testenv.Must(t, err)
+	t.Cleanup(func() {
+		_, err := c.DeleteSession(context.Background(), session.ID)
+		testenv.Must(t, err)
+	})
 	return "/v1/sessions/" + session.ID + "/files?path=data"
 }
 

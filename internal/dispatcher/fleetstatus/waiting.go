@@ -96,7 +96,7 @@ func whyJobWaits(ref queue.Ref, job *queue.Position, workers []queue.WorkerRecor
 	case job.SessionStarting:
 		return because(api.WaitSessionStart, "the job's session is still starting or waking")
 	case job.Place == queue.PlaceLine:
-		return because(api.WaitSessionTurn, "a session runs one job at a time, and this one has %s ahead of it", nJobs(job.Ahead))
+		return because(api.WaitSessionTurn, "a session runs one job at a time unless they are parallel, and this one has %s ahead of it", nJobs(job.Ahead))
 	case job.OutOfRoom:
 		return whyNoRoom(job.Status)
 	case job.Cap > 0:

@@ -52,9 +52,9 @@ func (j Job) SetQuota(cpus float64) error {
 
 // SetWeight sets the weight of the whole sandbox against other cgroups, whose usual weight is 1.
 func (j Job) SetWeight(weight float64) error {
-	file, value := "cpu.shares", max(int(weight*1024), 2)
+	file, value := "cpu.shares", min(max(int(weight*1024), 2), 1<<18)
 	if j.unified {
-		file, value = "cpu.weight", max(int(weight*100), 1)
+		file, value = "cpu.weight", min(max(int(weight*100), 1), 10000)
 	}
 	return writeSetting(filepath.Join(filepath.Dir(j.dir("cpu")), file), value)
 }

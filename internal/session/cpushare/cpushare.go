@@ -23,7 +23,7 @@ const (
 	loadMemory = time.Second
 
 	// weightPerCPU is the most weight that a session has for each of its CPUs, and all together for each
-	// slot. A job then loses at most about 1/17 of its time to sessions.
+	// slot. A boosted job has boostedWeight for each of its CPUs, and so loses at most about 1/17 of its time to sessions.
 	weightPerCPU  = 0.5
 	boostedWeight = 8
 
@@ -55,6 +55,8 @@ type Config struct {
 	Slots int
 	// Jobs returns the weights of the tenants that have lately had jobs outside sessions, and the slots in use.
 	Jobs func() (tenants map[string]float64, busySlots int)
+	// WidestJob returns the most slots that one of those jobs has. The kernel spreads a job's weight over its CPUs.
+	WidestJob func() int
 	// Withhold keeps some slots from new jobs.
 	Withhold func(slots int)
 	// SetJobWeight gives a weight to every sandbox that is no session.
@@ -116,7 +118,7 @@ func (g *Governor) step(sessions []Session, now time.Time, passed time.Duration)
 		g.boostedUntil = now.Add(boostLinger)
 	}
 	if now.Before(g.boostedUntil) {
-		g.SetJobWeight(boostedWeight)
+		g.SetJobWeight(boostedWeight * float64(g.WidestJob()))
 	} else {
 		g.SetJobWeight(1)
 	}

@@ -34,6 +34,7 @@ func newFakeWorker(jobTenants map[string]float64) *fakeWorker {
 	w.Config = Config{
 		Slots:        2,
 		Jobs:         func() (map[string]float64, int) { return w.jobTenants, min(len(w.jobTenants), 1) * (2 - w.withheld) },
+		WidestJob:    func() int { return 2 },
 		Withhold:     func(slots int) { w.withheld = slots },
 		SetJobWeight: func(weight float64) { w.jobWeight = weight },
 	}
@@ -92,8 +93,8 @@ func TestBusySessionsGetTheirPartOfTheSlotsAndRunningJobsKeepTheirCPUs(t *testin
 	if withheld := w.run(time.Minute); math.Abs(withheld-0.5) > 0.05 {
 		t.Errorf("a quarter of two slots was due, but %g were withheld", withheld)
 	}
-	if w.jobWeight < 8*cell.weight {
-		t.Errorf("a job weighs %g, and the session %g", w.jobWeight, cell.weight)
+	if w.jobWeight < 2*boostedWeight || cell.weight > 2*weightPerCPU {
+		t.Errorf("a job of two CPUs weighs %g, and the session %g", w.jobWeight, cell.weight)
 	}
 	cell.cpus = 0
 	if w.run(20 * time.Second); w.withheld != 0 || w.jobWeight != 1 {

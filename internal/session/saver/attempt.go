@@ -46,7 +46,9 @@ func (a *attempt) take(ctx context.Context, method Method) (Result, error) {
 	if isStoreError(err) || err == nil && second.Files == first.Files {
 		return second, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(minFreeze, 3*time.Since(began)))
+	longestFreeze := max(minFreeze, 3*time.Since(began))
+	defer a.cell.HoldJobs(ctx)()
+	ctx, cancel := context.WithTimeout(ctx, longestFreeze)
 	defer cancel()
 	return a.readFrozen(ctx, runner.WhileFrozen)
 }

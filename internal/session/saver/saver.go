@@ -29,8 +29,11 @@ type Store interface {
 	Abandon(ctx context.Context, digests []string) error
 }
 
-// Cell is the part of runner.Session that has its files.
+// Cell has a session's files.
 type Cell interface {
+	// HoldJobs waits a while for running foreground jobs to end. No new one starts until release is called.
+	HoldJobs(ctx context.Context) (release func())
+	// Snapshot is [runner.Session.Snapshot].
 	Snapshot(ctx context.Context, w runner.SnapshotWriter, mode runner.SnapshotMode) error
 }
 
@@ -43,7 +46,7 @@ type Method int
 // The methods.
 const (
 	// Checkpoint reads the files twice while the session runs. Only if they differ does it freeze the
-	// session, to read what has changed. It waits for no job.
+	// session, between jobs if it can, to read what has changed.
 	Checkpoint Method = iota
 	// Snapshot reads the files while the session runs. It then waits for the job that has the session's
 	// turn, and freezes the session to read what has changed.

@@ -56,6 +56,8 @@ type fakeCell struct {
 	freezes      int
 }
 
+func (c *fakeCell) HoldJobs(context.Context) func() { return func() {} }
+
 func (c *fakeCell) Snapshot(_ context.Context, w runner.SnapshotWriter, mode runner.SnapshotMode) (err error) {
 	known := w.Known()
 	for _, segment := range c.segments {

@@ -30,6 +30,8 @@ type Scheduler struct {
 	mu           sync.Mutex
 	usedSlots    int
 	usedMemoryMB int64
+	// jobsByWidth counts the running jobs by the number of their slots.
+	jobsByWidth map[int]int
 	// sessionMemoryMB is what sessions use, which includes their jobs.
 	sessionMemoryMB int64
 	// withheld is the slots that are left free for sessions.
@@ -55,7 +57,7 @@ type tenant struct {
 
 // New returns the scheduler of an idle worker.
 func New(slots int, memoryMB int64) *Scheduler {
-	s := &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New(), tenants: map[string]*tenant{}}
+	s := &Scheduler{slots: slots, memoryMB: memoryMB, hasRoom: wakeup.New(), tenants: map[string]*tenant{}, jobsByWidth: map[int]int{}}
 	s.downloads = share.NewLimiter(int64(s.MaxJobs()/4), share.Ratio)
 	return s
 }
@@ -100,6 +102,19 @@ func (s *Scheduler) Demand() (weights map[string]float64, busySlots int) {
 		weights[name] = t.weight
 	}
 	return weights, s.usedSlots
+}
+
+// Widest returns the most slots that any running job has, and at least 1.
+func (s *Scheduler) Widest() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	widest := 1
+	for slots, jobs := range s.jobsByWidth {
+		if jobs > 0 {
+			widest = max(widest, slots)
+		}
+	}
+	return widest
 }
 
 func (s *Scheduler) forgetTenants() {
@@ -188,6 +203,7 @@ func (s *Scheduler) fits(r *Reservation) bool {
 
 func (s *Scheduler) grant(r *Reservation) {
 	s.usedSlots += r.slots
+	s.jobsByWidth[r.slots]++
 	s.usedMemoryMB += r.memoryMB
 	r.grantedAt = time.Now()
 	close(r.grant)
@@ -205,6 +221,7 @@ func (s *Scheduler) enqueue(r *Reservation) {
 func (s *Scheduler) withdraw(r *Reservation) {
 	if !r.grantedAt.IsZero() {
 		s.usedSlots -= r.slots
+		s.jobsByWidth[r.slots]--
 		s.usedMemoryMB -= r.memoryMB
 		r.slotTime += time.Since(r.grantedAt) * time.Duration(r.slots)
 		r.grantedAt = time.Time{}

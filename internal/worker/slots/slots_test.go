@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,6 +68,9 @@ func TestSharesFollowCPUsAndMemory(t *testing.T) {
 				worker := New(4, 1000)
 				next := func() *Reservation { return ask(t, worker, false, c.cpus, c.memoryMB) }
 				expectGrants(t, c.shares, next(), next(), next())
+				if got, want := worker.Widest(), min(int(math.Ceil(c.cpus)), 4); got != want {
+					t.Errorf("the widest job has %d slots, want %d", got, want)
+				}
 				if got := worker.Busy(); got != c.busy {
 					t.Errorf("%d slots are busy, want %d", got, c.busy)
 				}
