@@ -81,3 +81,15 @@ func (c *containers) run(ctx context.Context, argv ...string) (_ time.Duration, 
 	_, cleanup := task.Delete(ctx)
 	return untilExit, errors.Join(err, cleanup)
 }
+
+// medianRun returns the milliseconds that true takes in a new container. It adds the same without the removal to untilExit.
+func (c *containers) medianRun(ctx context.Context, untilExit *sample) (float64, error) {
+	var exits sample
+	times, err := latencies(ctx, idleContainers, func(ctx context.Context) error {
+		took, err := c.run(ctx, "true")
+		exits = append(exits, milliseconds(took))
+		return err
+	})
+	*untilExit = append(*untilExit, exits.median())
+	return times.median(), err
+}

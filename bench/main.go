@@ -47,15 +47,20 @@ var scenarios = []scenario{
 	{name: "control", run: benchControl},
 	{name: "session", run: benchSession},
 	{name: "idle-sessions", run: benchIdleSessions},
+	{name: "side-by-side", run: benchSideBySide},
+	{name: "hibernation", run: benchHibernation},
+	{name: "wake", run: benchWake},
+	{name: "saves", run: benchSaves},
 }
 
 // bench is what scenarios share.
 type bench struct {
 	report
-	only           []string
-	bin, dir, data string
-	rounds         int
-	log            *slog.Logger
+	only                 []string
+	bin, dir, data       string
+	rounds               int
+	sessions, sessionMiB int
+	log                  *slog.Logger
 
 	// work is the present scenario's folder, and undo is run backwards when it ends.
 	work string
@@ -75,6 +80,8 @@ func main() {
 	pflag.StringSliceVar(&b.only, "only", names, "the scenarios to run")
 	pflag.StringVar(&b.data, "data", "", "the folder of HumanEval.jsonl and the HumanEval-X files")
 	pflag.IntVar(&b.rounds, "rounds", 5, "how often each rate and latency is measured")
+	pflag.IntVar(&b.sessions, "sessions", 2000, "how many sessions the scenario hibernation keeps")
+	pflag.IntVar(&b.sessionMiB, "session-mib", 1024, "the size of the session that the scenario saves measures")
 	pflag.StringVar(&b.bin, "bin", "bin", `the folder that "make build" filled`)
 	pflag.StringVar(&b.dir, "dir", "/var/tmp", "a folder on the disk to measure with")
 	pflag.Parse()
@@ -99,6 +106,9 @@ func (b *bench) check(names []string) (err error) {
 	}
 	if b.rounds < 1 {
 		return errors.New("--rounds must be at least 1")
+	}
+	if b.sessions <= firstSessions || b.sessionMiB < 16 {
+		return fmt.Errorf("--sessions must be above %d, and --session-mib at least 16", firstSessions)
 	}
 	for _, path := range []*string{&b.bin, &b.dir} {
 		if *path, err = filepath.Abs(*path); err != nil {

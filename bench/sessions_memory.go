@@ -21,14 +21,12 @@ type footprint struct {
 	sandboxes         int
 }
 
-func (s *stack) footprint() (f footprint, err error) {
-	dirs, err := filepath.Glob("/proc/[0-9]*")
-	if err != nil {
-		return f, err
-	}
+// processes has the ids of a stack's containerd, of its shims, and of all that is under those.
+type processes struct{ containerd, shims, cells []int }
+
+func (s *stack) processes() (p processes) {
+	dirs, _ := filepath.Glob("/proc/[0-9]*") // the pattern is valid
 	children := map[int][]int{}
-	var shims []int
-	daemons := []int{s.worker.PID(), s.dispatcher.PID()}
 	for _, dir := range dirs {
 		pid, _ := strconv.Atoi(filepath.Base(dir))
 		parent, err := field(readText(dir+"/status"), "PPid")
@@ -38,16 +36,23 @@ func (s *stack) footprint() (f footprint, err error) {
 		children[int(parent)] = append(children[int(parent)], pid)
 		switch argv := strings.Split(readText(dir+"/cmdline"), "\x00"); {
 		case strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") && slices.Contains(argv, s.socket):
-			shims = append(shims, pid)
+			p.shims = append(p.shims, pid)
 		case filepath.Base(argv[0]) == "containerd" && int(parent) == os.Getpid():
-			daemons = append(daemons, pid)
+			p.containerd = append(p.containerd, pid)
 		}
 	}
-	family := slices.Clone(shims)
+	family := slices.Clone(p.shims)
 	for i := 0; i < len(family); i++ {
 		family = append(family, children[family[i]]...)
 	}
-	f = footprint{shims: pss(shims), cells: pss(family[len(shims):]), daemons: pss(daemons), sandboxes: len(shims)}
+	p.cells = family[len(p.shims):]
+	return p
+}
+
+func (s *stack) footprint() (f footprint, err error) {
+	p := s.processes()
+	daemons := slices.Concat(p.containerd, []int{s.worker.PID(), s.dispatcher.PID()})
+	f = footprint{shims: pss(p.shims), cells: pss(p.cells), daemons: pss(daemons), sandboxes: len(p.shims)}
 
 	machine := readText("/proc/meminfo")
 	for _, name := range []string{"SUnreclaim", "KernelStack", "PageTables", "Percpu"} {

@@ -49,16 +49,28 @@ func (b *bench) startStack(ctx context.Context, workerArgs ...string) (*stack, e
 	if _, err := b.keep(containerd.Start(ctx)); err != nil {
 		return nil, err
 	}
+	workerArgs = append(workerArgs, "--dir", s.path("worker"), "--containerd", s.socket)
+	// A worker leaves its sessions running when it stops, and an interrupted scenario may not have ended them all.
+	b.onEnd(func() error { return b.removeLeftovers(s, workerArgs) })
 	s.worker, err = b.startDaemon(ctx, s, "worker", func(ctx context.Context) error {
 		if workers, err := s.Workers(ctx); err != nil || len(workers) > 0 {
 			return err
 		}
 		return errors.New("it has not registered")
-	}, append(workerArgs, "--dir", s.path("worker"), "--containerd", s.socket)...)
+	}, workerArgs...)
 	if err != nil {
 		return nil, err
 	}
 	return s, s.awaitTemplate(ctx, api.DefaultTemplate)
+}
+
+func (b *bench) removeLeftovers(s *stack, workerArgs []string) error {
+	cmd := exec.Command(b.program("worker"), append([]string{"--remove-leftovers"}, workerArgs...)...)
+	cmd.Env = s.env
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("remove what the worker has left: %w: %s", err, output)
+	}
+	return nil
 }
 
 // startServers returns a stack that has neither containerd nor a worker.

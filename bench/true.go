@@ -48,14 +48,7 @@ func (b *bench) trueIdle(ctx context.Context, job work, c *containers) error {
 		all = append(all, times...)
 		return times.median(), err
 	}, func() (float64, error) {
-		var exits sample
-		times, err := latencies(ctx, idleContainers, func(ctx context.Context) error {
-			took, err := c.run(ctx, "true")
-			exits = append(exits, milliseconds(took))
-			return err
-		})
-		untilExit = append(untilExit, exits.median())
-		return times.median(), err
+		return c.medianRun(ctx, &untilExit)
 	})
 	if err != nil {
 		return err
