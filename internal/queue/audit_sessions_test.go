@@ -21,7 +21,7 @@ type storedSession struct {
 	Parked     bool       `json:"parked"`
 	Paused     bool       `json:"paused"`
 	Clean      bool       `json:"clean"`
-	Checkpoint bool       `json:"checkpoint"`
+	Checkpoint string     `json:"checkpoint"`
 	Counted    bool       `json:"counted"`
 	Hibernated int64      `json:"hibernated"`
 	Hibernates int64      `json:"hibernates"`
@@ -77,7 +77,7 @@ func (r *rig) auditSessionJob(got dump, name string, job storedJob) {
 func (r *rig) deriveSession(got, want, inPlace dump, name string) {
 	s, ref, key := r.decodeSession(got, name), queue.ParseRef(name), "sandq:session:"+name
 	want.add("sandq:sessions:"+ref.Tenant, ref.ID, 1)
-	r.same(name+" shows a checkpoint", s.Checkpoint, got["sandq:snapshot:"+name]["spec"] != "")
+	r.same(name+" shows a checkpoint", s.Checkpoint != "", got["sandq:snapshot:"+queue.ParseRef(name).Tenant+":"+s.Checkpoint]["session"] == name)
 	if s.Ended != "" {
 		want.add("sandq:sessions-ended", name, 1)
 		return

@@ -110,7 +110,7 @@ func (r *rig) audit() dump {
 		}
 		if name, is := strings.CutPrefix(key, "sandq:snapshot:"); is {
 			deriveSnapshot(want, inPlace, queue.ParseRef(name), fields)
-			r.same("the checkpoint "+name+" has no session", fields["spec"] != "" && got["sandq:session:"+name] == nil, false)
+			r.same("the checkpoint "+name+" has no session", fields["spec"] != "" && got["sandq:session:"+fields["session"]] == nil, false)
 		}
 		if name, is := strings.CutPrefix(key, "sandq:blob:"); is {
 			for part := range strings.FieldsSeq(fields["parts"]) {

@@ -25,8 +25,9 @@ type modelSession struct {
 }
 
 type promisedFiles struct {
-	digest string
-	until  time.Time
+	// id is that of the snapshot. A checkpoint is listed under the ref of its session.
+	id, digest string
+	until      time.Time
 }
 
 func (s *modelSession) loseSandbox(reason api.SessionReason) {
@@ -71,7 +72,7 @@ func (m *sessionMachine) check() {
 			delete(m.snapshots, ref)
 			continue
 		}
-		m.same("the files of snapshot "+ref.ID, got["sandq:snapshot:"+ref.String()]["blob"], files.digest)
+		m.same("the files of snapshot "+ref.ID, got["sandq:snapshot:"+ref.Tenant+":"+files.id]["blob"], files.digest)
 		pins[files.digest]++
 	}
 	// The audit has shown that whatever is pinned exists, with its parts.
@@ -97,7 +98,7 @@ func (m *sessionMachine) checkEnd(s *modelSession, session *queue.SessionRecord)
 	if s.files == "" || session.State() != api.SessionLost && session.Reason != api.ReasonStartFailed {
 		return
 	}
-	checkpoint, err := m.Snapshots.Get(ctx, s.ref)
+	checkpoint, err := m.Snapshots.Get(ctx, queue.Ref{Tenant: s.ref.Tenant, ID: session.Info().Checkpoint})
 	m.must(err)
-	m.snapshots[s.ref] = promisedFiles{digest: s.files, until: *checkpoint.ExpiresAt}
+	m.snapshots[s.ref] = promisedFiles{id: checkpoint.ID, digest: s.files, until: *checkpoint.ExpiresAt}
 }

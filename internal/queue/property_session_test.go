@@ -219,7 +219,7 @@ func (m *sessionMachine) snapshot(t *rapid.T) {
 		settings.TTLS = new(ttl.Seconds())
 	}
 	m.must(errorOf(m.Snapshots.Save(ctx, ref, queue.Snapshot{Spec: queue.SessionSpec{Snapshot: s.files, Revision: "r"}}, settings)))
-	m.snapshots[ref] = promisedFiles{digest: s.files, until: m.now.Add(ttl)}
+	m.snapshots[ref] = promisedFiles{id: ref.ID, digest: s.files, until: m.now.Add(ttl)}
 }
 
 func (m *sessionMachine) submit(t *rapid.T) {

@@ -31,8 +31,13 @@ func lostRig(t *testing.T, l api.Lifetime) (_ *rig, lost queue.Ref, savedAt time
 	r.pass(time.Minute)
 	r.loseWorker("w")
 	r.host("w", 100)
-	r.same("the checkpoint", r.expectSession(lost, api.SessionLost, api.ReasonWorkerLost).Checkpoint, lost.ID)
+	r.expectSession(lost, api.SessionLost, api.ReasonWorkerLost)
+	r.fails(errorOf(r.Snapshots.Get(ctx, lost)), queue.ErrNotFound) // a snapshot may have the session's id as its name
 	return r, lost, savedAt
+}
+
+func (r *rig) checkpointOf(lost queue.Ref) queue.Ref {
+	return queue.Ref{Tenant: lost.Tenant, ID: r.record(lost).Info().Checkpoint}
 }
 
 func TestTheKeyOfALostSessionRestoresItsCheckpoint(t *testing.T) {
@@ -44,11 +49,12 @@ func TestTheKeyOfALostSessionRestoresItsCheckpoint(t *testing.T) {
 
 	history := []queue.Ref{lost}
 	for _, failure := range []queue.SessionFailure{queue.StartFailed, queue.SandboxFailed, ""} {
+		checkpoint := r.checkpointOf(history[0])
 		session, err := r.acquireRestoring(wanted("a:k", api.Lifetime{}))
 		r.must(err)
 		info, replaced := session.Info(), history[0]
 		r.same("the new session", []any{info.RestoredFrom, info.Replaced, session.Files}, []any{savedAt, replaced.ID, queue.SavedFiles{Digest: "files", Size: 2}})
-		r.fails(errorOf(r.Snapshots.Get(ctx, replaced)), queue.ErrNotFound)
+		r.fails(errorOf(r.Snapshots.Get(ctx, checkpoint)), queue.ErrNotFound)
 		history = append([]queue.Ref{session.Ref}, history...)
 		if failure != "" {
 			r.fail(session.Ref, failure)
@@ -86,8 +92,8 @@ func TestWhenAKeyStartsAfresh(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, lost, _ := lostRig(t, c.lifetime)
 			request := wanted("a:k", api.Lifetime{})
+			request.Restores = r.checkpointOf(lost).ID
 			c.before(r, lost, request)
-			request.Restores = lost.ID
 			r.same("a request to restore", errorOf(r.Sessions.Acquire(ctx, request)), &queue.RestoreError{})
 			request.Restores = ""
 			session, err := r.acquireRestoring(request)
@@ -101,7 +107,7 @@ func TestWhenAKeyStartsAfresh(t *testing.T) {
 
 func TestAKeyRestoresForAsLongAsItsCheckpointIsKept(t *testing.T) {
 	r, lost, savedAt := lostRig(t, api.Lifetime{})
-	r.must(errorOf(r.Snapshots.Update(ctx, lost, api.SnapshotRequest{TTLS: new(4 * week.Seconds())})))
+	r.must(errorOf(r.Snapshots.Update(ctx, r.checkpointOf(lost), api.SnapshotRequest{TTLS: new(4 * week.Seconds())})))
 	r.reapOld(3 * week)
 	session, err := r.acquireRestoring(wanted("a:k", api.Lifetime{}))
 	r.must(err)
@@ -129,12 +135,13 @@ func TestManyCheckpointsGoBeforeTheirSessionsAfterALongOutage(t *testing.T) {
 func TestACheckpointThatItsOwnerHasNamedOrGivenALifetimeOutlastsTheRestore(t *testing.T) {
 	for _, settings := range []api.SnapshotRequest{{Name: "rescued"}, {TTLS: new(0.0)}} {
 		r, lost, _ := lostRig(t, api.Lifetime{})
-		r.must(errorOf(r.Snapshots.Update(ctx, lost, settings)))
+		checkpoint := r.checkpointOf(lost)
+		r.must(errorOf(r.Snapshots.Update(ctx, checkpoint, settings)))
 		session, err := r.acquireRestoring(wanted("a:k", api.Lifetime{}))
 		r.must(err)
 		r.same("the files", session.Files.Digest, "files")
 		r.must(errorOf(r.Sessions.Delete(ctx, session.Ref)))
-		r.must(errorOf(r.Snapshots.Get(ctx, lost)))
+		r.must(errorOf(r.Snapshots.Get(ctx, checkpoint)))
 		r.expectFiles("files", true)
 	}
 }

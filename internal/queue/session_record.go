@@ -48,7 +48,7 @@ type sessionMeta struct {
 	Clean      bool   `json:"clean,omitempty"`
 	HasPython  bool   `json:"has_python,omitempty"`
 	Restored   int64  `json:"restored,omitempty"`
-	Checkpoint bool   `json:"checkpoint,omitempty"`
+	Checkpoint string `json:"checkpoint,omitempty"`
 
 	Idle           int64      `json:"idle,omitempty"`
 	OnIdle         api.OnIdle `json:"on_idle"`
@@ -171,9 +171,7 @@ func (s *SessionRecord) Info() api.Session {
 	if info.Labels == nil {
 		info.Labels = map[string]string{}
 	}
-	if m.Checkpoint {
-		info.Checkpoint = s.Ref.ID
-	}
+	info.Checkpoint = m.Checkpoint
 	if m.Finished == 0 {
 		info.IdlesAt, info.HibernatesAt, info.ExpiresAt = timeOrNil(m.Idles), timeOrNil(m.Hibernates), timeOrNil(m.Expires)
 	}

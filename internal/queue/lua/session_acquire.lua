@@ -52,8 +52,8 @@ local function main(ref, meta, clocks, head, spec, exclusive, restores, evicted,
     local old = current_session(old_ref)
     local suits = is_same_kind(new, old) and exclusive ~= '1'
     if not old.ended then return suits and reuse_session(old_ref, old, clocks) or {'key'} end
-    if suits and old.checkpoint then checkpoint = old_ref end
-    if checkpoint and restores ~= new.replaced then return {'restore', new.replaced} end
+    if suits and old.checkpoint then checkpoint = tenant .. ':' .. old.checkpoint end
+    if checkpoint and restores ~= old.checkpoint then return {'restore', old.checkpoint} end
   end
 
   if spec == '' then return {'unknown'} end

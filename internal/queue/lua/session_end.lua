@@ -5,7 +5,7 @@ local function main(ref)
   if not session.ended then
     end_session(ref, session, 'deleted')
   elseif session.checkpoint then
-    forget_snapshot(ref)
+    forget_snapshot(tenant_of(ref) .. ':' .. session.checkpoint)
   end
   return session_reply(ref, session)
 end

@@ -1,10 +1,11 @@
 -- A snapshot is a hash that pins its blob. If it has the field "expires", it is kept until then, or
 -- for ever if that is 0. Otherwise it is kept for the retention after its last use.
 --
--- One that has the field "spec" is the checkpoint of a lost session. That session has the same id, and
--- its retention starts when the checkpoint goes. The field "updated" says that the owner has changed it.
+-- One that has the field "spec" is the checkpoint of a lost session, whose ref is in the field "session".
+-- That session's retention starts when the checkpoint goes. The field "updated" says that the owner has changed it.
 
-local function is_checkpoint(ref) return call('HEXISTS', keys.Snapshot(ref), 'spec') == 1 end
+-- lost_session_of returns false for a snapshot that is no checkpoint.
+local function lost_session_of(ref) return call('HGET', keys.Snapshot(ref), 'session') end
 
 -- index_snapshot lists a snapshot by its creation. Scores are cursors, so no two are equal.
 local function index_snapshot(ref, created)
@@ -31,7 +32,8 @@ local function set_snapshot_expiry(ref, expires)
   call('ZREM', keys.SnapshotUses, ref)
   local score = expires == 0 and '+inf' or format_int(expires)
   call('ZADD', keys.SnapshotExpiries, score, ref)
-  if is_checkpoint(ref) then call('ZADD', keys.EndedSessions, score, ref) end
+  local lost = lost_session_of(ref)
+  if lost then call('ZADD', keys.EndedSessions, score, lost) end
 end
 
 local function drop_snapshot_name(ref)
@@ -79,7 +81,8 @@ local function forget_snapshot(ref)
   local tenant, id = split_ref(ref)
   local key = keys.Snapshot(ref)
   local digest, revision = unpack(call('HMGET', key, 'blob', 'revision'))
-  if is_checkpoint(ref) then drop_checkpoint_of(ref) end
+  local lost = lost_session_of(ref)
+  if lost then drop_checkpoint_of(lost) end
   drop_snapshot_name(ref)
   call('ZREM', keys.SnapshotUses, ref)
   call('ZREM', keys.SnapshotExpiries, ref)

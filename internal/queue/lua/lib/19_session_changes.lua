@@ -34,17 +34,17 @@ local function wake_session(ref, session, reason)
   occupy_place(ref, session, worker)
 end
 
--- keep_checkpoint makes a snapshot of the last saved files of a session that has died. The snapshot has
--- the session's id, and the session's key will start from it.
+-- keep_checkpoint makes a snapshot of the last saved files of a session that has died. The session's key
+-- will start from it. Its id is not the session's, which its owner may have given to a snapshot as a name.
 local function keep_checkpoint(ref, session)
-  local _, id = split_ref(ref)
-  if call('EXISTS', keys.Snapshot(ref)) == 1 then forget_snapshot(ref) end
+  local tenant, id = split_ref(ref)
+  session.checkpoint = string.sub(redis.sha1hex(ref .. ' ' .. format_int(now)), 1, 26)
+  local snapshot = tenant .. ':' .. session.checkpoint
   local data = cmsgpack.pack({v = FORMAT, session = id, template = session.template, size = session.size})
-  store_snapshot(ref, data, session.blob, session.revision, session.saved or session.created)
-  call('HSET', keys.Snapshot(ref), 'spec', call('HGET', keys.Session(ref), 'spec'))
+  store_snapshot(snapshot, data, session.blob, session.revision, session.saved or session.created)
+  call('HSET', keys.Snapshot(snapshot), 'session', ref, 'spec', call('HGET', keys.Session(ref), 'spec'))
   local expires = not session.hibernate_after and session.expires or now + (session.keep or DEFAULT_KEEP)
-  set_snapshot_expiry(ref, expires)
-  session.checkpoint = true
+  set_snapshot_expiry(snapshot, expires)
 end
 
 -- end_session ends and saves a session. It returns the number of its open jobs, which
