@@ -155,3 +155,11 @@ func TestIdleKillOutlastsADrainButNotAHibernationThatWasAskedFor(t *testing.T) {
 	r.tick(time.Hour)
 	r.expectSession(asked, api.SessionHibernated, api.ReasonRequested)
 }
+
+func TestANewIdleTimeoutAloneKillsNoPausedSession(t *testing.T) {
+	r, ref := sessionRig(t, lifetime(0, 10, api.OnIdleKill))
+	r.must(errorOf(r.Sessions.Pause(ctx, ref)))
+	r.must(errorOf(r.Sessions.SetLifetime(ctx, ref, api.Lifetime{IdleTimeoutS: new(5.0)})))
+	r.tick(time.Hour)
+	r.expectSession(ref, api.SessionPaused, api.ReasonRequested)
+}

@@ -47,8 +47,8 @@ type NewJob struct {
 	// Session is the id of the one that it runs in, if any.
 	Session              string
 	Background, Parallel bool
-	// Wakes says that the session was hibernated, or about to be, when the job was admitted. It is not stored.
-	Wakes bool
+	// MustWake says that the session was hibernated, or about to be, when the job was admitted. It is not stored.
+	MustWake bool
 	// Spec is from Spec.Encode, and Blobs are all that it needs.
 	Spec  []byte
 	Blobs []string

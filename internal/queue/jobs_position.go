@@ -39,8 +39,8 @@ type Position struct {
 	Worker          string `json:"worker"`
 	InSession       bool   `json:"session"`
 	SessionStarting bool   `json:"starting"`
-	// SessionMoving says that its session is hibernated, or is about to be.
-	SessionMoving bool `json:"moving"`
+	// SessionMustWake says that its session is hibernated, or is about to be.
+	SessionMustWake bool `json:"must_wake"`
 	// Dequeued says that its ticket has left the queue.
 	Dequeued bool `json:"dequeued"`
 	// Ahead is the least number of jobs that come first.

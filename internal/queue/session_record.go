@@ -105,9 +105,9 @@ type SessionRecord struct {
 	// Cause says why it could not start at all, and Failure why its last save or wake failed.
 	Cause, Failure *api.Error
 
-	// Lists leave out the rest. Incarnation is the live one of its worker, if there is one. RoomMaker
+	// Lists leave out the rest. Incarnation is the live one of its worker, if there is one. EvictingIncarnation
 	// is that of a worker which is hibernating another session to make room for this one.
-	Incarnation, RoomMaker string
+	Incarnation, EvictingIncarnation string
 	// Weight is its tenant's.
 	Weight float64
 
@@ -120,7 +120,7 @@ func decodeSession(ref Ref, reply any) (*SessionRecord, error) {
 	if text(fields, 0) == "" {
 		return nil, ErrNotFound
 	}
-	s := &SessionRecord{Ref: ref, Incarnation: text(fields, 5), RoomMaker: text(fields, 6)}
+	s := &SessionRecord{Ref: ref, Incarnation: text(fields, 5), EvictingIncarnation: text(fields, 6)}
 	s.Weight, _ = strconv.ParseFloat(text(fields, 7), 64)
 	for i, into := range []any{&s.meta, &s.Head, &s.Spec, &s.Cause, &s.Failure} {
 		if data := text(fields, i); data != "" {

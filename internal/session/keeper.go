@@ -144,7 +144,7 @@ func (k *Keeper) Get(ctx context.Context, ref queue.Ref) (*Kept, error) {
 	return s, nil
 }
 
-// TakeDetachedJobs is that of runner.Session, for all sessions.
+// TakeDetachedJobs returns the background jobs that an earlier process has left running, in all sessions.
 func (k *Keeper) TakeDetachedJobs() (jobs []runner.DetachedJob) {
 	for _, s := range k.all() {
 		if cell := s.Cell(); cell != nil {

@@ -26,7 +26,7 @@ type Kept struct {
 	keeper *Keeper
 	ref    queue.Ref
 	cell   atomic.Pointer[runner.Session]
-	// wakes is that of its placement, or nil until that is known.
+	// wakes is how often the session had been woken when it came here, or nil until that is known.
 	wakes atomic.Pointer[int64]
 	// record is the last that a sync has applied. It is nil until the session can be used.
 	record atomic.Pointer[queue.SessionRecord]

@@ -44,7 +44,7 @@ func (k *Keeper) SaveAll(ctx context.Context, hibernate bool) {
 			if hibernate {
 				save = s.hibernateForStop
 			}
-			if err := retry.While(ctx, mayPass, func() error { return save(ctx) }); err != nil {
+			if err := retry.While(ctx, isTemporary, func() error { return save(ctx) }); err != nil {
 				s.warn("left a session running that could not be saved: its latest changes are lost unless this worker is back within the grace", err)
 			}
 			return nil
@@ -53,7 +53,7 @@ func (k *Keeper) SaveAll(ctx context.Context, hibernate bool) {
 	_ = saves.Wait()
 }
 
-func mayPass(err error) bool {
+func isTemporary(err error) bool {
 	refusal, known := errors.AsType[*api.Error](err)
 	return backend.Temporary(err) || known && refusal.Code == api.CodeUnavailable
 }

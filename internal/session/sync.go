@@ -57,7 +57,7 @@ func (s *Kept) isOver(record *queue.SessionRecord) bool {
 }
 
 // sync makes the cell match the ledger. It reads the ledger only while it has the lock, so an older state
-// never follows a newer. With again, this Kept is gone, and the session may need a new one here.
+// never follows a newer. It returns again if this Kept is gone, and the caller must sync a new one for the session.
 func (s *Kept) sync() (again bool, _ error) {
 	k := s.keeper
 	if err := s.acquireLock(); err != nil {

@@ -243,7 +243,7 @@ func (a *admission) newJob(ctx context.Context, p *plan, fingerprint string, buf
 	}
 	r, t := &p.request, &p.entry.Template
 	job := &queue.NewJob{
-		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background, Parallel: r.Parallel, Wakes: p.origin.asleep,
+		Fingerprint: fingerprint, Group: t.Group, Revision: revision, Session: r.Session, Background: r.Background, Parallel: r.Parallel, MustWake: p.origin.mustWake,
 		Priority: r.Priority, Idempotent: r.Idempotent, StartWithin: api.Seconds(r.StartWithinS), Retention: api.Seconds(r.RetentionS),
 		Head: queue.Head{Name: r.Name, Labels: r.Labels, Template: t.Name, Runtime: t.Runtime, Trace: telemetry.Traceparent(ctx)},
 	}

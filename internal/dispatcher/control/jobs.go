@@ -97,8 +97,8 @@ func (j *Jobs) accept(ctx context.Context, caller *Caller, ref queue.Ref, reques
 	job, err := j.admission.admitJob(ctx, caller, ref, request, buffered)
 	if err == nil {
 		record, err = j.ledger.Jobs.Submit(ctx, job)
-		if err == nil && job.Wakes {
-			j.syncer.prompt(ctx, queue.Ref{Tenant: ref.Tenant, ID: job.Session})
+		if err == nil && job.MustWake {
+			j.syncer.notifyOfWake(ctx, queue.Ref{Tenant: ref.Tenant, ID: job.Session})
 		}
 		if errors.Is(err, queue.ErrUnavailable) { // Redis may have stored it, so it may run
 			j.access.audit.job(ctx, caller, ref.ID, request, outcome(api.CodeUnavailable))

@@ -29,12 +29,12 @@ type origin struct {
 	spec     queue.SessionSpec
 	// filesSize is that of the spec's snapshot.
 	filesSize int64
-	// asleep says that it is a session whose worker must be told of a job, because it is hibernated or about to be.
-	asleep bool
+	// mustWake says that it is a session whose worker must be told of a job, because it is hibernated or about to be.
+	mustWake bool
 }
 
 func sessionOrigin(session *queue.SessionRecord) origin {
-	return origin{template: session.Template(), spec: session.Spec, asleep: session.Hibernated() || session.Leaving != ""}
+	return origin{template: session.Template(), spec: session.Spec, mustWake: session.Hibernated() || session.Leaving != ""}
 }
 
 func snapshotOrigin(snapshot *queue.Snapshot) origin {

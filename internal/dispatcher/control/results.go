@@ -74,6 +74,6 @@ func (r *Results) read(ctx context.Context, caller *Caller, ended []queue.Ended,
 	if count := len(filled.jobs); count > 0 {
 		cursor = numbers[filled.jobs[count-1].ID]
 	}
-	// No job has the number 1, so that cursor is before all of them.
+	// An empty first page still needs a cursor. Jobs' numbers are above 1, so that one is before all of them.
 	return &api.Results{Jobs: filled.jobs, Next: cursorText(max(cursor, 1))}, nil
 }

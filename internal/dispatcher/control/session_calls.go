@@ -187,7 +187,7 @@ func (c *SessionCalls) locateSession(ctx context.Context, caller *Caller, id str
 	if err != nil {
 		return none, err
 	}
-	session, err = c.syncer.reach(ctx, session)
+	session, err = c.syncer.makeCallable(ctx, session)
 	if err != nil {
 		return none, err
 	}

@@ -164,8 +164,8 @@ func (s *sessionSyncer) wake(ctx context.Context, ref queue.Ref, reason api.Sess
 	return nil, api.NewError(api.CodeWorkerUnreachable, "session %s keeps hibernating, as workers are drained or full", api.Quote(ref.ID)).RetryAfter(time.Second)
 }
 
-// reach returns a live session once it takes calls. That wakes it, and ends a pause.
-func (s *sessionSyncer) reach(ctx context.Context, session *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
+// makeCallable returns a live session once it takes calls. That wakes it, and ends a pause.
+func (s *sessionSyncer) makeCallable(ctx context.Context, session *queue.SessionRecord) (_ *queue.SessionRecord, err error) {
 	switch {
 	case !session.Hibernated() && session.Incarnation == "":
 		return nil, workerrpc.Unreachable(session.Worker)
@@ -180,18 +180,18 @@ func (s *sessionSyncer) reach(ctx context.Context, session *queue.SessionRecord)
 	return session, requireLive(session)
 }
 
-// prompt tells the workers that are to wake a session for a job, which they would otherwise hear by their heartbeats.
-func (s *sessionSyncer) prompt(ctx context.Context, ref queue.Ref) {
+// notifyOfWake tells the workers that are to wake a session for a job, which they would otherwise hear by their heartbeats.
+func (s *sessionSyncer) notifyOfWake(ctx context.Context, ref queue.Ref) {
 	session, err := s.ledger.Sessions.Get(ctx, ref)
 	if err != nil {
 		return
 	}
-	if incarnation := cmp.Or(session.Incarnation, session.RoomMaker); incarnation != "" {
+	if incarnation := cmp.Or(session.Incarnation, session.EvictingIncarnation); incarnation != "" {
 		s.nudge(incarnation)
 	}
 }
 
-// acquire is that of the ledger, but makes room if it must. It then has the worker make,
+// acquire asks the ledger for a session, and makes room for it if it must. It then has the worker make,
 // wake or check the session, which may turn out dead.
 func (s *sessionSyncer) acquire(ctx context.Context, wanted *queue.NewSession) (*queue.SessionRecord, error) {
 	session, err := s.makingRoom(ctx, func(last queue.EvictingError) (*queue.SessionRecord, error) {

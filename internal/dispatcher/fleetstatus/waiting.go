@@ -85,13 +85,13 @@ func whyJobWaits(ref queue.Ref, job *queue.Position, workers []queue.WorkerRecor
 	switch {
 	case !hasWorker && unserved != nil:
 		return unserved
-	case job.SessionMoving && job.Worker == "":
+	case job.SessionMustWake && job.Worker == "":
 		return because(api.WaitSessionWake, "the job's session is hibernated, and waits for room on a worker: release other sessions, or add workers")
 	case job.InSession && itsWorker < 0:
 		return because(api.WaitWorkerAbsent, "worker %s, which has the job's session, is gone: the session is hibernated or lost unless it comes back", api.Quote(job.Worker))
 	case job.Place == queue.PlaceDelayed:
 		return whyDelayed(job)
-	case job.SessionMoving:
+	case job.SessionMustWake:
 		return because(api.WaitSessionWake, "the job's session is leaving worker %s, and the job will wake it on another", api.Quote(job.Worker))
 	case job.SessionStarting:
 		return because(api.WaitSessionStart, "the job's session is still starting or waking")

@@ -19,7 +19,7 @@ local function main(ref)
   if session then
     position.worker = session.worker
     position.starting = session.starting
-    position.moving = (session.hibernated or session.leaving) and true
+    position.must_wake = (session.hibernated or session.leaving) and true
     position.ahead = call('ZRANK', keys.SessionLine(job.session), id) or nil
   elseif job.place == 'held' then
     position.worker = call('HGET', keys.Worker(job.holder), 'id') or nil

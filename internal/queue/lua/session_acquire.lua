@@ -33,7 +33,8 @@ local function store_session(ref, new, head, spec, worker)
   save_session(ref, new)
 end
 
--- restores is the id of the checkpoint that the spec is from, if any. evicted and freed_on are those of find_place, or empty.
+-- restores is the id of the checkpoint that the spec is from, if any. evicted is a session that was
+-- asked to hibernate for this one, and freed_on is the worker that it was on. Both may be empty.
 local function main(ref, meta, clocks, head, spec, exclusive, restores, evicted, freed_on)
   local tenant = split_ref(ref)
   local new = cmsgpack.unpack(meta)

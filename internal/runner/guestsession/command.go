@@ -23,7 +23,7 @@ type command struct {
 	limits api.Limits
 	// killEndsCell says that nothing can start in the cell once the run has been killed.
 	killEndsCell bool
-	// detach is that of runner.Streams.
+	// detach is closed when the job is to be left to the worker's next process.
 	detach <-chan struct{}
 }
 

@@ -39,7 +39,7 @@ type Record struct {
 	// These two are empty in format 1, and DiskDevice also for a session that has no scratch disk.
 	Tenant     string `json:"tenant,omitempty"`
 	DiskDevice string `json:"disk_device,omitempty"`
-	// HadPython is that of runner.Job. A later process does not need it.
+	// HadPython says that the session had Python variables before it came here. A later process does not need it.
 	HadPython bool `json:"-"`
 	// The rest is for a direct guest. MemoryCeiling is in bytes, and includes the runtime's own.
 	Runtime       string `json:"runtime,omitempty"`

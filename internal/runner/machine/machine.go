@@ -168,7 +168,7 @@ func (m *Machine) Sandboxes(ctx context.Context) (ids []string, err error) {
 // JobMemoryBytes returns the memory that the job in a sandbox uses, without the file cache.
 func (m *Machine) JobMemoryBytes(id string) int64 { return m.backend.jobMemory(id) }
 
-// SetWeight is that of runner.Session, for a sandbox that is no session.
+// SetWeight sets the CPU weight of a sandbox that is no session. An ordinary process has the weight 1.
 func (m *Machine) SetWeight(id string, weight float64) error { return m.backend.setWeight(id, weight) }
 
 // Ping returns an error unless containerd answers, if the back end uses it.

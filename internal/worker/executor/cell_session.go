@@ -155,7 +155,7 @@ func (c *sessionCell) connect(streams runner.Streams) runner.Streams {
 		c.live.Started(p)
 		c.job.inBackground.Store(c.plan.Spec.Background)
 	}
-	if c.plan.Spec.Background && c.plan.Spec.Tests == nil { // the verdict on tests needs this process
+	if c.plan.Spec.Background && c.plan.Spec.Tests == nil { // the next process could not judge tests
 		streams.Detach = c.job.detach
 	}
 	if c.fedByCallers() {

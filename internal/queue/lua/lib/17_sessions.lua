@@ -7,6 +7,7 @@
 --   hibernated  since when it has been hibernated
 --   blob        the digest of its saved files. They are from the time "saved"
 --   clean       nothing has been confirmed to a caller since that save, so it can hibernate without its worker
+--   keep        how long it stays hibernated before it is deleted, if it has no TTL
 --   retry_at    before this time it is not hibernated unasked, because a save has just failed
 --
 -- It has up to three deadlines. "idles" is when it will have been without a job for "idle". "expires" is the
@@ -105,7 +106,9 @@ local function set_clocks(ref, session, clocks)
   end
   if clocks.idle then session.idle = clocks.idle > 0 and clocks.idle or nil end
   session.on_idle = clocks.on_idle or session.on_idle
-  if clocks.idle or clocks.on_idle then reset_idle_clock(ref, session) end
+  -- A pause has stopped the clock that would kill the session. Only a new on_idle starts that again.
+  local stopped_by_pause = session.paused and session.on_idle == 'kill' and not session.idles
+  if clocks.on_idle or clocks.idle and not stopped_by_pause then reset_idle_clock(ref, session) end
 end
 
 local function pause_session(ref, session)

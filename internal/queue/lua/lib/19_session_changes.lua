@@ -67,7 +67,7 @@ local function end_session(ref, session, reason)
   return call('ZCARD', keys.SessionOpenJobs(ref))
 end
 
--- lose_session is for a session whose sandbox or worker is gone. It returns what end_session does.
+-- lose_session is for a session whose sandbox or worker is gone. It returns the number of its open jobs.
 local function lose_session(ref, session, reason)
   if not session.clean then return end_session(ref, session, reason) end
   hibernate_session(ref, session, 'drained')
