@@ -22,9 +22,24 @@ const (
 	// callsPatience is how long a stopping worker waits for file calls that are under way.
 	callsPatience = 10 * time.Second
 	// minSaveTime is how long it may always take to save its sessions. It also has what is left of the drain timeout.
-	minSaveTime  = 20 * time.Second
-	pollInterval = 20 * time.Millisecond
+	minSaveTime = 20 * time.Second
+	// startPatience is how long a worker that is stopped while it starts may go on with that.
+	startPatience = 10 * time.Second
+	pollInterval  = 20 * time.Millisecond
 )
+
+// outlasting returns a context that ends some time after its parent.
+func outlasting(parent context.Context, extra time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() {
+		retry.Sleep(ctx, extra)
+		cancel()
+	})
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
 
 // stopper winds an incarnation down, because the worker is stopping or the ledger has declared it dead.
 type stopper struct {

@@ -76,10 +76,16 @@ func Open(ctx context.Context, cfg Config, t *telemetry.Telemetry) (*Worker, err
 
 func (w *Worker) open(ctx context.Context, t *telemetry.Telemetry) (err error) {
 	cfg := &w.cfg
+	// A worker that is stopped while it starts must still save the sessions that a killed process has left.
+	extended, cancel := outlasting(ctx, startPatience)
+	defer cancel()
 	// Leftovers die before the ledger hears of this process, so a job that then
 	// runs again does not overlap its earlier attempt.
-	if w.machine, err = cfg.openMachine(ctx, w.log); err != nil {
+	if w.machine, err = cfg.openMachine(extended, w.log); err != nil {
 		return err
+	}
+	if len(w.machine.Sessions()) > 0 {
+		ctx = extended
 	}
 	w.backend, err = backend.Connect(ctx, backend.Config{
 		RedisURL: cfg.RedisURL, NATSURL: cfg.NATSURL, AllowUnsafeRedis: cfg.AllowUnsafeRedis, Name: "sandq-worker " + cfg.ID,
@@ -217,7 +223,7 @@ func (w *Worker) Run(ctx context.Context, hurry <-chan struct{}) error {
 	loops.Go(func() { w.published.run(background) })
 
 	var err error
-	for ctx.Err() == nil && err == nil {
+	for mustSave := w.sessions.Count() > 0; (mustSave || ctx.Err() == nil) && err == nil; mustSave = false {
 		err = w.newIncarnation().run(ctx, hurry)
 	}
 	stop()

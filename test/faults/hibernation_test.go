@@ -68,6 +68,23 @@ func TestSessionsOfAStoppedWorkerThatStaysAwayHibernate(t *testing.T) {
 	expectFile(t, f, session, "newer")
 }
 
+func TestWorkerThatIsStoppedWhileItStartsSavesTheSessionsOfItsKilledProcess(t *testing.T) {
+	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--session-grace=1s"}, WorkerFlags: []string{"--checkpoint-interval=1h"}})
+	w := f.Workers[0]
+	session := acquire(t, f, api.SessionRequest{})
+	writeFile(t, f, session, "in no checkpoint")
+	w.Kill()
+	w.ToRedis.Cut()
+	logged := len(w.Log())
+	w.Launch()
+	f.Eventually("the worker waits for Redis", func() bool { return strings.Contains(w.Log()[logged:], "Redis") })
+	w.Terminate()
+	w.ToRedis.Heal()
+	awaitSession(t, f, session, api.SessionHibernated, api.ReasonDrained)
+	w.Restart()
+	expectFile(t, f, session, "in no checkpoint")
+}
+
 func TestUninstallRemovesWhatAWorkerHasLeftAndKeepsTheFiles(t *testing.T) {
 	f := start(t, fleet.Config{Workers: 1, DispatcherFlags: []string{"--session-grace=1h"}})
 	w := f.Workers[0]
