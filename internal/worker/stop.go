@@ -92,7 +92,8 @@ func (s *stopper) stop(hurry <-chan struct{}) error {
 // awaitJobs serves sessions for as long as the worker must wait anyway. It returns once only background jobs are left.
 func (s *stopper) awaitJobs(patience context.Context) {
 	await := func(done func() bool) {
-		for !done() && s.life.runs.ctx.Err() == nil && retry.Sleep(patience, pollInterval) {
+		for !done() && s.life.runs.ctx.Err() == nil && patience.Err() == nil {
+			retry.Sleep(patience, pollInterval)
 		}
 	}
 	first := s.jobs.foreground()
