@@ -76,7 +76,7 @@ func (c Containerd) Start(ctx context.Context) (*Process, error) {
 // into a sandbox that is left, whose files the next start needs to reclaim it.
 func (c Containerd) RemoveState() error {
 	if left := c.sweepShims(); left > 0 {
-		return fmt.Errorf("%d sandboxes are left under %s: start the stack again to reclaim them", left, c.stateDir())
+		return fmt.Errorf("%d sandboxes are left under %s: start the stack again, which takes over those of sessions and removes the others", left, c.stateDir())
 	}
 	if err := os.RemoveAll(c.stateDir()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -68,7 +68,7 @@ func refusal(reply []any) error {
 	case "evicting":
 		return &EvictingError{Session: ParseRef(text(reply, 1)), Worker: text(reply, 2)}
 	case "restore":
-		return &RestoreError{Checkpoint: text(reply, 1)}
+		return &RestoreError{Checkpoint: text(reply, 1), Session: text(reply, 2)}
 	}
 	return cmp.Or(refusals[text(reply, 0)], quotaRefusal(reply))
 }

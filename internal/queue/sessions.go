@@ -60,8 +60,8 @@ type EvictingError struct {
 func (e *EvictingError) Error() string { return "session " + e.Session.String() + " is making room" }
 
 // RestoreError means that the key's session has died, and that the request must start from its checkpoint.
-// Checkpoint is empty if the request named one that is gone.
-type RestoreError struct{ Checkpoint string }
+// It has the ids of those two, or none if the request named a checkpoint that is gone.
+type RestoreError struct{ Checkpoint, Session string }
 
 func (e *RestoreError) Error() string { return "the key's last checkpoint is not the request's" }
 

@@ -99,6 +99,9 @@ func (f *savedFiles) save(ctx context.Context, method saver.Method, kind queue.S
 		record, err = f.record(kind, result)
 		return err
 	})
+	if refusal, known := errors.AsType[*api.Error](err); known && refusal.Code == api.CodeFileUnreadable {
+		return record, refusal.Suggest("The session's files cannot be saved until you remove that path, or make it shorter than 4,096 bytes.")
+	}
 	if err == nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()

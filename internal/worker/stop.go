@@ -74,9 +74,7 @@ func (s *stopper) stop(hurry <-chan struct{}) error {
 	fenced := errors.Is(context.Cause(s.life.runs.ctx), queue.ErrFenced)
 	if !fenced {
 		s.endCalls(patience)
-	}
-	if !fenced && s.cfg.SessionsOnStop == KeepSessions {
-		close(s.life.detach)
+		s.letGoOfBackgroundJobs()
 	}
 	s.life.runs.end(errStopped)
 	overdue := time.AfterFunc(executor.DeliveryTimeout, func() { s.life.deliveries.end(nil) })
@@ -114,6 +112,18 @@ func (s *stopper) endCalls(patience context.Context) {
 	defer cancel()
 	s.sessions.EndCalls(ctx)
 	s.stopCalls()
+}
+
+func (s *stopper) letGoOfBackgroundJobs() {
+	if s.cfg.SessionsOnStop == KeepSessions {
+		close(s.life.detach)
+		return
+	}
+	for _, job := range s.jobs.all() {
+		if job.InBackground() {
+			job.EndForHibernation()
+		}
+	}
 }
 
 func (s *stopper) saveSessions(patience context.Context) {

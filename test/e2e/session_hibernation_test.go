@@ -25,6 +25,7 @@ func TestHibernationKeepsTheFilesAndTheNextJobIsToldWhatHasGone(t *testing.T) {
 			t.Errorf("%s lists %+v", filter, found)
 		}
 	}
+	c.call(t, "GET /v1/sessions?key=", "").refusal(t, api.CodeInvalidRequest)
 
 	const look = "cat file /etc/note; stat -c %h link; ls /etc/issue 2>/dev/null; pgrep sleep; true"
 	if !c.prints(shell(look), "kept\nsystem\n2\n").StateReset || c.prints(python("print('k' in dir())"), "False\n").Status != api.StatusSucceeded {

@@ -127,8 +127,12 @@ func TestDrainingWorkerServesItsSessionsAndThenHibernatesThem(t *testing.T) {
 	w.AwaitEnd()
 
 	writeFile(t, f, next, "drained")
+	server := in(next, f.Job("hold"))
+	server.Background = true
+	f.Hold(server)
 	other.Terminate()
 	awaitSession(t, f, next, api.SessionHibernated, api.ReasonDrained)
+	expect(t, f, server.ID, ending{status: api.StatusCanceled, code: api.CodeSessionHibernated, starts: 1})
 	other.AwaitEnd()
 	w.Restart()
 	expectFile(t, f, next, "drained")

@@ -118,7 +118,9 @@ func TestSessionOfAWorkerThatStaysAwayIsLostAndItsKeyRestoresTheCheckpoint(t *te
 	f := start(t, fleet.Config{Workers: 1, WorkerExpiry: queue.DefaultWorkerExpiry, DispatcherFlags: []string{"--session-grace=3s"},
 		WorkerFlags: []string{"--checkpoint-interval=100ms"}})
 	w := f.Workers[0]
-	session := acquire(t, f, api.SessionRequest{Key: "chat"})
+	session := acquire(t, f, api.SessionRequest{
+		Key: "chat", Labels: map[string]string{"user": "7"}, Lifetime: api.Lifetime{TTLS: new(3600.0), IdleTimeoutS: new(600.0), OnIdle: api.OnIdleKill},
+	})
 	writeFile(t, f, session, "checkpointed")
 	written := time.Now()
 	f.Eventually("a checkpoint has the file", func() bool {
@@ -145,6 +147,9 @@ func TestSessionOfAWorkerThatStaysAwayIsLostAndItsKeyRestoresTheCheckpoint(t *te
 	restored := acquire(t, f, api.SessionRequest{Key: "chat"})
 	if restored.Replaced != session.ID || restored.RestoredFrom == nil || restored.RestoredFrom.Before(written) {
 		t.Errorf("got %+v", restored)
+	}
+	if restored.Labels["user"] != "7" || !restored.ExpiresAt.Equal(*session.ExpiresAt) || restored.IdleTimeoutS != 600 || restored.OnIdle != api.OnIdleKill {
+		t.Errorf("it has not kept its labels and clocks: %+v", restored)
 	}
 	expectFile(t, f, restored, "checkpointed")
 }

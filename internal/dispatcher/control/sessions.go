@@ -103,6 +103,9 @@ func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *que
 		return s.syncer.awaitReady(ctx, session)
 	case mustRestore:
 		wanted.Restores = restore.Checkpoint
+		if request, err = s.withLabelsOf(ctx, queue.Ref{Tenant: caller.Tenant(), ID: restore.Session}, *request); err != nil {
+			return nil, err
+		}
 	case !errors.Is(err, queue.ErrNotFound):
 		return nil, err
 	}
@@ -117,6 +120,19 @@ func (s *Sessions) findOrCreate(ctx context.Context, caller *Caller, wanted *que
 		return nil, err
 	}
 	return s.syncer.acquire(ctx, wanted)
+}
+
+// withLabelsOf returns a request that has the labels of the lost session, unless it gives its own.
+func (s *Sessions) withLabelsOf(ctx context.Context, lost queue.Ref, request api.SessionRequest) (*api.SessionRequest, error) {
+	if len(request.Labels) > 0 || lost.ID == "" {
+		return &request, nil
+	}
+	session, err := s.ledger.Sessions.Get(ctx, lost)
+	if err != nil {
+		return nil, err
+	}
+	request.Labels = session.Head.Labels
+	return &request, nil
 }
 
 // Get returns a session, live or not.

@@ -116,6 +116,9 @@ func (h sessionHandlers) list(ctx context.Context, r *router.Request) error {
 	if err != nil {
 		return err
 	}
+	if r.Query.Has("key") && r.Query.Get("key") == "" {
+		return api.Invalid("key", "is empty").Suggest("Give a key, or leave it out to list the sessions of all keys.")
+	}
 	filter := api.SessionFilter{State: api.SessionState(r.Query.Get("state")), Key: r.Query.Get("key"), Worker: r.Query.Get("worker"), Label: r.Query.Get("label")}
 	return r.Reply(h.sessions.List(ctx, r.Caller, filter, page))
 }

@@ -17,6 +17,13 @@ local function is_same_kind(new, old)
   return (not new.template or new.template == old.template) and (not new.image or new.image == old.image)
 end
 
+-- inherit_clocks gives a session those of the lost one that it restores. A TTL that has run out is left behind.
+local function inherit_clocks(new, old)
+  new.idle, new.on_idle = old.idle, old.on_idle
+  if old.hibernate_after or old.expires and old.expires <= now then return end
+  new.hibernate_after, new.expires = nil, old.expires
+end
+
 local function store_session(ref, new, head, spec, worker)
   local tenant, id = split_ref(ref)
   new.created = now
@@ -54,11 +61,12 @@ local function main(ref, meta, clocks, head, spec, exclusive, restores, evicted,
     local suits = is_same_kind(new, old) and exclusive ~= '1'
     if not old.ended then return suits and reuse_session(old_ref, old, clocks) or {'key'} end
     if suits and old.checkpoint then checkpoint = tenant .. ':' .. old.checkpoint end
-    if checkpoint and restores ~= old.checkpoint then return {'restore', old.checkpoint} end
+    if checkpoint and restores ~= old.checkpoint then return {'restore', old.checkpoint, new.replaced} end
+    if checkpoint then inherit_clocks(new, old) end
   end
 
   if spec == '' then return {'unknown'} end
-  if restores ~= '' and not checkpoint then return {'restore', ''} end
+  if restores ~= '' and not checkpoint then return {'restore', '', ''} end
   if missing_blob(tenant, new.blob or '') then return {'missing', new.blob} end
   local worker, refusal = find_place(tenant, new, evicted, freed_on)
   if not worker then return refusal end

@@ -90,6 +90,11 @@ func (j *Job) Slots() *slots.Reservation { return j.slots }
 // Cancel kills the job's processes.
 func (j *Job) Cancel() { j.kill(errCanceled) }
 
+// EndForHibernation kills a background job whose session is about to hibernate.
+func (j *Job) EndForHibernation() {
+	j.kill(api.NewError(api.CodeSessionHibernated, "its session hibernates because the worker is stopping, which ends its processes"))
+}
+
 // Abandon gives the job back, unless it has been claimed.
 func (j *Job) Abandon() { j.abandon() }
 
