@@ -42,7 +42,11 @@ func TestPromisesHoldThroughChaos(t *testing.T) {
 	if *jobCount < 1 || *faultCount < 0 {
 		t.Fatal("JOBS must be at least 1, and FAULTS at least 0")
 	}
-	f := fleet.Start(t, fleet.Config{Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry, WorkerFlags: workerFlags, Templates: templates})
+	f := fleet.Start(t, fleet.Config{
+		Dispatchers: 2, Workers: 3, WorkerExpiry: *expiry, WorkerFlags: workerFlags, Templates: templates,
+		// Without a size, NATS takes one from the free disk at each start. Streams that no longer fit then keep their retention.
+		JetStream: "max_file_store: 8GB",
+	})
 	r := play(t, f, *jobCount, ownerCount, allFaults(t, f), *faultCount)
 	violations := r.check()
 	t.Logf("seed %d\n%s", *seed, r.figures())

@@ -76,7 +76,7 @@ func TestARouteWithoutABodyTakesAnEmptyObject(t *testing.T) {
 		decode[api.FileInfo](t, s.call(t, "POST "+session+"/files/mkdir?path=made", body))
 		decode[api.Session](t, s.call(t, "GET "+session, body))
 	}
-	_ = s.call(t, "POST "+session+"/snapshot", strings.Repeat(" ", 1<<16)).refusal(t, api.CodeRequestTooLarge)
+	_ = s.call(t, "POST "+session+"/release", strings.Repeat(" ", 1<<16)).refusal(t, api.CodeRequestTooLarge)
 }
 
 func TestASessionsResultIsJSONTextAsBinOverNATS(t *testing.T) {

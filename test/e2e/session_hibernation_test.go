@@ -10,7 +10,7 @@ import (
 
 func TestHibernationKeepsTheFilesAndTheNextJobIsToldWhatHasGone(t *testing.T) {
 	next := sessionEvents(t, "sleeper")
-	c := converse(t, `{"id": "sleeper", "key": "sleeper", "labels": {"user": "7"}}`)
+	c := converse(t, `{"id": "sleeper", "key": "sleeper", "labels": {"user": "sleeper"}}`)
 	c.prints(shell("echo kept > file; ln file link; echo system > /etc/note; rm /etc/issue; sleep 300 &"), "")
 	c.prints(python("k = 7"), "")
 	server := c.start(t, c.in(api.JobRequest{Argv: []string{"sleep", "300"}, Background: true}))
@@ -19,11 +19,14 @@ func TestHibernationKeepsTheFilesAndTheNextJobIsToldWhatHasGone(t *testing.T) {
 	if job := c.wait(t, server); job.Status != api.StatusCanceled || job.Error.Code != api.CodeSessionHibernated {
 		t.Errorf("the background job is %+v", job.JobInfo)
 	}
-	for _, filter := range []string{"key=sleeper", "label=user%3D7", "state=hibernated"} {
+	for _, filter := range []string{"key=sleeper", "label=user%3Dsleeper", "state=hibernated&label=user%3Dsleeper"} {
 		found := decode[api.SessionList](t, c.call(t, "GET /v1/sessions?"+filter, "")).Sessions
 		if len(found) != 1 || found[0].State != api.SessionHibernated || found[0].Worker != "" || found[0].SavedAt == nil || found[0].ExpiresAt == nil {
 			t.Errorf("%s lists %+v", filter, found)
 		}
+	}
+	if found := decode[api.SessionList](t, c.call(t, "GET /v1/sessions?key=sleeper&state=active", "")).Sessions; len(found) != 0 {
+		t.Errorf("it is listed as active: %+v", found)
 	}
 	c.call(t, "GET /v1/sessions?key=", "").refusal(t, api.CodeInvalidRequest)
 

@@ -22,7 +22,9 @@ const (
 )
 
 // Decode reads the request's JSON body. Its memory stays reserved until the reply, or ReleaseBody.
-func (r *Request) Decode(ctx context.Context, v any) error {
+func (r *Request) Decode(ctx context.Context, v any) error { return r.decode(ctx, v, false) }
+
+func (r *Request) decode(ctx context.Context, v any, optional bool) error {
 	body, err := r.Body(api.MaxRequestBytes)
 	if err != nil {
 		return err
@@ -46,6 +48,9 @@ func (r *Request) Decode(ctx context.Context, v any) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
+	if optional && len(bytes.TrimSpace(data.Bytes())) == 0 {
+		return nil
+	}
 	r.releaseBody, err = r.bodies.reserveDecoded(ctx, r.Caller.Tenant(), data.Bytes())
 	if err != nil {
 		return err
@@ -61,7 +66,7 @@ func (r *Request) DecodeOptional(ctx context.Context, v any) error {
 	if r.HTTP.ContentLength == 0 {
 		return nil
 	}
-	return r.Decode(ctx, v)
+	return r.decode(ctx, v, true)
 }
 
 // ReleaseBody says that the decoded body is no longer needed. It is safe to repeat.
