@@ -98,8 +98,11 @@ func (s *soak) run(t *testing.T) {
 		})
 		s.purge(t, s.heavy)
 	}
-	t.Run("slot time beside a batch", func(t *testing.T) { s.shareSlots(t, s.queueLongJobs) })
-	t.Run("slot time beside sessions", func(t *testing.T) { s.shareSlots(t, s.queueLongJobsInSessions) })
+	t.Run("slot time beside a batch", func(t *testing.T) { s.shareSlots(t, s.queueLongJobs, slotSeconds, 0.7) })
+	// Sessions hold no slots, and other tests may take the CPU time that is left for them. So only a full run has an upper bound.
+	t.Run("slot time beside sessions", func(t *testing.T) {
+		s.shareSlots(t, s.queueLongJobsInSessions, cpuSeconds, map[bool]float64{true: 0.7, false: 1}[*full])
+	})
 	t.Run("a private template", s.tryPrivateTemplate)
 	light.finish(t)
 	s.purge(t, s.heavy)
@@ -118,10 +121,13 @@ func (s *soak) tryPrivateTemplate(t *testing.T) {
 }
 
 // purge deletes all that a tenant stores, and waits until the room is back.
-func (s *soak) purge(t *testing.T, tenant *client.Client) {
-	s.Eventually("the tenant stores nothing", func() bool {
+func (s *soak) purge(t *testing.T, tenant *client.Client) { s.purgeDownTo(t, tenant, 0) }
+
+// purgeDownTo is purge for a tenant that has a session, whose last saved files stay.
+func (s *soak) purgeDownTo(t *testing.T, tenant *client.Client, sessionBytes int64) {
+	s.Eventually("the tenant's room is back", func() bool {
 		must(tenant.Purge(t.Context(), client.PurgeOptions{}))(t)
-		return storedBytes(t, tenant) == 0
+		return storedBytes(t, tenant) <= sessionBytes
 	})
 }
 

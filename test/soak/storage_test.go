@@ -65,7 +65,7 @@ func (s *soak) floodSnapshots(t *testing.T) {
 		}
 		expectOverShare(t, err)
 		refusals++
-		s.purge(t, s.heavy)
+		s.purgeDownTo(t, s.heavy, int64(size+size/10))
 		// A dispatcher admits jobs by its last reading of the ledger's counts, which may be from before the purge.
 		s.Eventually("jobs are admitted again", func() bool {
 			_, err := s.heavy.Run(t.Context(), jobOf())

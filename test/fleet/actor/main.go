@@ -14,6 +14,7 @@
 //	uncache      drops the files of the working folder from the kernel's cache
 //	grow N       takes N MiB of memory
 //	sleep TIME   sleeps, for a time such as 20ms
+//	spin TIME    uses a CPU until that time has passed
 //	hold         stops until it gets SIGCONT
 //	exit CODE    exits
 package main
@@ -81,6 +82,8 @@ func take(step string) (err error) {
 		var d time.Duration
 		d, err = time.ParseDuration(argument)
 		time.Sleep(d)
+	case "spin":
+		err = spin(argument)
 	case "hold":
 		// Sent to this very thread, it takes effect before the next step.
 		err = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
@@ -88,6 +91,14 @@ func take(step string) (err error) {
 		os.Exit(number)
 	default:
 		err = os.ErrInvalid
+	}
+	return err
+}
+
+func spin(length string) error {
+	duration, err := time.ParseDuration(length)
+	for left, end := duration, time.Now().Add(duration); left > 0; {
+		left = time.Until(end)
 	}
 	return err
 }
