@@ -105,6 +105,8 @@ func (b *bench) checkWakes(ctx context.Context, s *stack, ids []string) error {
 		}
 		if job.Stdout == strconv.Itoa(i)+"\n" {
 			intact.Add(1)
+		} else {
+			b.log.Warn("a job did not print its file", "status", job.Status, "error", fmt.Sprint(job.Error), "stdout", job.Stdout, "stderr", job.Stderr)
 		}
 		_, err = s.ReleaseSession(ctx, ids[i]) // the job has unparked it, and only a parked session makes way
 		return err

@@ -51,7 +51,10 @@ func cpuTime(unified bool, dir string) (time.Duration, error) {
 func writeSetting(path string, value any) error {
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, err = unix.Write(fd, fmt.Append(nil, value))
+		// Version 1 refuses a memory limit while any signal is pending, and Go's runtime sends those all the time.
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Write(fd, fmt.Append(nil, value))
+		}
 		wire.CloseAll(fd)
 	}
 	if err != nil {
