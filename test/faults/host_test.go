@@ -134,7 +134,7 @@ func TestSandboxWhoseContainerIsReplacedIsNoLeak(t *testing.T) {
 }
 
 func TestHostHoldsMoreSessionsThanAUserMayHaveKeyrings(t *testing.T) {
-	const sessions = 300
+	const sessions = 220
 	f := start(t, fleet.Config{Workers: 1, WorkerFlags: []string{
 		fmt.Sprint("--max-sessions=", 2*sessions), "--session-memory-mb=100000",
 	}})

@@ -27,11 +27,19 @@ const (
 	chunksPerRound = 256
 )
 
-// The encoder's options are valid, so it cannot fail.
-var encoder = sync.OnceValue(func() *zstd.Encoder {
-	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(maxChunkBytes), zstd.WithEncoderConcurrency(chunksAtOnce))
+// encoders has each *zstd.Encoder that is not in use. One takes several MiB, which an idle worker gives back.
+var encoders = sync.Pool{New: func() any {
+	// These options are valid, so it cannot fail.
+	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(maxChunkBytes), zstd.WithEncoderConcurrency(1))
 	return e
-})
+}}
+
+// compress appends one zstd frame to dst.
+func compress(src, dst []byte) []byte {
+	encoder := encoders.Get().(*zstd.Encoder)
+	defer encoders.Put(encoder)
+	return encoder.EncodeAll(src, dst)
+}
 
 // Options say how a stream is written.
 type Options struct {
@@ -133,7 +141,7 @@ func (w *Writer) endChunk() error {
 	w.buffer = make([]byte, 0, 2*minChunkBytes)
 	w.start(func() (err error) {
 		defer release()
-		frame := encoder().EncodeAll(plain, make([]byte, 0, len(plain)+len(plain)/128))
+		frame := compress(plain, make([]byte, 0, len(plain)+len(plain)/128))
 		chunk.Size = int64(len(frame))
 		chunk.Digest, err = w.put(frame)
 		return err
