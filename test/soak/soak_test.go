@@ -98,11 +98,8 @@ func (s *soak) run(t *testing.T) {
 		})
 		s.purge(t, s.heavy)
 	}
-	t.Run("slot time beside a batch", func(t *testing.T) { s.shareSlots(t, s.queueLongJobs, slotSeconds, 0.7) })
-	// Sessions hold no slots, and other tests may take the CPU time that is left for them. So only a full run has an upper bound.
-	t.Run("slot time beside sessions", func(t *testing.T) {
-		s.shareSlots(t, s.queueLongJobsInSessions, cpuSeconds, map[bool]float64{true: 0.7, false: 1}[*full])
-	})
+	t.Run("slot time beside a batch", func(t *testing.T) { s.shareSlots(t, s.batchRival()) })
+	t.Run("slot time beside sessions", func(t *testing.T) { s.shareSlots(t, s.sessionRival()) })
 	t.Run("a private template", s.tryPrivateTemplate)
 	light.finish(t)
 	s.purge(t, s.heavy)
